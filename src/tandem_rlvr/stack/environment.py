@@ -1,0 +1,49 @@
+"""The process environment that Ray and vLLM need: quiet, on loopback, and fit for the hardware."""
+
+import ctypes.util
+import os
+from pathlib import Path
+
+from tandem_rlvr.stack import hardware, patches, versions
+
+STARTUP_FOLDER = Path(__file__).parent / "startup"
+NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+
+
+def require_stack(device: hardware.Device) -> None:
+    """Refuse other versions, the other hardware's vLLM and unpatched packages."""
+    for package in versions.pins():
+        versions.require_pinned(package)
+    versions.require_vllm_for(device)
+    patches.require_applied()
+
+
+def engine_variables(device: hardware.Device, eager: bool, paired: bool) -> dict[str, str]:
+    """What to add to os.environ. Tuning that the user has set stays as it is."""
+    defaults = {**LOOPBACK, "VLLM_WORKER_MULTIPROC_METHOD": "spawn", "TOKENIZERS_PARALLELISM": "false"}
+    search_path = [str(STARTUP_FOLDER), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    required = {**NO_TELEMETRY, "PYTHONPATH": os.pathsep.join(dict.fromkeys(search_path))}
+    if paired:
+        required["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # the paired worker reads the V1 runner's batch
+    if device == "gpu":
+        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # number the cards as nvidia-smi does
+    else:
+        defaults |= {
+            "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+            "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
+            "GOMP_SPINCOUNT": "1000",  # two engines and the trainer share the cores, so idle threads must yield
+        }
+        required |= {
+            "TANDEM_KEEP_CPU_WEIGHTS": "1",
+            "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # lets the worker live in the engine's process
+            "TORCHDYNAMO_DISABLE": "1" if eager else "0",
+        }
+        if tcmalloc := ctypes.util.find_library("tcmalloc_minimal"):
+            defaults["LD_PRELOAD"] = tcmalloc
+    return {name: value for name, value in defaults.items() if name not in os.environ} | required

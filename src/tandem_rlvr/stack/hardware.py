@@ -1,0 +1,65 @@
+"""Which GPUs there are, found without importing torch."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from typing import Literal
+
+from tandem_rlvr.errors import TandemError
+
+Device = Literal["cpu", "gpu"]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: str
+    uuid: str
+    name: str
+    memory_bytes: int
+
+
+def device() -> Device:
+    """The kind of hardware to install for and run on. TANDEM_DEVICE overrides what is detected."""
+    match os.environ.get("TANDEM_DEVICE") or "auto":
+        case "cpu":
+            return "cpu"
+        case "gpu":
+            return "gpu"
+        case "auto":
+            return "gpu" if _installed_gpus() else "cpu"
+        case other:
+            raise TandemError(f"TANDEM_DEVICE={other} is none of cpu, gpu and auto.")
+
+
+def usable_gpus() -> list[Gpu]:
+    """The cards that GPUS names, else those that CUDA_VISIBLE_DEVICES names, else all."""
+    if device() == "cpu":
+        return []
+    installed = _installed_gpus()
+    variable = "GPUS" if os.environ.get("GPUS") else "CUDA_VISIBLE_DEVICES"
+    chosen = installed
+    if variable in os.environ:
+        by_name = {name: gpu for gpu in installed for name in (gpu.index, gpu.uuid)}
+        names = [name.strip() for name in os.environ[variable].split(",") if name.strip()]
+        if set(names) - by_name.keys() or len(set(names)) < len(names):
+            known = ", ".join(gpu.index for gpu in installed) or "none"
+            raise TandemError(f"{variable}={os.environ[variable]} must name distinct cards of this machine ({known}).")
+        chosen = [by_name[name] for name in names]
+    if not chosen:
+        raise TandemError("No GPU is visible. Check CUDA_VISIBLE_DEVICES, or set TANDEM_DEVICE=cpu to do without.")
+    return chosen
+
+
+def _installed_gpus() -> list[Gpu]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"]
+    result = subprocess.run(query, capture_output=True, text=True)
+    if result.returncode:
+        raise TandemError(
+            f"nvidia-smi failed: {(result.stdout + result.stderr).strip()}\n"
+            "Mend the driver, or say what you mean with TANDEM_DEVICE=cpu or TANDEM_DEVICE=gpu."
+        )
+    rows = (line.split(", ") for line in result.stdout.splitlines() if line)
+    return [Gpu(index, uuid, name, int(mebibytes) << 20) for index, uuid, name, mebibytes in rows]
