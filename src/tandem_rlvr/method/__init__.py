@@ -1,0 +1,1 @@
+"""The method in plain Python: no torch, vLLM, verl or Ray."""

@@ -1,0 +1,21 @@
+"""Counter-based randomness: a draw depends on its name alone, so batching and restarts cannot change it."""
+
+import hashlib
+
+
+def derive_seed(*parts: int | str) -> int:
+    digest = hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1  # vLLM takes a signed 64-bit seed
+
+
+def uniform(*parts: int | str) -> float:
+    return (derive_seed(*parts) >> 10) / 2**53
+
+
+def rollout_seed(run_seed: int, step: int, problem_id: str, sample: int) -> int:
+    return derive_seed("rollout", run_seed, step, problem_id, sample)
+
+
+def request_seed(seed: int, position: int) -> int:
+    """A seeded request starts its generator afresh, so without the position every turn would reuse the same noise."""
+    return derive_seed("request", seed, position)
