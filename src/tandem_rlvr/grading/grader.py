@@ -1,0 +1,138 @@
+"""Grading a response, safely from any thread, Ray worker or event loop."""
+
+import atexit
+import importlib.util
+import json
+import os
+import queue
+import selectors
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from typing import Any, Literal
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.grading.extract import final_answer
+from tandem_rlvr.grading.normalize import normalize, without_spaces
+from tandem_rlvr.grading.numbers import same_number
+
+RULE_VERSION = 1  # raise it with any change that can alter a verdict
+MAX_ANSWER_CHARACTERS = 1000
+WALL_SECONDS = 15  # backs up the worker's own limit on CPU time
+START_SECONDS = 120
+Status = Literal["graded", "no_answer", "timeout", "error"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    correct: bool
+    status: Status = "graded"
+    detail: str = ""
+
+
+def grade(response: str, gold: str) -> Verdict:
+    return _grader(os.getpid()).grade(response, gold)
+
+
+def grader_identity() -> dict[str, Any]:
+    _grader(os.getpid())
+    return {"rule": RULE_VERSION, "math_verify": metadata.version("math-verify")}
+
+
+@cache
+def _grader(process_id: int) -> "Grader":
+    """One for each process: a forked child must not share its parent's pipes."""
+    grader = Grader(workers=min(8, len(os.sched_getaffinity(0))))
+    atexit.register(grader.close)
+    return grader
+
+
+class Grader:
+    def __init__(self, workers: int) -> None:
+        if importlib.util.find_spec("math_verify") is None:
+            raise TandemError("math-verify is not installed, and nothing is graded without it. Run: bash env/install.sh")
+        self._workers = [_Worker() for _ in range(workers)]
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # last in, first out: a second starts only under load
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def grade(self, response: str, gold: str) -> Verdict:
+        answer = final_answer(response)
+        if answer is None:
+            return Verdict(False, "no_answer")
+        if answer == gold.strip():
+            return Verdict(True)
+        if max(len(answer), len(gold)) > MAX_ANSWER_CHARACTERS:
+            return Verdict(False, "error", f"over {MAX_ANSWER_CHARACTERS} characters")
+        answer, gold = normalize(answer), normalize(gold)
+        if not answer:
+            return Verdict(False, "no_answer")
+        given, wanted = without_spaces(answer), without_spaces(gold)
+        plain = given == wanted or (None if "," in given + wanted else same_number(given, wanted))
+        if plain is not None:
+            return Verdict(plain)
+        worker = self._idle.get()
+        try:
+            return worker.compare(answer, gold)
+        finally:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+
+class _Worker:
+    """Starts its process when first needed, and again after that has died."""
+
+    def __init__(self) -> None:
+        self._process: Any = None
+
+    def compare(self, answer: str, gold: str) -> Verdict:
+        try:
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            self._process.stdin.write(json.dumps([answer, gold]).encode() + b"\n")
+            reply = self._reply(WALL_SECONDS)
+        except BrokenPipeError:
+            reply = b""
+        except BaseException:
+            self.stop()  # its late reply would be taken for the next one's
+            raise
+        if reply:
+            outcome = json.loads(reply)
+            return Verdict(False, "error", outcome["error"]) if "error" in outcome else Verdict(outcome["correct"])
+        status = self.stop()
+        if reply is None or status == -signal.SIGPROF:
+            return Verdict(False, "timeout")
+        return Verdict(False, "error", f"the grading worker died with status {status}")
+
+    def _start(self) -> None:
+        self.stop()
+        variables = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tandem_rlvr.grading.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=variables | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+        )
+        if not self._reply(START_SECONDS):
+            raise TandemError("The grading worker did not start; its error is above. Run: bash env/install.sh")
+
+    def _reply(self, seconds: float) -> bytes | None:
+        """None if the time ran out, and empty if the process ended."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._process.stdout, selectors.EVENT_READ)
+            return self._process.stdout.readline() if selector.select(seconds) else None
+
+    def stop(self) -> int | None:
+        process, self._process = self._process, None
+        if process is None:
+            return None
+        with process:
+            process.kill()
+        return process.returncode
