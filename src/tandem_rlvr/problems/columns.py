@@ -1,0 +1,59 @@
+"""Finding the problem and the answer among a row's columns."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+# Names within a group are equally likely, so if a file has two of them they must agree. Earlier groups win.
+PROBLEM_NAMES = (
+    ("problem", "question", "problemstatement", "problemtext", "questiontext"),
+    ("prompt",),
+    ("messages",),
+    ("query",),
+    ("instruction", "input"),
+)
+ANSWER_NAMES = (
+    ("answer", "finalanswer", "groundtruth", "gold", "goldanswer", "correctanswer", "expectedanswer", "rewardmodel"),
+    ("answers",),
+    ("target",),
+    ("solution",),
+    ("output", "response", "label"),
+)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    problem_column: str | None = None
+    answer_column: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+
+
+def plain_name(name: object) -> str:
+    return re.sub(r"[\W_]", "", str(name).casefold())
+
+
+@lru_cache(maxsize=256)
+def find_columns(names: tuple[str, ...], options: ReadOptions) -> tuple[list[str], list[str]]:
+    """The candidates for the problem column, and those for the answer column."""
+    return _best(names, options.problem_column, PROBLEM_NAMES), _best(names, options.answer_column, ANSWER_NAMES)
+
+
+def _best(names: tuple[str, ...], chosen: str | None, groups: Iterable[tuple[str, ...]]) -> list[str]:
+    if chosen in names:
+        return [chosen]
+    for group in [(plain_name(chosen),)] if chosen else groups:
+        if found := [name for name in names if plain_name(name) in group]:
+            return found
+    return []
+
+
+def missing_columns(names: Iterable[str], options: ReadOptions) -> str:
+    names = tuple(names)
+    problems, _ = find_columns(names, options)
+    kind, chosen = ("answer", options.answer_column) if problems else ("problem", options.problem_column)
+    shown = ", ".join(repr(name[:30]) for name in names[:12]) or "nothing"
+    if chosen:
+        return f"no column is named {chosen!r}; found {shown}."
+    return f"no {kind} column among {shown}. Name it {kind!r}, or use tandem data convert --{kind}-column."

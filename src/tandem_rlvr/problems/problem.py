@@ -1,0 +1,58 @@
+"""A problem, and verl's parquet schema for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tandem_rlvr.files import replacing, sha256_of
+from tandem_rlvr.models import Messages
+
+INSTRUCTION = (
+    r"Solve the following math problem step by step. "
+    r"Put your final answer inside \boxed{}, like \boxed{42} or \boxed{\frac{1}{2}}."
+)
+
+
+@dataclass(frozen=True)
+class Problem:
+    source: str
+    index: int
+    messages: Messages
+    answer: str
+    place: str = ""  # where the user finds it, such as "line 12"
+    subset: str | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.source}/{self.index}"
+
+    @property
+    def statement(self) -> str:
+        return self.messages[-1]["content"].removesuffix(INSTRUCTION).strip()
+
+
+def as_chat(statement: str) -> Messages:
+    return [{"role": "user", "content": statement if statement.endswith(INSTRUCTION) else f"{statement} {INSTRUCTION}"}]
+
+
+def content_hash(problems: Sequence[Problem]) -> str:
+    """Covers what a model and the grader see, whatever file it came from."""
+    return sha256_of([(problem.messages, problem.answer) for problem in problems])
+
+
+def write_parquet(path: Path, problems: Sequence[Problem], ability: str = "math") -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rows = [
+        {
+            "data_source": problem.source,
+            "prompt": problem.messages,
+            "ability": ability,
+            "reward_model": {"ground_truth": problem.answer, "style": "rule"},
+            "extra_info": {"index": problem.index} | ({"subset": problem.subset} if problem.subset else {}),
+        }
+        for problem in problems
+    ]
+    with replacing(path) as temporary:
+        pq.write_table(pa.Table.from_pylist(rows), temporary)

@@ -1,0 +1,84 @@
+"""Rows from a file of any supported format, or from a data set on the Hub."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.problems import spreadsheets
+from tandem_rlvr.problems.columns import ReadOptions
+from tandem_rlvr.problems.text_files import Row, json_rows, read_text
+
+MAX_BYTES = 2 << 30
+SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".xlsx")
+HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?::[\w.-]+){0,2}")
+
+
+def read_rows(source: str, options: ReadOptions, usual_split: str) -> Iterator[Row]:
+    path = Path(source).expanduser()
+    suffix = path.suffix.lower()
+    if not path.exists() and suffix not in SUFFIXES and HUB_ID.fullmatch(source):
+        return _hub_rows(source, usual_split)
+    if not path.is_file():
+        raise TandemError(f"Problem file {source} {'is a folder' if path.is_dir() else 'was not found'}.")
+    if suffix not in SUFFIXES:
+        raise TandemError(f"{source}: cannot read {suffix or 'a file without a suffix'}. Use {', '.join(SUFFIXES)}.")
+    _require_within_limit(path, path.stat().st_size)
+    if suffix == ".parquet":
+        return _parquet_rows(path)
+    if suffix == ".xlsx":
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                _require_within_limit(path, sum(member.file_size for member in archive.infolist()))
+        return spreadsheets.xlsx_rows(path, options)
+    if suffix in (".csv", ".tsv", ".txt"):
+        return spreadsheets.csv_rows(path, options)
+    return json_rows(read_text(path, options.encoding), source)
+
+
+def _require_within_limit(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise TandemError(f"{path} holds {size / 2**30:.1f} GiB, over the limit of {MAX_BYTES >> 30} GiB. Split it.")
+
+
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(path)
+        _require_within_limit(path, sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
+        rows = (row for batch in file.iter_batches() for row in batch.to_pylist())
+        yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
+    except (pa.ArrowException, OSError) as error:
+        raise TandemError(f"{path} is no readable parquet file: {error}") from error
+
+
+def _hub_rows(source: str, usual_split: str) -> Iterator[Row]:
+    """`owner/name`, `owner/name:split` or `owner/name:config:split`."""
+    import datasets
+
+    name, *parts = source.split(":")
+    config, split = parts[0] if len(parts) == 2 else None, parts[-1] if parts else None
+    try:
+        if config is None and "main" in datasets.get_dataset_config_names(name):
+            config = "main"
+        splits = datasets.load_dataset(name, config)
+    except Exception as error:  # datasets has no common base for its failures
+        reason = f"{type(error).__name__}: {str(error).splitlines()[0][:160]}"
+        raise HubUnavailable(name, reason) from error
+    split = split or (next(iter(splits)) if len(splits) == 1 or usual_split == "first" else usual_split)
+    if split not in splits:
+        raise TandemError(f"{name} has no split {split!r}. Write {name}:SPLIT with one of {', '.join(splits)}.")
+    _require_within_limit(Path(source), splits[split].data.nbytes)
+    return ((f"row {number}", row) for number, row in enumerate(splits[split], 1))
+
+
+class HubUnavailable(TandemError):
+    def __init__(self, name: str, reason: str, remedy: str = "give the path of a local copy instead") -> None:
+        super().__init__(f"Could not get {name} from the Hub ({reason}), so {remedy}.")
+        self.name, self.reason = name, reason
+
+    def with_remedy(self, remedy: str) -> "HubUnavailable":
+        return HubUnavailable(self.name, self.reason, remedy)
