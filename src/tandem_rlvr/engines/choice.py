@@ -1,0 +1,41 @@
+"""Which engine a team runs on."""
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.method.schedules import Schedule
+from tandem_rlvr.models import Model
+
+ENGINES = ("auto", "relay", "paired")
+PAIRABLE = ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+
+
+def why_not_paired(first: Model, second: Model) -> str | None:
+    """vLLM builds attention metadata from one model's sizes, so the two must have one shape."""
+    for name, value in first.shape.items():
+        if value != second.shape[name]:
+            return f"the two models differ in {name} ({value} and {second.shape[name]})"
+    if first.shape["architecture"] not in PAIRABLE:
+        return f"it supports {', '.join(PAIRABLE)}, not {first.shape['architecture']}"
+    for model in (first, second):
+        if model.config.get("quantization_config") or model.config.get("use_sliding_window"):
+            return f"{model.name} is quantised or has sliding-window attention"
+    if first.end_of_text_ids != second.end_of_text_ids:
+        return "the two models end a text with different tokens"
+    return None
+
+
+def choose_engine(asked: str, schedule: Schedule, obstacle: str | None, one_card: bool = False) -> tuple[str, str]:
+    """The engine and the reason for it. `obstacle` is what `why_not_paired` says."""
+    if asked not in ENGINES:
+        raise TandemError(f"Unknown engine {asked!r}. Choose from: {', '.join(ENGINES)}.")
+    if one_card and (obstacle or asked == "relay"):
+        cause = f"which cannot hold this pair: {obstacle}" if obstacle else "not relay"
+        raise TandemError(f"Training on one GPU needs the paired engine, {cause}. ENGINE=relay needs two GPUs.")
+    if asked == "paired" and obstacle:
+        raise TandemError(f"The paired engine cannot hold this pair: {obstacle}. Use the relay engine.")
+    if asked != "auto":
+        return asked, "as asked"
+    if one_card:
+        return "paired", "one GPU"
+    if not schedule.has_short_turns:
+        return "relay", "long turns"
+    return ("relay", f"slow for short turns, but paired is out: {obstacle}") if obstacle else ("paired", "short turns")

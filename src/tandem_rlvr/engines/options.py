@@ -1,0 +1,56 @@
+"""How an engine is set up. Imports no vLLM, so that settings can be resolved and checked at once."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tandem_rlvr.stack.hardware import Device
+
+CPU_CACHE_BYTES = 1 << 30  # for each model
+RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
+
+
+def extension_arguments(device: Device, second_model: str | None = None) -> dict[str, Any]:
+    """The vLLM arguments that every engine of ours has, whether we start it or verl does."""
+    arguments: dict[str, Any] = {
+        "scheduler_cls": "tandem_rlvr.engines.scheduler.turn_scheduler",
+        "worker_cls": f"tandem_rlvr.engines.{device}_worker.Worker",
+    }
+    if device == "cpu":
+        arguments |= {
+            "distributed_executor_backend": "uni",  # one process fewer to start
+            "block_size": 32,  # the smallest that the CPU kernels like; a handoff recomputes a partly filled block
+            "kv_cache_memory_bytes": CPU_CACHE_BYTES * (2 if second_model else 1),
+        }
+    if second_model:
+        arguments |= {
+            "hf_overrides": {"architectures": ["TandemPairedForCausalLM"]},
+            "additional_config": {"second_model": second_model},
+            "async_scheduling": False,  # choosing a token's model needs the token before it
+        }
+    return arguments
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    model: str
+    device: Device
+    max_model_len: int
+    eager: bool
+    gpu_memory_share: float = 0.85
+    second_model: str | None = None
+    scoring: bool = False  # log-probabilities at temperature 1 over the whole output layer, not as sampled
+    overrides: dict[str, Any] = field(default_factory=dict)
+
+    def vllm_arguments(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "dtype": "bfloat16",
+            "max_model_len": self.max_model_len,
+            "enforce_eager": self.eager,
+            "gpu_memory_utilization": self.gpu_memory_share,
+            "enable_prefix_caching": not self.scoring,
+            "logprobs_mode": "raw_logprobs" if self.scoring else "processed_logprobs",
+            "disable_log_stats": True,
+            **extension_arguments(self.device, self.second_model),
+            **self.overrides,
+        }

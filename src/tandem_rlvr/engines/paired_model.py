@@ -1,0 +1,89 @@
+"""Two language models of one shape as one vLLM model. Both bodies read every token; one head scores each row."""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from vllm import ModelRegistry
+from vllm.compilation.decorators import support_torch_compile
+from vllm.config import LoadConfig, VllmConfig
+from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
+from vllm.model_executor.model_loader.utils import process_weights_after_loading
+from vllm.model_executor.models.llama import LlamaForCausalLM
+from vllm.model_executor.models.qwen2 import Qwen2ForCausalLM
+from vllm.model_executor.models.qwen3 import Qwen3ForCausalLM
+from vllm.model_executor.models.utils import maybe_prefix
+from vllm.transformers_utils.config import get_config
+
+BODY_CLASSES = {"llama": LlamaForCausalLM, "qwen2": Qwen2ForCausalLM, "qwen3": Qwen3ForCausalLM}
+
+
+# One graph for both. Compiled apart, two bodies of one class share a cache key, and one could load the other's graph.
+@support_torch_compile(dynamic_arg_dims={"input_ids": 0, "positions": 0})
+class TandemPairedForCausalLM(torch.nn.Module):
+    def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
+        super().__init__()
+        second_config = _for_model(vllm_config, vllm_config.additional_config["second_model"])
+        body = BODY_CLASSES[vllm_config.model_config.hf_config.model_type]
+        self.first = body(vllm_config=vllm_config, prefix=maybe_prefix(prefix, "first"))
+        self.second = body(vllm_config=second_config, prefix=maybe_prefix(prefix, "second"))
+        self._second_model_config = second_config.model_config
+        # The worker sets this around a real step. It gives each row's body: 0 for the first, 1 for the second.
+        self.choose_bodies: Callable[[], list[int]] | None = None
+
+    @property
+    def model(self) -> torch.nn.Module:
+        """Where verl looks for the weights that it syncs."""
+        return self.first.model
+
+    def embed_input_ids(self, input_ids: torch.Tensor) -> torch.Tensor:
+        return self.first.embed_input_ids(input_ids)
+
+    def forward(
+        self, input_ids: torch.Tensor, positions: torch.Tensor, intermediate_tensors: Any = None, inputs_embeds: Any = None
+    ) -> torch.Tensor:
+        """Takes no decision, so a CUDA graph can replay it. `.forward` goes around each body's own compile wrapper."""
+        first = self.first.model.forward(input_ids, positions, None)
+        second = self.second.model.forward(input_ids, positions, None)
+        return torch.cat([first, second], dim=-1)
+
+    def compute_logits(self, hidden_states: torch.Tensor) -> torch.Tensor | None:
+        bodies = self.choose_bodies() if self.choose_bodies else [0] * len(hidden_states)
+        if len(bodies) != len(hidden_states):
+            raise RuntimeError(f"{len(bodies)} requests were given a model, but {len(hidden_states)} rows need logits")
+        logits = None
+        for index, (body, states) in enumerate(zip((self.first, self.second), hidden_states.chunk(2, -1), strict=True)):
+            rows = [row for row, chosen in enumerate(bodies) if chosen == index]
+            # Under tensor parallelism, only some ranks may be given the gathered logits.
+            if rows and (part := body.compute_logits(states[rows])) is not None:
+                logits = part.new_empty(len(bodies), part.shape[1]) if logits is None else logits
+                logits[rows] = part
+        return logits
+
+    def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> set[str]:
+        """vLLM's loader and verl's sync both come through here, and so reach the first body alone."""
+        loaded = {f"first.{name}" for name in self.first.load_weights(weights)}
+        return loaded | {name for name, _ in self.second.named_parameters(prefix="second")}  # see load_second
+
+    @torch.no_grad()
+    def load_second(self) -> None:
+        """From its checkpoint, over NaN, so that a weight which the checkpoint does not supply cannot go unnoticed."""
+        for parameter in self.second.parameters():
+            parameter.fill_(torch.nan)
+        DefaultModelLoader(LoadConfig(use_tqdm_on_load=False)).load_weights(self.second, self._second_model_config)
+        if missing := [name for name, parameter in self.second.named_parameters() if parameter.isnan().any()]:
+            raise RuntimeError(f"{self._second_model_config.model} has no finite weights for {missing[:3]}")
+        process_weights_after_loading(self.second, self._second_model_config, next(self.second.parameters()).device)
+
+
+def _for_model(vllm_config: VllmConfig, path: str) -> VllmConfig:
+    """The engine's settings with another checkpoint, whose rotary base, norms and tying may be its own."""
+    other = copy.copy(vllm_config)
+    other.model_config = copy.copy(vllm_config.model_config)
+    other.model_config.model = path
+    other.model_config.hf_config = other.model_config.hf_text_config = get_config(path, trust_remote_code=False)
+    return other
+
+
+ModelRegistry.register_model(TandemPairedForCausalLM.__name__, TandemPairedForCausalLM)

@@ -1,0 +1,87 @@
+"""One vLLM engine, tokens in and tokens out. Training's servers and evaluation both generate through this class."""
+
+import logging
+import uuid
+from pathlib import Path
+from typing import Any, Literal
+
+from vllm import SamplingParams
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from tandem_rlvr.engines import paired_model  # noqa: F401  (registers the architecture)
+from tandem_rlvr.engines.options import RECORD_KEY, EngineOptions
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.method.generation import Completion, Request
+from tandem_rlvr.method.writers import ONE_TURN
+
+
+def log_to(path: Path) -> None:
+    """Send what vLLM logs in this process to a file."""
+    logger = logging.getLogger("vllm")
+    for handler in logger.handlers:
+        handler.close()
+    logger.handlers = [logging.FileHandler(path)]
+
+
+class VllmEngine:
+    def __init__(self, llm: AsyncLLM) -> None:
+        self.llm = llm
+        self._is_paired = "second_model" in llm.vllm_config.additional_config
+
+    @classmethod
+    async def start(cls, options: EngineOptions) -> "VllmEngine":
+        engine = cls(AsyncLLM.from_engine_args(AsyncEngineArgs(**options.vllm_arguments())))
+        if not options.scoring:
+            await engine.call_workers("ban_padding_ids")
+        return engine
+
+    @property
+    def cache_tokens(self) -> int:
+        cache = self.llm.vllm_config.cache_config
+        return cache.num_gpu_blocks * cache.block_size
+
+    async def generate(self, request: Request) -> Completion:
+        sampling, request_id = request.sampling, uuid.uuid4().hex
+        result = await self._run(
+            request_id,
+            request.prompt_ids,
+            temperature=sampling.temperature,
+            top_p=sampling.top_p,
+            top_k=sampling.top_k,
+            max_tokens=sampling.max_tokens,
+            seed=request.seed,
+            logprobs=0,
+            extra_args=request.extra_args | {RECORD_KEY: request_id},
+        )
+        output = result.outputs[0]
+        reason: Literal["stop", "length", "turn"] = "turn" if output.stop_reason == ONE_TURN else output.finish_reason
+        return Completion(
+            token_ids=list(output.token_ids),
+            logprobs=[chosen[token].logprob for token, chosen in zip(output.token_ids, output.logprobs, strict=True)],
+            finish_reason=reason,
+            cached_tokens=result.num_cached_tokens,
+            bodies=(await self.call_workers("pop_bodies", request_id))[0] if self._is_paired else None,
+        )
+
+    async def score(self, prompt_ids: list[int], token_ids: list[int]) -> list[float]:
+        """The log-probability of each of `token_ids` after the prompt."""
+        result = await self._run(
+            uuid.uuid4().hex, prompt_ids + token_ids, max_tokens=1, temperature=0, prompt_logprobs=0
+        )
+        scored = result.prompt_logprobs[len(prompt_ids) :]
+        return [given[token].logprob for token, given in zip(token_ids, scored, strict=True)]
+
+    async def call_workers(self, method: str, *arguments: Any) -> list[Any]:
+        return await self.llm.collective_rpc(method, args=arguments)
+
+    def close(self) -> None:
+        self.llm.shutdown()
+
+    async def _run(self, request_id: str, prompt_ids: list[int], **parameters: Any) -> Any:
+        sampling = SamplingParams(detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY, **parameters)
+        *_, result = [part async for part in self.llm.generate({"prompt_token_ids": prompt_ids}, sampling, request_id)]
+        if not result.outputs or result.outputs[0].finish_reason not in ("stop", "length"):
+            raise TandemError("vLLM aborted a request before it was finished.")
+        return result

@@ -1,0 +1,54 @@
+"""A plain Transformers account of tandem decoding, for checking the engines. It shares no code with the schedules."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from tandem_rlvr.method.schedules import Schedule
+from tandem_rlvr.method.seeds import uniform
+from tandem_rlvr.models import Model
+
+
+def load(model: Model) -> Any:
+    return AutoModelForCausalLM.from_pretrained(model.folder, dtype=torch.float32).eval()
+
+
+def authors(token_ids: list[int], schedule: Schedule, seed: int, tokenizer: Any) -> list[int]:
+    """1 for each token that the schedule gives to the senior."""
+
+    def coin(position: int) -> int:
+        return int(uniform("author", seed, position) < schedule.senior_probability)
+
+    if schedule.name == "bernoulli":
+        return [coin(position) for position in range(len(token_ids))]
+    if schedule.name == "chunk":
+        return [int(position % (2 * schedule.chunk_size) < schedule.chunk_size) for position in range(len(token_ids))]
+    mask, start, author = [], 0, 1 if schedule.name == "paragraph" else coin(0)
+    for end, token in enumerate(tokenizer.convert_ids_to_tokens(token_ids), 1):
+        mask.append(author)
+        if schedule.name == "paragraph" and "\n\n" in tokenizer.decode(token_ids[start:end]):
+            start, author = end, 1 - author
+        elif schedule.name == "word" and (token[0] in "\u0120\u2581" or end - start == schedule.max_gap_tokens):
+            start, author = end, coin(end)
+    return mask
+
+
+@dataclass(frozen=True)
+class Regret:
+    """For each token, how far its logit lies below the greedy choice, under its author and under the other model."""
+
+    author: list[float]
+    other: list[float]
+
+
+@torch.no_grad()
+def regret(senior: Any, junior: Any, prompt_ids: list[int], token_ids: list[int], mask: list[int], known: int) -> Regret:
+    """One pass over the finished text gives what a token-by-token loop would see, and a near tie cannot derail it."""
+    gaps = []
+    for model in (senior, junior):
+        logits = model(torch.tensor([prompt_ids + token_ids]), logits_to_keep=len(token_ids) + 1).logits[0, :-1, :known]
+        gaps.append(logits.max(dim=-1).values - logits[range(len(token_ids)), token_ids])
+    by_senior = torch.tensor(mask, dtype=torch.bool)
+    return Regret(gaps[0].where(by_senior, gaps[1]).tolist(), gaps[1].where(by_senior, gaps[0]).tolist())
