@@ -1,0 +1,11 @@
+#!/usr/bin/env python3
+"""Build the paper's training set. Runs `tandem data deepscaler`; see --help."""
+
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
+from tandem_rlvr.handover import run_tandem
+
+if __name__ == "__main__":
+    run_tandem("data", "deepscaler")

@@ -1,0 +1,41 @@
+"""The `tandem` command. Each subcommand imports its heavy parts only when it runs."""
+
+import argparse
+import gc
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from tandem_rlvr.cli import bench, data, evaluate, grade, report, rollout, stack, train
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.locations import CHECKOUT
+
+COMMANDS = (train, rollout, evaluate, report, data, grade, bench, stack)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="tandem", description="Tandem RLVR: train, evaluate and compare.")
+    subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in COMMANDS:
+        command.add_to(subcommands)
+    gc.set_threshold(200_000, 20, 20)  # see stack/startup/sitecustomize.py
+    try:
+        _load_site_settings()
+        parsed = parser.parse_args(arguments)
+        parsed.run(parsed)
+    except (TandemError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("\nerror: Interrupted by Ctrl-C.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _load_site_settings() -> None:
+    """train/env.sh applies to `tandem` as it does to the launchers, and by the same code."""
+    if (CHECKOUT / "train/env.sh").exists():
+        script = 'set -e; source "$0" >&2; env -0'
+        result = subprocess.run(["bash", "-c", script, str(CHECKOUT / "env/common.sh")], stdout=subprocess.PIPE)
+        if result.returncode:
+            raise TandemError(f"{CHECKOUT / 'train/env.sh'} failed; its error is above.")
+        os.environb.update(entry.split(b"=", 1) for entry in result.stdout.split(b"\0") if entry)  # type: ignore[misc]

@@ -1,0 +1,31 @@
+"""Argument types and groups that several subcommands share."""
+
+import argparse
+
+from tandem_rlvr.engines.choice import ENGINES
+from tandem_rlvr.method.schedules import SCHEDULES, Schedule
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be 1 or more, not {text}")
+    return int(text)
+
+
+def count(text: str) -> int:
+    if int(text) < 0:
+        raise argparse.ArgumentTypeError(f"must not be negative, as {text} is")
+    return int(text)
+
+
+def add_team_arguments(parser: argparse.ArgumentParser) -> None:
+    default = Schedule()
+    parser.add_argument("--schedule", choices=SCHEDULES, default=default.name)
+    parser.add_argument("--senior-probability", type=float, default=default.senior_probability, help="word, bernoulli")
+    parser.add_argument("--max-gap-tokens", type=positive, default=default.max_gap_tokens, help="word")
+    parser.add_argument("--chunk-size", type=positive, default=default.chunk_size, help="chunk")
+    parser.add_argument("--engine", choices=ENGINES, default="auto")
+
+
+def schedule_of(arguments: argparse.Namespace) -> Schedule:
+    return Schedule(arguments.schedule, arguments.senior_probability, arguments.max_gap_tokens, arguments.chunk_size)

@@ -1,0 +1,42 @@
+import argparse
+from pathlib import Path
+from typing import Any
+
+from tandem_rlvr.cli.arguments import add_team_arguments, count, positive, schedule_of
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.method.generation import EVALUATION_SAMPLING, Sampling
+
+
+def add_to(subcommands: Any) -> None:
+    parser = subcommands.add_parser("rollout", help="have two models write together, and look at the result")
+    parser.add_argument("--senior", required=True, metavar="MODEL")
+    parser.add_argument("--junior", required=True, metavar="MODEL")
+    parser.add_argument("--problems", required=True, metavar="FILE", help="a problem file, or a benchmark's name")
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="rollout records, as JSON lines")
+    add_team_arguments(parser)
+    parser.add_argument("--n", type=positive, default=1, help="rollouts for each problem")
+    parser.add_argument("--limit", type=count, default=0, help="the first so many problems; 0 for all")
+    parser.add_argument("--temperature", type=float, default=0.6, help="default: training's 0.6")
+    parser.add_argument("--max-tokens", type=positive, default=EVALUATION_SAMPLING.max_tokens)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.models import Model
+    from tandem_rlvr.problems.benchmarks import load_one
+    from tandem_rlvr.rollouts import RolloutJob, write_rollouts
+
+    if arguments.out.is_dir() or arguments.out.resolve() == Path(arguments.problems).resolve():
+        raise TandemError(f"--out {arguments.out} must be a file, and not the problem file.")
+    job = RolloutJob(
+        schedule=schedule_of(arguments),
+        sampling=Sampling(arguments.temperature, max_tokens=arguments.max_tokens),
+        problems=load_one(arguments.problems)[: arguments.limit or None],
+        senior=Model.find(arguments.senior),
+        junior=Model.find(arguments.junior),
+        engine=arguments.engine,
+        samples=arguments.n,
+        seed=arguments.seed,
+    )
+    write_rollouts(job, arguments.out)

@@ -1,0 +1,83 @@
+"""What the terminal shows of a run."""
+
+import shlex
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from tandem_rlvr.runs import SCORE_PREFIX, RunFolder, validation_score
+from tandem_rlvr.training import data, settings
+from tandem_rlvr.training.settings import Config
+
+HEALTHY_KL = 0.05  # bf16 rounding alone gives about a hundredth of this
+
+
+def banner(config: Config, engine_reason: str, counts: Mapping[str, int] | None = None) -> str:
+    actor, rollout, team = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout, config.tandem.team
+    trainer, validation = config.trainer, settings.validation_sampling(config)
+
+    def files(value: Any, purpose: str) -> str:
+        return ", ".join(data.entries(value)) + (f" ({counts[purpose]:,} problems)" if counts else "")
+
+    cards = "CPU" if settings.device(config) == "cpu" else f"{settings.cards_needed(config)} GPU(s)"
+    attention = config.actor_rollout_ref.model.override_config.attn_implementation
+    rows = {
+        "arm": f"{config.tandem.arm}, seed {config.tandem.seed}",
+        "profile": f"{config.tandem.profile}: {cards}, {trainer.n_gpus_per_node} trainer(s), {attention} attention",
+        "senior": config.actor_rollout_ref.model.path,
+        "junior": f"{team.junior} (frozen)" if team else "none: the model writes alone",
+        "schedule": team and settings.schedule(config),
+        "engine": team and f"{team.engine} ({engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
+        "train on": files(config.data.train_files, "train"),
+        "validate on": files(config.data.val_files, "validation"),
+        "each step": f"{config.data.train_batch_size} problems x {rollout.n} rollouts of up to "
+        f"{config.data.max_response_length} tokens, temperature {rollout.temperature}",
+        "update": f"{config.algorithm.adv_estimator}, mini-batches of {actor.ppo_mini_batch_size} problems, "
+        f"learning rate {actor.optim.lr:g}",
+        "length": f"{trainer.total_training_steps} steps; saves every {trainer.save_freq}, validates every "
+        f"{trainer.test_freq} (alone, {rollout.val_kwargs.n} samples, temperature {validation.temperature})",
+        "run folder": trainer.default_local_dir,
+    }
+    return "\n".join(f"  {name:<12} {value}" for name, value in rows.items() if value)
+
+
+def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, has_junior: bool) -> str:
+    kl = row.get("rollout_corr/k3_kl")
+    cells = [
+        f"step {row['step']:>{len(str(total_steps))}}/{total_steps}",
+        f"reward {row['critic/score/mean']:.2f}",
+        f"mixed {row['tandem/mixed_group_frac']:4.0%}",
+        has_junior and f"senior {row['actor/tandem_senior_token_frac']:3.0%}",
+        has_junior and f"handoffs {row['tandem/handoffs_per_rollout']:.1f}",
+        f"cut {row['tandem/truncated_frac']:3.0%}",
+        f"entropy {row['actor/entropy']:.3f}",
+        kl is not None and f"kl {kl:.0e}",
+        f"grad {row['actor/grad_norm']:.2f}",
+        f"{row['timing_s/step']:.0f}s",
+        f"left {timedelta(seconds=round(seconds_left))}",
+    ]
+    lines = ["  ".join(filter(None, cells))]
+    if validation_score(dict(row)):
+        lines.append(validation_line(row))
+    if kl is not None and kl > HEALTHY_KL:
+        lines.append("  warning: the sampler and the trainer disagree on the senior's probabilities (kl)")
+    if has_junior and row["actor/tandem_senior_token_frac"] == 1:
+        lines.append("  warning: the junior wrote nothing, so this step was plain GRPO")
+    if failures := sum(row.get(f"{p}/grader_{kind}", 0) for p in ("tandem", "val-aux") for kind in ("timeouts", "errors")):
+        lines.append(f"  warning: the grader timed out or failed on {failures} answer(s), which scored 0")
+    return "\n".join(lines)
+
+
+def validation_line(row: Mapping[str, Any]) -> str:
+    scores = (f"pass@{key.removeprefix(SCORE_PREFIX)} {row[key]:.3f}" for key in row if key.startswith(SCORE_PREFIX))
+    return "  validation: " + "  ".join(scores)
+
+
+def results(run: RunFolder) -> str:
+    lines = [f"Results are in {run.path} (metrics.jsonl, rollouts/, hf/, train.log)"]
+    best = run.best_step()
+    if best is None:
+        return "\n".join([*lines, "No step was both saved and validated, so none is named the best."])
+    metric, value = next(score for row in run.metrics() if row["step"] == best and (score := validation_score(row)))
+    lines.append(f"Best checkpoint: {run.weights(best)} ({metric.rpartition('/')[2]} {value:.3f})")
+    return "\n".join([*lines, f"Evaluate it: MODEL={shlex.quote(str(run.path))} bash eval/run_all.sh"])

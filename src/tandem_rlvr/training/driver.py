@@ -1,0 +1,97 @@
+"""The process that trains. The launcher starts it once the run folder describes the run."""
+
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from omegaconf import OmegaConf, open_dict
+
+from tandem_rlvr.engines.options import extension_arguments
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.training import settings
+from tandem_rlvr.training.settings import Config
+from tandem_rlvr.training.supervisor import Lifeline
+
+HEALTH_CHECK_SECONDS = 5
+
+
+def verl_config(run: RunFolder) -> Config:
+    """The run's settings, pointed at the very files that the launcher checked."""
+    description = run.description()
+    config: Config = OmegaConf.create(description["settings"])
+    OmegaConf.set_struct(config, True)
+    config.actor_rollout_ref.model.path = description["models"]["senior"]["folder"]
+    if config.tandem.team:
+        config.tandem.team.junior = description["models"]["junior"]["folder"]
+    config.data.train_files = str(run.path / "data/train.parquet")
+    config.data.val_files = str(run.path / "data/validation.parquet")
+    saved = run.saved_steps()
+    config.trainer.resume_mode = "resume_path" if saved else "disable"
+    config.trainer.resume_from_path = str(run.resume_state(saved[-1])) if saved else None
+    second_model = config.tandem.team.junior if settings.engine(config) == "paired" else None
+    with open_dict(config.actor_rollout_ref.rollout.engine_kwargs) as engines:
+        engines.vllm = OmegaConf.merge(extension_arguments(settings.device(config), second_model), engines.vllm)
+    return config
+
+
+def validate(config: Config) -> None:
+    """verl's own checks."""
+    from verl.trainer.ppo.utils import need_critic, need_reference_policy
+    from verl.utils.config import omega_conf_to_dataclass, validate_config
+
+    validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
+    omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
+
+
+def main(make_trainer: Callable[..., Any] | None = None) -> None:
+    lifeline = Lifeline()  # before the slow imports, during which the launcher may die
+    try:
+        _train(lifeline, make_trainer)
+    except BaseException as error:
+        _fail(lifeline, error)
+    lifeline.exit()
+
+
+def _train(lifeline: Lifeline, make_trainer: Callable[..., Any] | None) -> None:
+    import transfer_queue as tq
+    from verl.workers.rollout.replica import RolloutReplicaRegistry
+
+    from tandem_rlvr.training.cluster import start_ray
+    from tandem_rlvr.training.senior_server import SeniorReplica
+    from tandem_rlvr.training.trainer import Trainer
+
+    config = verl_config(lifeline.run)
+    validate(config)
+    RolloutReplicaRegistry.register("vllm", lambda: SeniorReplica)
+    trainer = (make_trainer or Trainer)(config, lifeline.run, lifeline.say)
+    start_ray(config, lifeline.scratch)
+    tq.init(config.transfer_queue)
+    threading.Thread(target=_watch, args=(trainer.team.check_health, lifeline), daemon=True).start()
+    trainer.init()
+    trainer.fit(trainer.agent_loop)
+    trainer.logger.finish()
+
+
+def _watch(check_health: Callable[[], None], lifeline: Lifeline) -> None:
+    """verl waits for ever for an engine that dies during a weight sync."""
+    try:
+        while True:
+            time.sleep(HEALTH_CHECK_SECONDS)
+            check_health()
+    except Exception as error:
+        _fail(lifeline, error)
+
+
+def _fail(lifeline: Lifeline, error: BaseException) -> None:
+    cause = getattr(error, "cause", None) or error  # Ray wraps what an actor raised
+    try:
+        traceback.print_exception(error)
+    finally:  # the log's disk may be full
+        lifeline.exit(str(cause) if isinstance(cause, TandemError) else f"{type(cause).__name__}: {str(cause)[-800:]}")
+
+
+if __name__ == "__main__":
+    main()

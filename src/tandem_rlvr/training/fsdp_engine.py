@@ -1,0 +1,74 @@
+"""verl's FSDP engine, spared the work that cannot change an update. Each saving is asked for by a flag on the batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from verl.utils import tensordict_utils as tu
+from verl.utils.device import get_device_id
+from verl.workers.engine import EngineRegistry
+from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
+from verl.workers.engine_workers import ActorRolloutRefWorker
+
+from tandem_rlvr.training import packed_attention
+
+SKIP_ZERO_ADVANTAGE = "tandem_skip_zero_advantage"
+LEAN_FORWARD = "tandem_lean_forward"  # the head on trained positions only, and attention within sequences only
+
+
+@EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor="tandem")
+class SavingEngine(FSDPEngineWithLMHead):
+    _head_positions: torch.Tensor | None = None  # of the micro-batch in hand, within its packed tokens
+    _packed_length = 0
+
+    def forward_backward_batch(self, data: Any, loss_function: Callable[..., Any], forward_only: bool = False) -> Any:
+        if forward_only or not tu.get_non_tensor_data(data, SKIP_ZERO_ADVANTAGE, False):
+            return super().forward_backward_batch(data, loss_function, forward_only)
+        all_tokens = self._across_ranks(int(data["loss_mask"].sum()), torch.distributed.ReduceOp.SUM)
+        idle = [not row.any() for row in data["advantages"].unbind()]
+        # Ranks must make equally many passes, and at least one: AdamW moves on a zero gradient but not on none.
+        count = self._across_ranks(max(1, idle.count(False)), torch.distributed.ReduceOp.MAX)
+        kept = sorted(sorted(range(len(idle)), key=idle.__getitem__)[:count])
+
+        def loss_over_all_tokens(data: Any, **arguments: Any) -> Any:
+            tu.assign_non_tensor(data, batch_num_tokens=all_tokens)
+            return loss_function(data=data, **arguments)
+
+        return super().forward_backward_batch(tu.index_select_tensor_dict(data, kept), loss_over_all_tokens)
+
+    def _across_ranks(self, value: int, operation: Any) -> int:
+        shared = torch.tensor(value, device=get_device_id())
+        torch.distributed.all_reduce(shared, op=operation, group=self.get_data_parallel_group())
+        return int(shared)
+
+    def prepare_model_inputs(self, micro_batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        inputs, output_arguments = super().prepare_model_inputs(micro_batch)
+        repacked = self.use_ulysses_sp or self.pad_to_length or self.engine_config.use_fused_kernels
+        lean = self.use_remove_padding and not repacked and tu.get_non_tensor_data(micro_batch, LEAN_FORWARD, False)
+        offsets, config = micro_batch["input_ids"].offsets(), self.module.config
+        if config._attn_implementation in ("sdpa", packed_attention.NAME) and not getattr(config, "sliding_window", 0):
+            config._attn_implementation = packed_attention.NAME if lean else "sdpa"
+            inputs |= {"sequence_lengths": offsets.diff().tolist()} if lean else {}
+        self._head_positions = _predicting_positions(offsets, micro_batch["response_mask"]) if lean else None
+        if lean:
+            self._packed_length = int(offsets[-1])
+            inputs["logits_to_keep"] = self._head_positions
+            for name in ("input_ids_rmpad_rolled", "temperature_rmpad"):
+                output_arguments[name] = output_arguments[name][self._head_positions]
+        return inputs, output_arguments
+
+    def _gather_and_unpad_packed(self, values: torch.Tensor, pad_size: int) -> torch.Tensor:
+        """verl passes each per-token output through here on its way back to the packed layout."""
+        if self._head_positions is None:
+            return super()._gather_and_unpad_packed(values, pad_size)
+        return values.new_zeros(self._packed_length).index_put((self._head_positions,), values)
+
+
+def _predicting_positions(offsets: torch.Tensor, masks: Any) -> torch.Tensor:
+    """A token is predicted at the position before it. Position 0 keeps the head in the graph if no other does."""
+    rows = zip(offsets[1:], masks.unbind(), strict=True)
+    return torch.cat([offsets[:1], *(end - len(mask) - 1 + mask.nonzero().view(-1) for end, mask in rows)]).unique()
+
+
+class SavingWorker(ActorRolloutRefWorker):
+    """Being defined here makes each worker process import, and so register, the engine above."""

@@ -1,0 +1,15 @@
+# The senior and a frozen junior write each rollout in turns.
+tandem:
+  team:
+    junior: ???  # the base model
+    engine: auto
+    schedule:
+      name: paragraph
+      senior_probability: 0.5
+      max_gap_tokens: 32
+      chunk_size: 1
+    max_steps_without_junior: 5  # in a row; after that the run is plain GRPO, and stops
+
+actor_rollout_ref:
+  rollout:
+    gpu_memory_utilization: 0.65

@@ -1,0 +1,2 @@
+# The control: the recipe as it is, with the model writing alone.
+{}

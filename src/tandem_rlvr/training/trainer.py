@@ -1,0 +1,184 @@
+"""verl's synchronous trainer, with a team to write the rollouts, guards on what it trains on, and the run folder."""
+
+import numbers
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import ray
+import torch
+import transfer_queue as tq
+from tensordict import TensorDict
+from verl.single_controller.ray import ResourcePoolManager
+from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+from verl.utils.debug import marked_timer
+from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_partitions
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import write_jsonl
+from tandem_rlvr.models import Model
+from tandem_rlvr.problems.reader import read_problems
+from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.training import console, savings, settings
+from tandem_rlvr.training.agent_loop import AgentLoop
+from tandem_rlvr.training.fsdp_engine import LEAN_FORWARD, SKIP_ZERO_ADVANTAGE, SavingWorker
+from tandem_rlvr.training.metrics import step_metrics, validation_metrics
+from tandem_rlvr.training.settings import Config
+from tandem_rlvr.training.team import Team
+
+Metrics = dict[str, Any]
+
+
+@dataclass
+class EagerPools(ResourcePoolManager):
+    """Takes the trainer's cards at once, so that whatever starts next gets the ones after them."""
+
+    then: Callable[[], None] = lambda: None
+
+    def create_resource_pool(self) -> None:
+        super().create_resource_pool()
+        for pool in self.resource_pool_dict.values():
+            pool.get_placement_groups(strategy="PACK")
+        self.then()
+
+
+class Trainer(PPOTrainerSync):
+    def __init__(self, config: Config, run: RunFolder, say: Callable[[str], None]) -> None:
+        super().__init__(config)
+        self.run, self.say = run, say
+        self.model = Model.find(config.actor_rollout_ref.model.path)
+        self.team = Team(config)
+        self.agent_loop = AgentLoop(config, self.team, self.model)
+        # verl would prune the old save before the new one is whole; the run folder does it afterwards.
+        self._saves_to_keep, config.trainer.max_actor_ckpt_to_keep = config.trainer.max_actor_ckpt_to_keep, None
+
+    # Starting
+
+    def _init_resource_pool_mgr(self) -> None:
+        super()._init_resource_pool_mgr()
+        self.role_worker_mapping = dict.fromkeys(self.role_worker_mapping, ray.remote(SavingWorker))
+        stock: Any = self.resource_pool_manager  # type: ignore[has-type]
+        self.resource_pool_manager = EagerPools(stock.resource_pool_spec, stock.mapping, then=self.team.start_junior)
+
+    def on_init_end(self) -> None:
+        self.team.assemble(self.llm_server_manager.server_handles, self.model.tokenizer)
+        super().on_init_end()
+        self.team.verify(self.global_steps)
+        self._first_step, self._started = self.global_steps, time.monotonic()
+
+    # A step
+
+    def prepare_step(self) -> Metrics:
+        with marked_timer("gen", self.timing_raw):
+            return super().prepare_step()
+
+    def _balance_batch(self, batch: Any, metrics: Metrics) -> Any:
+        """Balances within each mini-batch, so that it holds the same groups on any number of ranks."""
+        order = [key for uid in self.agent_loop.groups for key in self.agent_loop.keyed(uid)]
+        if sorted(order) != sorted(batch.keys):
+            raise TandemError("The batch that verl sampled is not the one that the engines wrote.")
+        size = self.config.actor_rollout_ref.actor.ppo_mini_batch_size * self.config.actor_rollout_ref.rollout.n
+        return self._spread(batch, [order[start : start + size] for start in range(0, len(order), size)])
+
+    def _spread(self, batch: Any, mini_batches: list[list[str]]) -> Any:
+        """Those rows, ordered so that each rank's slice holds an even share of each mini-batch in turn."""
+        tags = dict(zip(batch.keys, batch.tags, strict=True))
+        by_rank: list[list[str]] = [[] for _ in range(self._ranks)]
+        for keys in mini_batches:
+            work = calculate_workload(torch.tensor([tags[key]["seq_len"] for key in keys]))
+            for rank, share in zip(by_rank, get_seqlen_balanced_partitions(work, self._ranks, True), strict=True):
+                rank += [keys[position] for position in share]
+        keys = [key for rank in by_rank for key in rank]
+        extra_info = batch.extra_info | {LEAN_FORWARD: self.config.tandem.savings}
+        return tq.KVBatchMeta(keys=keys, tags=[tags[key] for key in keys], partition_id=batch.partition_id, extra_info=extra_info)
+
+    @property
+    def _ranks(self) -> int:
+        sequence_parallel = self.config.actor_rollout_ref.actor.fsdp_config.ulysses_sequence_parallel_size
+        return self.actor_rollout_wg.world_size // sequence_parallel
+
+    def _passed(self, batch: Any) -> Any:
+        """The rows that need a pass through the model: whole groups, so their advantages are unchanged."""
+        if not savings.may_skip_equal_groups(self.config):
+            return batch
+        uids = savings.groups_to_pass(self.agent_loop.groups, self._ranks)
+        return self._spread(batch, [[key for uid in self.agent_loop.groups if uid in uids for key in self.agent_loop.keyed(uid)]])
+
+    def _compute_old_log_prob(self, batch: Any, metrics: Metrics) -> Any:
+        passed = self._passed(batch)
+        super()._compute_old_log_prob(passed, metrics)
+        metrics["tandem/entropy_and_kl_rollout_frac"] = len(passed) / len(batch)
+        if skipped := sorted(set(batch.keys) - set(passed.keys)):
+            logprobs = tq.kv_batch_get(skipped, batch.partition_id, ["rollout_log_probs"])["rollout_log_probs"]
+            zeros = dict.fromkeys(("advantages", "returns", "entropy"), logprobs * 0)
+            tq.kv_batch_put(skipped, batch.partition_id, TensorDict(zeros | {"old_log_probs": logprobs}, len(skipped)))
+        return batch
+
+    def _compute_advantage(self, batch: Any, metrics: Metrics) -> Any:
+        super()._compute_advantage(self._passed(batch), metrics)
+        return batch
+
+    def _update_actor(self, batch: Any, metrics: Metrics) -> Any:
+        self._require_engines_masks(batch)
+        batch.extra_info[SKIP_ZERO_ADVANTAGE] = savings.may_skip_equal_groups(self.config)
+        return super()._update_actor(batch, metrics)
+
+    def _require_engines_masks(self, batch: Any) -> None:
+        """Reads back what the loss is about to read."""
+        written = {key: g.rollout for uid in self.agent_loop.groups for key, g in self.agent_loop.keyed(uid).items()}
+        data = tq.kv_batch_get(batch.keys, batch.partition_id, ["response_mask", "loss_mask"])
+        may_reject = self.config.algorithm.rollout_correction.rollout_rs
+        for key, applied, counted in zip(batch.keys, data["response_mask"], data["loss_mask"], strict=True):
+            senior = torch.tensor(written[key].senior_mask)
+            if not (counted.equal(senior) and applied.equal(senior * applied if may_reject else senior)):
+                raise TandemError("The mask that reached the loss is not the engines' record of the senior's tokens.")
+
+    def on_step_end(self) -> None:
+        super().on_step_end()
+        self.team.verify(self.global_steps)
+
+    # Recording
+
+    def _validate(self) -> Metrics:
+        metrics = validation_metrics(self.agent_loop.validate(read_problems(self.config.data.val_files)))
+        if self.global_steps == 0:
+            self.run.append_metrics({"step": 0, **metrics})
+            self.say(console.validation_line(metrics))
+        return metrics
+
+    def _compute_metrics(self, batch: Any, metrics: Metrics, timing_raw: Metrics, global_steps: int, epoch: int) -> None:
+        super()._compute_metrics(batch, metrics, timing_raw, global_steps, epoch)
+        groups = list(self.agent_loop.groups.values())
+        metrics |= step_metrics(groups, self.model.text)
+        records = (g.rollout.record(g.problem.id, g.text, g.reward) for group in groups for g in group)
+        write_jsonl(self.run.rollouts_file(global_steps), records)
+        row = {"step": global_steps} | {key: _plain(value) for key, value in metrics.items()}
+        self.run.append_metrics(row)
+        if "save_checkpoint" in timing_raw:
+            self.run.commit_save(global_steps, self._saves_to_keep)
+        pace = (time.monotonic() - self._started) / (global_steps - self._first_step)
+        left = pace * (self.total_training_steps - global_steps)
+        self.say(console.step_lines(row, self.total_training_steps, left, self._expects_junior))
+        self._require_junior_takes_part()
+
+    @property
+    def _expects_junior(self) -> bool:
+        if not self.config.tandem.team:
+            return False
+        schedule = settings.schedule(self.config)
+        return not (schedule.is_random and schedule.senior_probability == 1)
+
+    def _require_junior_takes_part(self) -> None:
+        shares = (row.get("actor/tandem_senior_token_frac") for row in reversed(self.run.metrics()))
+        alone = len(list(takewhile(lambda share: share == 1, shares)))
+        if self._expects_junior and alone >= self.config.tandem.team.max_steps_without_junior:
+            raise TandemError(
+                f"The junior has written nothing for {alone} steps, so this run has become plain GRPO. The senior "
+                "never ends its turn; try SCHEDULE=word, or raise tandem.team.max_steps_without_junior."
+            )
+
+
+def _plain(value: Any) -> int | float:
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
