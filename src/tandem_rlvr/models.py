@@ -24,7 +24,7 @@ class Model:
     hub_revision: str | None = None
 
     @classmethod
-    def find(cls, name: str) -> "Model":
+    def find(cls, name: str, hub_revision: str | None = None) -> "Model":
         """Fetches a Hub model's configuration and tokenizer. Its weights wait for `fetch_weights`."""
         folder = Path(name).expanduser()
         if folder.exists() or name.startswith((".", "/", "~")):
@@ -33,7 +33,7 @@ class Model:
             model = cls(str(folder.resolve()), folder.resolve())
             model._weight_files()
             return model
-        folder = _download(name, None, SMALL_FILES)
+        folder = _download(name, hub_revision, SMALL_FILES)
         if not (folder / "config.json").is_file():
             raise TandemError(f"{name} on the Hub has no config.json, so it is no Transformers model.")
         return cls(name, folder, hub_revision=folder.name)

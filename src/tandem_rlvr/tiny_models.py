@@ -43,6 +43,9 @@ def tiny_model(folder: Path, seed: int, model_type: str = "qwen3", **changes: An
         eos_token_id=tokenizer.eos_token_id,
     )
     torch.manual_seed(seed)
-    AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(folder)
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    with torch.no_grad():
+        model.lm_head.weight[tokenizer.convert_tokens_to_ids([NEWLINE, *BREAKS])] *= 1.7  # so that turns are short
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return Model.find(str(folder))

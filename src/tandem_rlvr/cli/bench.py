@@ -1,1 +1,42 @@
-def add_to(s): pass
+import argparse
+from pathlib import Path
+from typing import Any
+
+from tandem_rlvr.cli.arguments import positive
+
+
+def add_to(subcommands: Any) -> None:
+    kinds = subcommands.add_parser("bench", help="time each case beside its baseline").add_subparsers(required=True)
+    rollout = kinds.add_parser("rollout", help="the relay and paired engines against one model alone")
+    rollout.add_argument("--model", help="default: this hardware's base model")
+    rollout.add_argument("--rollouts", type=positive, default=32)
+    rollout.add_argument("--tokens", type=positive, default=256)
+    rollout.set_defaults(run=_rollout)
+    step = kinds.add_parser("step", help="a training step of the cpu profile against the control's and stock verl's")
+    step.set_defaults(run=_step)
+    grade = kinds.add_parser("grade", help="the grader against stock math-verify")
+    grade.add_argument("file", type=Path, metavar="FILE", help="JSON lines of response and gold")
+    grade.set_defaults(run=_grade)
+    for parser in (rollout, step, grade):
+        parser.add_argument("--out", required=True, type=Path, metavar="FILE")
+        parser.add_argument("--repeats", type=positive, default=3)
+
+
+def _rollout(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.bench.rollout import bench_rollout
+    from tandem_rlvr.models import Model, base_model
+
+    model = Model.find(arguments.model or base_model())
+    bench_rollout(model, arguments.rollouts, arguments.tokens, arguments.repeats, arguments.out)
+
+
+def _step(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.bench.step import bench_step
+
+    bench_step(arguments.repeats, arguments.out)
+
+
+def _grade(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.bench.grade import bench_grade
+
+    bench_grade(arguments.file, arguments.repeats, arguments.out)

@@ -1,1 +1,190 @@
-def add_to(s): pass
+import argparse
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tandem_rlvr.cli.arguments import add_team_arguments, count, positive, schedule_of
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.evaluation import protocol
+from tandem_rlvr.evaluation.printing import print_result
+from tandem_rlvr.locations import results_root
+from tandem_rlvr.variables import read_variable
+
+if TYPE_CHECKING:
+    from tandem_rlvr.evaluation.plan import Selection
+    from tandem_rlvr.evaluation.sampled import TeamChoice
+    from tandem_rlvr.evaluation.targets import Target
+
+MODEL_HELP = "a Hub id, a checkpoint, or a run folder (its best step); default: the latest run"
+JUNIOR_HELP = "default: the run's, else this hardware's base model"
+# `tandem eval all` takes these flags' defaults from the environment.
+VARIABLES = {
+    "MODEL": "model", "TAG": "tag", "JUNIOR": "junior", "BENCHMARKS": "benchmarks", "N": "n", "LIMIT": "limit",
+    "LIMIT_PER_BENCHMARK": "limit_per_benchmark", "MAX_TOKENS": "max_tokens", "GPU_UTIL": "gpu_util",
+    "HANDOFF_SCHEDULE": "schedule",
+}  # fmt: skip
+
+
+def add_to(subcommands: Any) -> None:
+    phases = subcommands.add_parser("eval", help="evaluate a model").add_subparsers(required=True)
+
+    solo = phases.add_parser("solo", help="pass@k of a model alone")
+    solo.add_argument("--model", help=MODEL_HELP)
+    _add_sampling(solo)
+    solo.set_defaults(run=_solo)
+
+    handoff = phases.add_parser("handoff", help="pass@k of a senior that takes turns with a junior")
+    handoff.add_argument("--senior", dest="model", help=MODEL_HELP)
+    handoff.add_argument("--solo", type=Path, help="to give handoff as a share of; default: solo.json beside --out")
+    _add_sampling(handoff)
+    _add_team(handoff)
+    handoff.set_defaults(run=_handoff)
+
+    legibility = phases.add_parser("legibility", help="the junior's surprise at the senior's solo texts")
+    legibility.add_argument("--solo", required=True, type=Path, metavar="FILE")
+    legibility.add_argument("--junior", help=JUNIOR_HELP)
+    legibility.add_argument("--samples", type=count, default=0, help="for each problem; 0 for all")
+    legibility.add_argument("--gpu-util", type=float, default=0.60)
+    legibility.add_argument("--max-batched-tokens", type=positive, default=2048, help="bounds the engine's memory")
+    legibility.add_argument("--chunk", type=positive, default=2000, help="texts held in memory at once")
+    legibility.set_defaults(run=_legibility)
+
+    drift = phases.add_parser("drift", help="how far the distribution of tokens moved from the base's")
+    for name in ("base", "grpo", "tandem"):
+        drift.add_argument(f"--{name}", required=name == "base", type=Path, help="its solo.json, or that file's folder")
+    drift.set_defaults(run=_drift)
+    for parser in (solo, handoff, legibility, drift):
+        parser.add_argument("--out", required=True, type=Path, metavar="FILE")
+
+    everything = phases.add_parser("all", help="solo, handoff and legibility", epilog=f"Variables: {', '.join(VARIABLES)}, RESULTS_ROOT, SINGLE_GPU.")
+    everything.add_argument("--model", help=MODEL_HELP)
+    everything.add_argument("--tag", help="the folder under RESULTS_ROOT; default: named after the model")
+    _add_sampling(everything)
+    _add_team(everything)
+    # argparse checks a default that is text as it would a flag.
+    given = {flag: text for name, flag in VARIABLES.items() if (text := read_variable(name, str))}
+    everything.set_defaults(run=_all, **given)
+
+    regrade = phases.add_parser("regrade", help="grade saved samples again, without a model")
+    regrade.add_argument("path", type=Path, help="a solo or handoff result, or a folder of them")
+    regrade.add_argument("--out", type=Path, metavar="FILE", help="default: in place")
+    regrade.set_defaults(run=_regrade)
+
+
+def _add_sampling(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--benchmarks", metavar="NAME_OR_FILE,...", help="default: the paper's, or a cpu run's task")
+    parser.add_argument("--n", type=positive, default=protocol.SAMPLES, help="samples for each problem")
+    parser.add_argument("--limit", type=count, default=0, help="the first so many problems of all; 0 for all")
+    parser.add_argument("--limit-per-benchmark", type=count, default=0, help="the first so many of each")
+    parser.add_argument("--temperature", type=float, default=protocol.SAMPLING.temperature)
+    parser.add_argument("--top-p", type=float, default=protocol.SAMPLING.top_p)
+    parser.add_argument("--top-k", type=int, default=protocol.SAMPLING.top_k)
+    parser.add_argument("--max-tokens", type=positive, help=f"default: {protocol.SAMPLING.max_tokens}, or the task's own")
+    parser.add_argument("--seed", type=int, default=protocol.SEED)
+    parser.add_argument("--gpu-util", type=float, help="an engine's share of its card; default 0.85, or 0.42 if shared")
+    parser.add_argument("--single-gpu", action="store_true", help="use only the first card")
+
+
+def _add_team(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--junior", help=JUNIOR_HELP)
+    parser.add_argument("--allow-vocab-mismatch", action="store_true", help="if only some tokens' names differ")
+    add_team_arguments(parser)
+
+
+def _selection(arguments: argparse.Namespace, target: "Target") -> "Selection":
+    from tandem_rlvr.evaluation.plan import Selection
+
+    decoding = {name: getattr(arguments, name) for name in ("temperature", "top_p", "top_k")}
+    return Selection(
+        benchmarks=arguments.benchmarks or target.default_benchmarks(),
+        limit=arguments.limit,
+        limit_per_benchmark=arguments.limit_per_benchmark,
+        samples=arguments.n,
+        seed=arguments.seed,
+        sampling=replace(protocol.SAMPLING, **decoding),
+        max_tokens=arguments.max_tokens or (None if arguments.benchmarks else target.own_token_budget()),
+    )
+
+
+def _team(arguments: argparse.Namespace, target: "Target") -> "TeamChoice":
+    from tandem_rlvr.evaluation.sampled import TeamChoice
+    from tandem_rlvr.evaluation.targets import junior_of
+
+    junior = junior_of(target.run, arguments.junior)
+    return TeamChoice(junior, schedule_of(arguments), arguments.engine, arguments.allow_vocab_mismatch)
+
+
+def _solo(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.evaluation.sampled import Hardware, solo
+    from tandem_rlvr.evaluation.targets import Target
+
+    target = Target.find(arguments.model)
+    solo(target, _selection(arguments, target), arguments.out, Hardware(arguments.gpu_util, arguments.single_gpu))
+    print_result(arguments.out)
+
+
+def _handoff(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.evaluation.sampled import Hardware, handoff
+    from tandem_rlvr.evaluation.targets import Target
+
+    target, machine = Target.find(arguments.model), Hardware(arguments.gpu_util, arguments.single_gpu)
+    handoff(target, _team(arguments, target), _selection(arguments, target), arguments.out, machine, arguments.solo)
+    print_result(arguments.out)
+
+
+def _legibility(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.evaluation.legibility import Limits, legibility
+    from tandem_rlvr.evaluation.results import read_header
+    from tandem_rlvr.evaluation.targets import junior_of
+    from tandem_rlvr.runs import RunFolder
+
+    run = read_header(arguments.solo, "solo")["provenance"].get("run")
+    junior = junior_of(RunFolder(Path(run)) if run else None, arguments.junior)
+    limits = Limits(arguments.gpu_util, arguments.max_batched_tokens, arguments.chunk)
+    legibility(arguments.solo, junior, arguments.out, arguments.samples, limits)
+    print_result(arguments.out)
+
+
+def _drift(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.evaluation.drift import drift
+
+    given = {name: path for name in ("base", "grpo", "tandem") if (path := getattr(arguments, name))}
+    if len(given) < 2:
+        raise TandemError("Give --grpo or --tandem, or both, to compare with the base.")
+    drift({name: path / "solo.json" if path.is_dir() else path for name, path in given.items()}, arguments.out)
+    print_result(arguments.out)
+
+
+def _all(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.evaluation.legibility import Limits, legibility
+    from tandem_rlvr.evaluation.sampled import Hardware, check_team, handoff, solo
+    from tandem_rlvr.evaluation.targets import Target
+
+    target = Target.find(arguments.model)
+    selection, team = _selection(arguments, target), _team(arguments, target)
+    check_team(target.model, team)  # now, and not after hours of solo sampling
+    machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", bool, False))
+    folder = results_root() / (arguments.tag or target.tag)
+    print(f"Evaluating {target.model.name} on {selection.benchmarks}, into {folder}", flush=True)
+    solo(target, selection, folder / "solo.json", machine)
+    print_result(folder / "solo.json")
+    handoff(target, team, selection, folder / "handoff.json", machine, folder / "solo.json")
+    print_result(folder / "handoff.json")
+    limits = Limits(min(machine.gpu_share or 1, Limits.gpu_share), single_gpu=machine.single_gpu)
+    legibility(folder / "solo.json", team.junior, folder / "legibility.json", 0, limits)
+    print_result(folder / "legibility.json")
+    print(f"Compare arms: tandem report {shlex.quote(str(folder.parent))} --out report.html")
+
+
+def _regrade(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.evaluation.regrade import regrade
+
+    paths = [arguments.path]
+    if arguments.path.is_dir():
+        paths = [path for name in ("solo", "handoff") if (path := arguments.path / f"{name}.json").exists()]
+        if arguments.out or not paths:
+            raise TandemError(f"A folder is regraded in place, and {arguments.path} must hold solo.json or handoff.json.")
+    for path in paths:
+        regrade(path, arguments.out or path)
+        print_result(arguments.out or path)

@@ -18,10 +18,10 @@ def _run(arguments: argparse.Namespace) -> None:
     # argparse leaves options that follow the arm among the overrides.
     if {"-h", "--help"} & set(arguments.overrides):
         return arguments.show_help()
-    from tandem_rlvr.training import launch
+    from tandem_rlvr.training import console, launch
 
     overrides = [override for override in arguments.overrides if override != "--dry-run"]
     if arguments.dry_run or overrides != arguments.overrides:
         launch.dry_run(arguments.arm, overrides)
     else:
-        launch.train(arguments.arm, overrides)
+        print(console.results(launch.train(arguments.arm, overrides)))

@@ -58,10 +58,10 @@ class PairsModels(WorkerTools):
 
     def execute_model(self, scheduler_output: Any) -> Any:
         if not self._pair:
-            return super().execute_model(scheduler_output)  # type: ignore[misc]
+            return super().execute_model(scheduler_output)
         self._pair.choose_bodies = self._choose_bodies
         try:
-            return super().execute_model(scheduler_output)  # type: ignore[misc]
+            return super().execute_model(scheduler_output)
         finally:
             self._pair.choose_bodies = None
 

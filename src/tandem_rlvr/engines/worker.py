@@ -1,6 +1,7 @@
 """What our vLLM workers add to the stock ones, on any hardware."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +20,23 @@ def fingerprint(parameters: Iterable[torch.Tensor]) -> str:
 class WorkerTools:
     model_runner: Any
     model_config: Any
+    _work: Counter[str] | None = None  # counted only once a benchmark has asked
+
+    def execute_model(self, scheduler_output: Any) -> Any:
+        if self._work is not None:
+            scheduled = scheduler_output.num_scheduled_tokens
+            self._work.update(tokens=sum(scheduled.values()), passes=len(scheduled))
+        return super().execute_model(scheduler_output)  # type: ignore[misc]
+
+    def take_work_counts(self) -> dict[str, int]:
+        """Since the last call: tokens scheduled, times that a request was in a pass, and rows given to a head."""
+        if self._work is None:
+            work = self._work = Counter()
+            for head in self._heads():
+                head.register_forward_hook(lambda module, inputs, logits: work.update(head_rows=len(inputs[1])))
+        counts = dict(self._work)
+        self._work.clear()
+        return counts
 
     def weights_fingerprint(self) -> str:
         return fingerprint(self.model_runner.get_model().parameters())
@@ -31,6 +49,8 @@ class WorkerTools:
             if logits is not None:
                 logits[..., known:] = -torch.inf
 
-        for module in self.model_runner.get_model().modules():
-            if isinstance(module, LogitsProcessor):
-                module.register_forward_hook(ban)
+        for head in self._heads():
+            head.register_forward_hook(ban)
+
+    def _heads(self) -> list[torch.nn.Module]:
+        return [module for module in self.model_runner.get_model().modules() if isinstance(module, LogitsProcessor)]

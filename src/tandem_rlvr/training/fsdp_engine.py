@@ -13,7 +13,8 @@ from verl.workers.engine_workers import ActorRolloutRefWorker
 from tandem_rlvr.training import packed_attention
 
 SKIP_ZERO_ADVANTAGE = "tandem_skip_zero_advantage"
-LEAN_FORWARD = "tandem_lean_forward"  # the head on trained positions only, and attention within sequences only
+HEAD_ON_MASK_ONLY = "tandem_head_on_mask_only"
+ATTEND_PER_SEQUENCE = "tandem_attend_per_sequence"
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor="tandem")
@@ -44,13 +45,16 @@ class SavingEngine(FSDPEngineWithLMHead):
     def prepare_model_inputs(self, micro_batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         inputs, output_arguments = super().prepare_model_inputs(micro_batch)
         repacked = self.use_ulysses_sp or self.pad_to_length or self.engine_config.use_fused_kernels
-        lean = self.use_remove_padding and not repacked and tu.get_non_tensor_data(micro_batch, LEAN_FORWARD, False)
+        per_sequence, lean_head = (
+            self.use_remove_padding and not repacked and tu.get_non_tensor_data(micro_batch, flag, False)
+            for flag in (ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY)
+        )
         offsets, config = micro_batch["input_ids"].offsets(), self.module.config
         if config._attn_implementation in ("sdpa", packed_attention.NAME) and not getattr(config, "sliding_window", 0):
-            config._attn_implementation = packed_attention.NAME if lean else "sdpa"
-            inputs |= {"sequence_lengths": offsets.diff().tolist()} if lean else {}
-        self._head_positions = _predicting_positions(offsets, micro_batch["response_mask"]) if lean else None
-        if lean:
+            config._attn_implementation = packed_attention.NAME if per_sequence else "sdpa"
+            inputs |= {"sequence_lengths": offsets.diff().tolist()} if per_sequence else {}
+        self._head_positions = _predicting_positions(offsets, micro_batch["response_mask"]) if lean_head else None
+        if lean_head:
             self._packed_length = int(offsets[-1])
             inputs["logits_to_keep"] = self._head_positions
             for name in ("input_ids_rmpad_rolled", "temperature_rmpad"):

@@ -88,7 +88,6 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
             write_json(run.description_file, description)
             print(f"{f'Resuming after step {done}' if done else 'Starting'}; the first step is a few minutes away.")
             supervisor.run_driver(driver, run, _driver_variables(config, run, gpus), lock)
-    print(console.results(run))
     return run
 
 

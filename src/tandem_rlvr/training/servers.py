@@ -25,6 +25,9 @@ class ServesEngine:
     async def call_workers(self, method: str, *arguments: Any) -> list[Any]:
         return await self.served.call_workers(method, *arguments)
 
+    async def forget_prompts(self) -> None:
+        await self.served.llm.reset_prefix_cache()
+
     async def check_health(self) -> None:
         await self.served.llm.check_health()
 

@@ -6,7 +6,7 @@ from typing import Any
 import ray
 from omegaconf import OmegaConf
 
-from tandem_rlvr.engines.options import EngineOptions
+from tandem_rlvr.engines.options import EngineOptions, extension_arguments
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.method.replicas import Replicas
 from tandem_rlvr.method.rollout import Writer
@@ -17,6 +17,28 @@ from tandem_rlvr.training.servers import FrozenServer, RemoteEngine, result_of
 from tandem_rlvr.training.settings import Config
 
 MAX_REQUESTS = 10_000  # Ray's limit on an actor's concurrent calls; the engine does its own queueing
+
+
+def frozen_options(config: Config) -> EngineOptions:
+    """The junior's engine is set up as the senior's is."""
+    rollout: Any = OmegaConf.to_container(config.actor_rollout_ref.rollout)
+    shared = {name: rollout[name] for name in ("dtype", "max_num_seqs", "max_num_batched_tokens")}
+    shared |= {"tensor_parallel_size": rollout["tensor_model_parallel_size"]}
+    ours = extension_arguments(settings.device(config))
+    return EngineOptions(
+        model=config.tandem.team.junior,
+        device=settings.device(config),
+        max_model_len=rollout["max_model_len"],
+        eager=rollout["enforce_eager"],
+        gpu_memory_share=rollout["gpu_memory_utilization"],
+        overrides=shared | {key: value for key, value in rollout["engine_kwargs"]["vllm"].items() if ours.get(key) != value},
+    )
+
+
+def start_frozen(options: EngineOptions, cards: int) -> tuple[Any, Any]:
+    """The actor, and the call that ends once its engine is up."""
+    actor = ray.remote(FrozenServer).options(num_cpus=0, num_gpus=cards, max_concurrency=MAX_REQUESTS).remote()
+    return actor, actor.start.remote(options)
 
 
 class Team:
@@ -34,23 +56,9 @@ class Team:
 
     def start_junior(self) -> None:
         """Returns at once, so that the junior loads while the trainer does."""
-        if settings.engine(self.config) != "relay":
-            return
-        rollout = self.config.actor_rollout_ref.rollout
-        shared = {name: rollout[name] for name in ("dtype", "max_num_seqs", "max_num_batched_tokens")}
-        options = EngineOptions(
-            model=self.config.tandem.team.junior,
-            device=settings.device(self.config),
-            max_model_len=rollout.max_model_len,
-            eager=rollout.enforce_eager,
-            gpu_memory_share=rollout.gpu_memory_utilization,
-            overrides=shared
-            | {"tensor_parallel_size": rollout.tensor_model_parallel_size}
-            | OmegaConf.to_container(rollout.engine_kwargs.vllm),  # type: ignore[operator]
-        )
-        placement = {"num_cpus": 0, "num_gpus": rollout.tensor_model_parallel_size, "max_concurrency": MAX_REQUESTS}
-        actor = ray.remote(FrozenServer).options(name="junior", **placement).remote()
-        self._starting.append((actor, actor.start.remote(options)))
+        if settings.engine(self.config) == "relay":
+            cards = self.config.actor_rollout_ref.rollout.tensor_model_parallel_size
+            self._starting.append(start_frozen(frozen_options(self.config), cards))
 
     def assemble(self, senior_servers: Sequence[Any], tokenizer: Any) -> None:
         self.seniors = [RemoteEngine("senior", server) for server in senior_servers]

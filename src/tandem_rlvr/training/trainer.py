@@ -23,7 +23,7 @@ from tandem_rlvr.problems.reader import read_problems
 from tandem_rlvr.runs import RunFolder
 from tandem_rlvr.training import console, savings, settings
 from tandem_rlvr.training.agent_loop import AgentLoop
-from tandem_rlvr.training.fsdp_engine import LEAN_FORWARD, SKIP_ZERO_ADVANTAGE, SavingWorker
+from tandem_rlvr.training.fsdp_engine import ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY, SKIP_ZERO_ADVANTAGE, SavingWorker
 from tandem_rlvr.training.metrics import step_metrics, validation_metrics
 from tandem_rlvr.training.settings import Config
 from tandem_rlvr.training.team import Team
@@ -51,6 +51,7 @@ class Trainer(PPOTrainerSync):
         self.model = Model.find(config.actor_rollout_ref.model.path)
         self.team = Team(config)
         self.agent_loop = AgentLoop(config, self.team, self.model)
+        self.forward_savings = dict.fromkeys((ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY), config.tandem.savings)
         # verl would prune the old save before the new one is whole; the run folder does it afterwards.
         self._saves_to_keep, config.trainer.max_actor_ckpt_to_keep = config.trainer.max_actor_ckpt_to_keep, None
 
@@ -91,7 +92,7 @@ class Trainer(PPOTrainerSync):
             for rank, share in zip(by_rank, get_seqlen_balanced_partitions(work, self._ranks, True), strict=True):
                 rank += [keys[position] for position in share]
         keys = [key for rank in by_rank for key in rank]
-        extra_info = batch.extra_info | {LEAN_FORWARD: self.config.tandem.savings}
+        extra_info = batch.extra_info | self.forward_savings
         return tq.KVBatchMeta(keys=keys, tags=[tags[key] for key in keys], partition_id=batch.partition_id, extra_info=extra_info)
 
     @property

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Write solo.json, handoff.json and legibility.json under RESULTS_ROOT/TAG. See eval/README.md.
+set -euo pipefail
+# shellcheck source=env/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../env/common.sh"
+run_tandem eval all "$@"

@@ -1,0 +1,63 @@
+"""Samples saved as they finish, so that a killed evaluation neither redoes nor doubles any."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.evaluation.results import require_same_settings
+from tandem_rlvr.files import exclusive, json_line
+
+Key = tuple[int, int]  # problem and sample
+
+
+class Journal:
+    """A line of settings, then a line a sample. Only each line's place in the file is kept in memory."""
+
+    def __init__(self, path: Path, file: IO[bytes], settings: dict[str, Any]) -> None:
+        self._file = file
+        self._offsets: dict[Key, int] = {}
+        self._end = 0
+        file.seek(0)
+        lines = (line for line in file if line.endswith(b"\n"))  # a kill may have cut the last one short
+        try:
+            before = json.loads(first := next(lines, b"{}"))
+            self._end = len(first)
+            for line in lines:
+                record = json.loads(line)
+                self._offsets[record["idx"], record["sample_idx"]] = self._end
+                self._end += len(line)
+        except (ValueError, KeyError) as error:
+            raise TandemError(f"{path} is damaged after byte {self._end}. Cut it there, or delete it.") from error
+        if self._offsets:
+            require_same_settings(path, before, settings)
+            file.truncate(self._end)
+        else:
+            self._end = file.truncate(0)
+            self._write(settings)
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._offsets
+
+    def __getitem__(self, key: Key) -> dict[str, Any]:
+        self._file.seek(self._offsets[key])
+        return json.loads(self._file.readline())
+
+    def add(self, key: Key, record: dict[str, Any]) -> None:
+        self._offsets[key] = self._end
+        self._write({"idx": key[0], "sample_idx": key[1], **record})
+
+    def _write(self, record: dict[str, Any]) -> None:
+        self._end += self._file.write(json_line(record).encode())
+        self._file.flush()
+
+
+@contextmanager
+def journal_for(out: Path, settings: dict[str, Any]) -> Iterator[Journal]:
+    """Removed once the block, which writes `out`, has succeeded."""
+    path = out.with_name(f"{out.stem}.partial.jsonl")
+    with exclusive(path, f"Another evaluation is writing {out}."), path.open("a+b") as file:
+        yield Journal(path, file, settings)
+        path.unlink()

@@ -1,0 +1,85 @@
+"""The problems of an evaluation, with their prompts and token budgets."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.evaluation import protocol
+from tandem_rlvr.files import sha256_of
+from tandem_rlvr.method.generation import Sampling
+from tandem_rlvr.models import Model
+from tandem_rlvr.problems import arithmetic, benchmarks
+from tandem_rlvr.problems.problem import Problem, content_hash
+
+
+@dataclass(frozen=True)
+class Selection:
+    benchmarks: str
+    limit: int = 0
+    limit_per_benchmark: int = 0
+    samples: int = protocol.SAMPLES
+    seed: int = protocol.SEED
+    sampling: Sampling = protocol.SAMPLING
+    max_tokens: int | None = None  # in place of each benchmark's own budget
+
+
+@dataclass(frozen=True)
+class Item:
+    set: str
+    benchmark: str
+    problem: Problem
+    prompt_ids: list[int]
+    sampling: Sampling
+
+
+@dataclass(frozen=True)
+class Plan:
+    selection: Selection
+    items: list[Item]  # an item's position is its `idx`
+    sampling: Sampling
+    context_tokens: int
+
+    @classmethod
+    def make(cls, selection: Selection, *models: Model) -> "Plan":
+        """The first model's template makes the prompts."""
+        chosen = [
+            (name, problem)
+            for name, problems in benchmarks.load_sets(selection.benchmarks)
+            for problem in problems[: selection.limit_per_benchmark or None]
+        ][: selection.limit or None]
+        budgets = {
+            name: selection.max_tokens or (arithmetic.MAX_TOKENS if name == arithmetic.NAME else selection.sampling.max_tokens)
+            for name, _ in chosen
+        }
+        sampling = replace(selection.sampling, max_tokens=max(budgets.values()))
+        # A budget above the paper's gets the paper's room for the prompt on top of it.
+        context = protocol.CONTEXT_TOKENS + max(0, sampling.max_tokens - protocol.SAMPLING.max_tokens)
+        context = min(context, *(model.config.get("max_position_embeddings", context) for model in models))
+        items = []
+        for (name, problem), ids in zip(chosen, models[0].prompt_ids([p.messages for _, p in chosen]), strict=True):
+            budget = min(budgets[name], context - len(ids) - protocol.CONTEXT_MARGIN)
+            if budget < 1:
+                raise TandemError(f"{name}, {problem.place}: a prompt of {len(ids)} tokens fills the context of {context}.")
+            set_name = problem.source if name == "aime24_26" else name
+            items.append(Item(set_name, name, problem, ids, replace(sampling, max_tokens=budget)))
+        return cls(selection, items, sampling, context)
+
+    @property
+    def benchmarks(self) -> list[str]:
+        return list(dict.fromkeys(item.benchmark for item in self.items))
+
+    @property
+    def longest_text(self) -> int:
+        return max(len(item.prompt_ids) + item.sampling.max_tokens for item in self.items) + 1
+
+    def settings(self) -> dict[str, Any]:
+        hashes = {name: content_hash([i.problem for i in self.items if i.benchmark == name]) for name in self.benchmarks}
+        return {
+            "benchmarks": self.benchmarks,
+            "problems_sha256": hashes,
+            "prompts_sha256": sha256_of([item.prompt_ids for item in self.items]),
+            "sampling": asdict(self.sampling),
+            "context_tokens": self.context_tokens,
+            "n": self.selection.samples,
+            "seed": self.selection.seed,
+        }

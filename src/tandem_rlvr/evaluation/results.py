@@ -1,0 +1,85 @@
+"""Result files: JSON with its summary first and its long list last, so that either can be read in little memory."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ijson
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import replacing
+
+FORMAT_VERSION = 1
+LONG_LISTS = ("gens", "per_sample")
+# Token-by-token detail, for the report's transcripts, is kept for about this many samples of a file.
+DETAILED_SAMPLES = 4096
+Header = dict[str, Any]
+
+
+def detailed_per_problem(problems: int) -> int:
+    return max(1, DETAILED_SAMPLES // problems)
+
+
+def write_result(path: Path, header: Header, list_name: str, entries: Iterable[dict[str, Any]]) -> None:
+    with replacing(path) as temporary, temporary.open("w") as file:
+        opening = json.dumps({"format_version": FORMAT_VERSION, **header}, indent=1, allow_nan=False)
+        file.write(f'{opening[:-2]},\n "{list_name}": [')
+        for number, entry in enumerate(entries):
+            file.write(",\n" if number else "\n")
+            file.write(json.dumps(entry, separators=(",", ":"), allow_nan=False))
+        file.write("\n]}\n")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    if not path.is_file():
+        raise TandemError(f"Result file {path} was not found.")
+    try:
+        with path.open("rb") as file:
+            yield file
+    except ijson.JSONError as error:
+        raise TandemError(f"{path} is not a whole JSON file: {str(error).splitlines()[0]}") from error
+
+
+def read_header(path: Path, *phases: str) -> Header:
+    """All but the long list."""
+    header: Header = {}
+    with _opened(path) as file:
+        for key, value in ijson.kvitems(file, "", use_float=True):
+            if key not in LONG_LISTS:
+                header[key] = value
+            if key == "provenance" and {"format_version", "settings", "sampling"} <= header.keys():
+                break  # we write it last
+    if header.get("format_version") != FORMAT_VERSION or "settings" not in header:
+        raise TandemError(f"{path} is not a result of this program, or is from a newer release.")
+    if phases and header["phase"] not in phases:
+        raise TandemError(f"{path} is a {header['phase']} result, where {' or '.join(phases)} is needed.")
+    return header
+
+
+def read_entries(path: Path, list_name: str) -> Iterator[dict[str, Any]]:
+    with _opened(path) as file:
+        yield from ijson.items(file, f"{list_name}.item", use_float=True)
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    keys = sorted(before.keys() | now.keys())
+    return [f"{key} ({before.get(key)} against {now.get(key)})" for key in keys if before.get(key) != now.get(key)]
+
+
+def require_same_settings(path: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    if changed := differences(before, now):
+        remedy = "Choose another TAG or --out, or delete it."
+        if [change.split()[0] for change in changed] == ["grader"]:
+            remedy = "Bring it up to date with: tandem eval regrade"
+        raise TandemError(f"{path} was made with other settings: {'; '.join(changed)}. {remedy}")
+
+
+def is_done(path: Path, settings: dict[str, Any]) -> bool:
+    if not path.exists():
+        return False
+    require_same_settings(path, read_header(path)["settings"], settings)
+    print(f"{path} is already there, with the same settings.")
+    return True

@@ -1,0 +1,103 @@
+"""From per-problem verdicts to the figures of a result file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from tandem_rlvr.evaluation import statistics
+from tandem_rlvr.method.pass_at_k import pass_at_k, powers_of_two
+
+MACRO = "macro"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One problem's samples, counted."""
+
+    set: str
+    benchmark: str  # a benchmark may pool several sets
+    samples: int
+    correct: int
+    truncated: int
+    no_answer: int
+    unfinished: int
+    grader_timeouts: int
+    grader_errors: int
+
+    @classmethod
+    def of(cls, gen: Mapping[str, Any]) -> "Tally":
+        endings, statuses = gen["finish_reasons"], gen["statuses"]
+        return cls(
+            gen["set"],
+            gen["benchmark"],
+            samples=len(gen["correct"]),
+            correct=sum(gen["correct"]),
+            truncated=endings.count("length"),
+            no_answer=statuses.count("no_answer"),
+            unfinished=endings.count("rounds"),
+            grader_timeouts=statuses.count("timeout"),
+            grader_errors=statuses.count("error"),
+        )
+
+    def pass_at(self, k: int) -> float:
+        return pass_at_k(self.samples, self.correct, k)
+
+
+def strata(labels: Iterable[str], values: Iterable[Any]) -> dict[str, list[list[Any]]]:
+    """For each label its own values, and for the macro average all labels' values apart."""
+    grouped = defaultdict(list)
+    for label, value in zip(labels, values, strict=True):
+        grouped[label].append(value)
+    return {label: [rows] for label, rows in grouped.items()} | {MACRO: list(grouped.values())}
+
+
+def _table(tallies: Sequence[Tally], values: Sequence[Any], cell: Callable[[list[list[Any]]], Any]) -> dict[str, Any]:
+    """The layout of `metrics`: each set, the macro average over benchmarks, and each benchmark."""
+    by_benchmark = {name: cell(rows) for name, rows in strata((t.benchmark for t in tallies), values).items()}
+    sets = strata((tally.set for tally in tallies), values)
+    by_set = {name: by_benchmark.get(name) or cell(rows) for name, rows in sets.items() if name != MACRO}
+    return by_set | {MACRO: by_benchmark.pop(MACRO), "by_benchmark": by_benchmark}
+
+
+def _macro(groups: list[list[Tally]], value: Callable[[Tally], float]) -> float:
+    return fmean(fmean(map(value, group)) for group in groups)
+
+
+def summary(tallies: Sequence[Tally]) -> dict[str, Any]:
+    ks = powers_of_two(tallies[0].samples)
+
+    def metrics(groups: list[list[Tally]]) -> dict[str, float]:
+        return {f"pass@{k}": fmean(fmean(tally.pass_at(k) for tally in group) for group in groups) for k in ks}
+
+    def intervals(groups: list[list[Tally]]) -> dict[str, Any]:
+        return {f"pass@{k}": statistics.estimate([[t.pass_at(k) for t in group] for group in groups])[1] for k in ks}
+
+    def rates(groups: list[list[Tally]]) -> dict[str, float]:
+        return {
+            "truncated": _macro(groups, lambda tally: tally.truncated / tally.samples),
+            "no_answer": _macro(groups, lambda tally: tally.no_answer / tally.samples),
+        }
+
+    return {
+        "metrics": _table(tallies, tallies, metrics),
+        "intervals": _table(tallies, tallies, intervals),
+        "rates": _table(tallies, tallies, rates),
+        "grader_timeouts": sum(tally.grader_timeouts for tally in tallies),
+        "grader_errors": sum(tally.grader_errors for tally in tallies),
+    }
+
+
+def share_of_solo(handoff: Sequence[Tally], solo: Sequence[Tally]) -> dict[str, Any]:
+    """Handoff's pass@k over solo's on the same problems. Null where solo scores 0."""
+
+    def shares(groups: list[list[tuple[Tally, Tally]]]) -> dict[str, Any]:
+        found = {}
+        for k in powers_of_two(min(handoff[0].samples, solo[0].samples)):
+            rows = [[(team.pass_at(k), alone.pass_at(k)) for team, alone in group] for group in groups]
+            value, interval = statistics.estimate(rows, statistics.ratio)
+            found[f"pass@{k}"] = {"value": value if value < float("inf") else None, "interval": interval}
+        return found
+
+    return _table(handoff, list(zip(handoff, solo, strict=True)), shares)

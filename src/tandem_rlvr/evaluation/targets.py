@@ -1,0 +1,73 @@
+"""What to evaluate: a Hub id, a checkpoint or a run folder, and the defaults that follow from it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.locations import checkpoint_root
+from tandem_rlvr.models import Model, base_model
+from tandem_rlvr.problems import arithmetic, benchmarks
+from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.stack import hardware
+
+
+@dataclass(frozen=True)
+class Target:
+    model: Model
+    run: RunFolder | None = None
+    step: int | None = None
+
+    @classmethod
+    def find(cls, name: str | None) -> "Target":
+        """With no name, the latest run."""
+        run = RunFolder(Path(name).expanduser().resolve()) if name else RunFolder.latest(checkpoint_root())
+        if run is None:
+            raise TandemError(f"No run in {checkpoint_root()} has a best checkpoint yet. Train one, or set MODEL.")
+        if run.description_file.exists():
+            step = run.best_step()
+            if step is None:
+                raise TandemError(f"{run.path} has no save that was validated. Name a checkpoint under its hf/.")
+            return cls(Model.find(str(run.weights(step))), run, step)
+        model = Model.find(str(name))
+        owner, number = RunFolder(model.folder.parent.parent), model.folder.name.removeprefix("global_step_")
+        return cls(model, owner, int(number)) if owner.description_file.exists() and number.isdigit() else cls(model)
+
+    @property
+    def tag(self) -> str:
+        return f"{self.run.path.name}_step_{self.step}" if self.run else Path(self.model.name).name
+
+    @property
+    def own_task(self) -> str | None:
+        """A cpu run's. Its model has no chance on the paper's benchmarks, and would need days for them."""
+        settings = self.run.description()["settings"] if self.run else None
+        if not self.run or not settings or settings["tandem"]["profile"] != "cpu":
+            return None
+        built_in = settings["data"]["train_files"] in (arithmetic.NAME, [arithmetic.NAME])
+        return arithmetic.NAME if built_in else str(self.run.path / "data/validation.parquet")
+
+    def default_benchmarks(self) -> str:
+        return self.own_task or (arithmetic.NAME if not self.run and hardware.device() == "cpu" else benchmarks.DEFAULT)
+
+    def own_token_budget(self) -> int | None:
+        if self.run and self.own_task not in (None, arithmetic.NAME):
+            return self.run.description()["settings"]["data"]["max_response_length"]
+        return None
+
+    def origin(self) -> dict[str, object]:
+        if not self.run:
+            return {}
+        return {"run": str(self.run.path), "step": self.step, "arm": self.run.description()["settings"]["tandem"]["arm"]}
+
+
+def junior_of(run: RunFolder | None, chosen: str | None) -> Model:
+    """A control has no junior, and gets the model that it started from."""
+    if chosen or not run:
+        return Model.find(chosen or base_model())
+    if not run.description_file.exists():
+        raise TandemError(f"The run {run.path} is gone, so its junior is unknown. Give --junior.")
+    models = run.description()["models"]
+    recorded = models.get("junior") or models["senior"]
+    junior = Model.find(recorded["name"], recorded["revision"])
+    if junior.revision != recorded["revision"]:
+        raise TandemError(f"{junior.name} has changed since {run.path} was trained. Name a junior.")
+    return junior

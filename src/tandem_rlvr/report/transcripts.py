@@ -1,0 +1,56 @@
+"""Choosing the transcripts that fit in a page. A full evaluation holds a hundred million tokens."""
+
+import heapq
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from tandem_rlvr.method.seeds import uniform
+
+
+class Shelf:
+    """A fixed random choice within a budget, shared evenly among benchmarks and verdicts.
+
+    Samples with token-by-token detail come first, and every arm prefers the same problems.
+    """
+
+    def __init__(self, budget_bytes: int) -> None:
+        self._room = budget_bytes
+        self._heaps: dict[tuple[str, bool], list[Any]] = defaultdict(list)
+        self._sizes: Counter[tuple[str, bool]] = Counter()
+
+    def offer(self, gen: Mapping[str, Any], scored: Mapping[tuple[int, int], Mapping[str, Any]]) -> None:
+        for sample, text in enumerate(gen["texts"]):
+            kind, key = (gen["benchmark"], gen["correct"][sample]), (gen["idx"], sample)
+            lengths = gen["token_lengths"][sample] if sample < len(gen["token_lengths"]) else None
+            rank, heap = (lengths is not None, -sample, uniform("transcript", gen["idx"])), self._heaps[kind]
+            if heap and rank < heap[0][0] and self._room < len(text):
+                continue
+            transcript = {
+                "benchmark": gen["benchmark"],
+                "idx": gen["idx"],
+                "sample": sample,
+                "problem": gen["messages"][-1]["content"],
+                "gold": gen["gold"],
+                "correct": gen["correct"][sample],
+                "status": gen["statuses"][sample],
+                "ending": gen["finish_reasons"][sample],
+                "text": text,
+                "lengths": lengths,
+                "authors": "".join(map(str, gen["senior_masks"][sample])) if lengths and "senior_masks" in gen else None,
+                "ce": scored.get(key, {}).get("ce"),
+                "surprise": scored.get(key, {}).get("token_ce"),
+            }
+            size = len(json.dumps(transcript, separators=(",", ":")))
+            heapq.heappush(heap, (rank, key, size, transcript))
+            self._sizes[kind] += size
+            self._room -= size
+            while self._room < 0:
+                fullest = self._sizes.most_common(1)[0][0]
+                freed = heapq.heappop(self._heaps[fullest])[2]
+                self._sizes[fullest] -= freed
+                self._room += freed
+
+    def kept(self) -> list[dict[str, Any]]:
+        return [entry[3] for entry in sorted((e for heap in self._heaps.values() for e in heap), key=lambda e: e[1])]
