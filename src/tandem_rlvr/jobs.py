@@ -11,7 +11,12 @@ Item = TypeVar("Item")
 
 
 async def run_all(
-    job: Callable[[Item], Awaitable[None]], items: Iterable[Item], name: str, total: int, done: int = 0, at_once: int = 512
+    job: Callable[[Item], Awaitable[None]],
+    items: Iterable[Item],
+    name: str,
+    total: int,
+    done: int = 0,
+    at_once: int = 512,
 ) -> None:
     """The first failure cancels the rest and is raised as it is."""
     waiting = iter(items)

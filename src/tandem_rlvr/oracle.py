@@ -44,7 +44,9 @@ class Regret:
 
 
 @torch.no_grad()
-def regret(senior: Any, junior: Any, prompt_ids: list[int], token_ids: list[int], mask: list[int], known: int) -> Regret:
+def regret(
+    senior: Any, junior: Any, prompt_ids: list[int], token_ids: list[int], mask: list[int], known: int
+) -> Regret:
     """One pass over the finished text gives what a token-by-token loop would see, and a near tie cannot derail it."""
     gaps = []
     for model in (senior, junior):

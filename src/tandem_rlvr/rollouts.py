@@ -45,11 +45,15 @@ def write_rollouts(job: RolloutJob, out: Path) -> None:
     write_jsonl(out, records)
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     for record in records[:: job.samples][:SHOWN]:
-        console.print(f"\n{record['problem_id']}: reward {record['reward']:g}, {record['finish_reason']}", style="underline")
+        console.print(
+            f"\n{record['problem_id']}: reward {record['reward']:g}, {record['finish_reason']}", style="underline"
+        )
         console.print(_coloured(record, job.senior, labelled=console.color_system is None))
     share = fmean(author for record in records for author in record["senior_mask"])
     mean_reward = fmean(record["reward"] for record in records)
-    console.print(Text.assemble("\n", ("senior", STYLES[1]), f" {share:.0%}, ", ("junior", STYLES[0]), f" {1 - share:.0%}"))
+    console.print(
+        Text.assemble("\n", ("senior", STYLES[1]), f" {share:.0%}, ", ("junior", STYLES[0]), f" {1 - share:.0%}")
+    )
     print(f"Wrote {len(records)} rollouts to {out}; mean reward {mean_reward:.3f}")
     if failed := sum(record["grader"] in ("timeout", "error") for record in records):
         print(f"warning: the grader timed out or failed on {failed} answer(s), which scored 0")

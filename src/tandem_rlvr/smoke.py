@@ -51,7 +51,8 @@ async def _check_engines(folder: Path) -> None:
             for schedule in (Schedule(name, chunk_size=5) for name in SCHEDULES):
                 writer, greedy = replace(team, schedule=schedule), Sampling(0.0, max_tokens=TOKENS)
                 rollouts = await asyncio.gather(*(writer.write(ids, greedy, seed) for seed, ids in enumerate(prompts)))
-                print(f"ok  {engine} ({mode}), {schedule.name}: {check_against_oracle(rollouts, schedule, senior, junior)}", flush=True)
+                agreement = check_against_oracle(rollouts, schedule, senior, junior)
+                print(f"ok  {engine} ({mode}), {schedule.name}: {agreement}", flush=True)
 
 
 def check_against_oracle(

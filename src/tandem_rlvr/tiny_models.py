@@ -13,7 +13,15 @@ END_OF_TEXT = "<|end|>"
 CHAT_TEMPLATE = "{% for m in messages %}{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}:{% endif %}"
 # Byte-level spellings. A paragraph break can be one token, lie inside one, or span two.
 NEWLINE, SPACE = "\u010a", "\u0120"
-BREAKS = [NEWLINE * 2, f".{NEWLINE * 2}", f"{NEWLINE * 2}So", f":{NEWLINE}", f"{NEWLINE}-", f",{NEWLINE}", f"{NEWLINE}1"]
+BREAKS = [
+    NEWLINE * 2,
+    f".{NEWLINE * 2}",
+    f"{NEWLINE * 2}So",
+    f":{NEWLINE}",
+    f"{NEWLINE}-",
+    f",{NEWLINE}",
+    f"{NEWLINE}1",
+]
 WORDS = [SPACE + word for word in ("so", "the", "sum", "is", "and", "then", "we", "get", "it", "of")]
 PADDING_IDS = 8  # as in Qwen, the output layer is wider than the tokenizer
 
@@ -40,6 +48,7 @@ def tiny_model(folder: Path, seed: int, model_type: str = "qwen3", **changes: An
         max_position_embeddings=4096,
         initializer_range=0.1,  # wide enough that the next token depends on the context, and rarely on a tie
         bos_token_id=None,
+        pad_token_id=tokenizer.pad_token_id,
         eos_token_id=tokenizer.eos_token_id,
     )
     torch.manual_seed(seed)

@@ -17,7 +17,10 @@ from tandem_rlvr.method.writers import Solo
 from tandem_rlvr.models import Model
 
 # A model carries this pattern on without end, so each case writes the same number of tokens, with real breaks.
-PARAGRAPH = "Day {day}: We walked for {hours} hours along the river, stopped to eat under a tree, and then went on to the next town.\n\n"
+PARAGRAPH = (
+    "Day {day}: We walked for {hours} hours along the river, stopped to eat under a tree, "
+    "and then went on to the next town.\n\n"
+)
 CONTEXTS = (300, 3000)
 CONTEXT_ROLLOUTS, CONTEXT_TOKENS = 8, 96
 GPU_SHARE = 0.25  # three engines may share a card
@@ -66,7 +69,9 @@ async def _bench(model: Model, rollouts: int, tokens: int, repeats: int, out: Pa
                 seconds[f"{case}_at_{length}"].append((await _timed(writers[case], texts[length], CONTEXT_TOKENS))[0])
     comparisons = {f"{case}_greedy": (case, "solo") for case in ("paragraph", "word")}
     comparisons |= {f"{case}_3000_vs_300": (f"{case}_at_3000", f"{case}_at_300") for case in writers}
-    write_summary(out, seconds, comparisons, {"model": model.name, "rollouts": rollouts, "tokens": tokens, "work": work})
+    write_summary(
+        out, seconds, comparisons, {"model": model.name, "rollouts": rollouts, "tokens": tokens, "work": work}
+    )
 
 
 async def _reset(engines: LocalEngines) -> Counter[str]:

@@ -95,7 +95,9 @@ def _evals(arguments: argparse.Namespace) -> None:
     for entry in arguments.source:
         name, _, file = entry.partition("=")
         if not file or name not in benchmarks.SOURCE_NAMES:
-            raise TandemError(f"--source {entry} must be NAME=FILE, with NAME among {', '.join(benchmarks.SOURCE_NAMES)}.")
+            raise TandemError(
+                f"--source {entry} must be NAME=FILE, with NAME among {', '.join(benchmarks.SOURCE_NAMES)}."
+            )
         sources[name] = file
     for name in benchmarks.names_to_build(arguments.benchmarks, sources):
         benchmarks.build(name, arguments.out_dir or benchmarks.default_folder(), sources)

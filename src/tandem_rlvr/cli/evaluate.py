@@ -57,7 +57,11 @@ def add_to(subcommands: Any) -> None:
     for parser in (solo, handoff, legibility, drift):
         parser.add_argument("--out", required=True, type=Path, metavar="FILE")
 
-    everything = phases.add_parser("all", help="solo, handoff and legibility", epilog=f"Variables: {', '.join(VARIABLES)}, RESULTS_ROOT, SINGLE_GPU.")
+    everything = phases.add_parser(
+        "all",
+        help="solo, handoff and legibility",
+        epilog=f"Variables: {', '.join(VARIABLES)}, RESULTS_ROOT, SINGLE_GPU.",
+    )
     everything.add_argument("--model", help=MODEL_HELP)
     everything.add_argument("--tag", help="the folder under RESULTS_ROOT; default: named after the model")
     _add_sampling(everything)
@@ -80,7 +84,9 @@ def _add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--temperature", type=float, default=protocol.SAMPLING.temperature)
     parser.add_argument("--top-p", type=float, default=protocol.SAMPLING.top_p)
     parser.add_argument("--top-k", type=int, default=protocol.SAMPLING.top_k)
-    parser.add_argument("--max-tokens", type=positive, help=f"default: {protocol.SAMPLING.max_tokens}, or the task's own")
+    parser.add_argument(
+        "--max-tokens", type=positive, help=f"default: {protocol.SAMPLING.max_tokens}, or the task's own"
+    )
     parser.add_argument("--seed", type=int, default=protocol.SEED)
     parser.add_argument("--gpu-util", type=float, help="an engine's share of its card; default 0.85, or 0.42 if shared")
     parser.add_argument("--single-gpu", action="store_true", help="use only the first card")
@@ -184,7 +190,9 @@ def _regrade(arguments: argparse.Namespace) -> None:
     if arguments.path.is_dir():
         paths = [path for name in ("solo", "handoff") if (path := arguments.path / f"{name}.json").exists()]
         if arguments.out or not paths:
-            raise TandemError(f"A folder is regraded in place, and {arguments.path} must hold solo.json or handoff.json.")
+            raise TandemError(
+                f"A folder is regraded in place, and {arguments.path} must hold solo.json or handoff.json."
+            )
     for path in paths:
         regrade(path, arguments.out or path)
         print_result(arguments.out or path)

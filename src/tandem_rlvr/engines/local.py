@@ -66,7 +66,9 @@ class LocalEngines:
         if shared and (self.gpu_share or 0) > 0.48:
             raise TandemError(f"Two engines share one card, so each can have at most 0.48 of it, not {self.gpu_share}.")
         seniors = Replicas([await self.start(senior, 0, shared=shared)])
-        return Relay(seniors, Replicas([await self.start(junior, 0 if shared else 1, shared=shared)]), schedule, vocabulary)
+        return Relay(
+            seniors, Replicas([await self.start(junior, 0 if shared else 1, shared=shared)]), schedule, vocabulary
+        )
 
     async def start(
         self, model: Model, card: int = 0, second: Model | None = None, scoring: bool = False, shared: bool = False
@@ -99,7 +101,9 @@ class LocalEngines:
 
     def _failure(self, what: str, error: BaseException | None) -> TandemError:
         """An engine's own process knows the cause, and tells ours only that it died."""
-        causes = re.findall(r"^\(\w+ pid=\d+\).*?\b(\w+Error: .*)$", self.log.read_text(errors="replace")[-20_000:], re.M)
+        causes = re.findall(
+            r"^\(\w+ pid=\d+\).*?\b(\w+Error: .*)$", self.log.read_text(errors="replace")[-20_000:], re.M
+        )
         return TandemError(f"{what}: {causes[-1] if causes else error}\nIts full log is {self.log}")
 
 

@@ -41,7 +41,11 @@ class TandemPairedForCausalLM(torch.nn.Module):
         return self.first.embed_input_ids(input_ids)
 
     def forward(
-        self, input_ids: torch.Tensor, positions: torch.Tensor, intermediate_tensors: Any = None, inputs_embeds: Any = None
+        self,
+        input_ids: torch.Tensor,
+        positions: torch.Tensor,
+        intermediate_tensors: Any = None,
+        inputs_embeds: Any = None,
     ) -> torch.Tensor:
         """Takes no decision, so a CUDA graph can replay it. `.forward` goes around each body's own compile wrapper."""
         first = self.first.model.forward(input_ids, positions, None)

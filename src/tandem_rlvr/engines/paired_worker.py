@@ -1,4 +1,4 @@
-"""A vLLM worker's part in the paired engine: choosing and recording each token's model, and keeping the second whole."""
+"""A vLLM worker's part in the paired engine: recording each token's model, and keeping the second one whole."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,6 +1,9 @@
 """What our vLLM workers add to the stock ones, on any hardware."""
 
 import hashlib
+import multiprocessing
+import os
+import threading
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -17,10 +20,21 @@ def fingerprint(parameters: Iterable[torch.Tensor]) -> str:
     return hashlib.sha256(sums.cpu().numpy().tobytes()).hexdigest()[:16]
 
 
+def _exit_with_parent() -> None:
+    """An engine whose owner was killed would otherwise hold its memory for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 class WorkerTools:
     model_runner: Any
     model_config: Any
     _work: Counter[str] | None = None  # counted only once a benchmark has asked
+
+    def init_device(self) -> None:
+        super().init_device()  # type: ignore[misc]
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
 
     def execute_model(self, scheduler_output: Any) -> Any:
         if self._work is not None:

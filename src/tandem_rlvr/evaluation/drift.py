@@ -42,7 +42,12 @@ def _counts(files: dict[str, Path]) -> tuple[list[int], dict[str, Any]]:
     """The tokens that occur, and for each file a matrix of problems by those tokens. The end of text is left out."""
     tallies = {
         name: [
-            Counter(chain.from_iterable(ids[: len(ids) - (end == "stop")] for ids, end in zip(gen["token_ids"], gen["finish_reasons"], strict=True)))
+            Counter(
+                chain.from_iterable(
+                    ids[: len(ids) - (end == "stop")]
+                    for ids, end in zip(gen["token_ids"], gen["finish_reasons"], strict=True)
+                )
+            )
             for gen in results.read_entries(path, "gens")
         ]
         for name, path in files.items()
@@ -72,8 +77,14 @@ def measure(token_ids: list[int], counts: dict[str, Any]) -> dict[str, Any]:
     for name in [name for name in pooled if name != "base"]:
         terms = jensen_shannon_terms(pooled["base"], pooled[name])
         bands = {f"{low:g} to {high:g}": (low <= frequency) & (frequency < high) for low, high in pairwise(BAND_EDGES)}
-        divergences[name] = {"total": terms.sum(), "by_base_frequency": {b: terms[rows].sum() for b, rows in bands.items()}}
-    result: dict[str, Any] = {"tokens": {name: int(c.sum()) for name, c in pooled.items()}, "jensen_shannon": divergences}
+        divergences[name] = {
+            "total": terms.sum(),
+            "by_base_frequency": {b: terms[rows].sum() for b, rows in bands.items()},
+        }
+    result: dict[str, Any] = {
+        "tokens": {name: int(c.sum()) for name, c in pooled.items()},
+        "jensen_shannon": divergences,
+    }
     if len(divergences) == 2:
         value = divergences["tandem"]["total"] - divergences["grpo"]["total"]
         result["tandem_minus_grpo"] = {"value": value, "interval": _difference_interval(counts, value)}

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -58,7 +59,10 @@ def legibility(solo_file: Path, junior: Model, out: Path, samples: int, limits: 
         if not keys:
             raise TandemError(f"No text of {solo_file} can be scored: {dict(dropped)}.")
         if missing := {key for key in keys if key not in journal}:
-            batch = {"max_num_batched_tokens": limits.max_batched_tokens, "max_num_seqs": min(128, limits.max_batched_tokens)}
+            batch = {
+                "max_num_batched_tokens": limits.max_batched_tokens,
+                "max_num_seqs": min(128, limits.max_batched_tokens),
+            }
             engines = LocalEngines(out.with_suffix(".log"), context, limits.gpu_share, limits.single_gpu, batch)
             waiting = (text for text in _texts(solo_file, junior, samples) if text.key in missing)
             asyncio.run(_score(engines, junior, waiting, journal, solo, limits, len(keys), len(keys) - len(missing)))
@@ -75,7 +79,9 @@ def _texts(solo_file: Path, junior: Model, samples: int) -> Iterator[Text]:
     for gen in results.read_entries(solo_file, "gens"):
         (prefix,) = junior.prompt_ids([gen["messages"]])
         for sample, (ids, ending) in enumerate(zip(gen["token_ids"][:samples], gen["finish_reasons"], strict=False)):
-            yield Text((gen["idx"], sample), gen["set"], gen["benchmark"], prefix, ids[:-1] if ending == "stop" else ids)
+            yield Text(
+                (gen["idx"], sample), gen["set"], gen["benchmark"], prefix, ids[:-1] if ending == "stop" else ids
+            )
 
 
 async def _score(
@@ -92,8 +98,12 @@ async def _score(
     with engines:
         scorers = await engines.replicas(junior, scoring=True)
 
+        @lru_cache(maxsize=solo["n"])  # a problem's samples come together, and on easy ones many are the same
+        def scoring(idx: int, prefix_ids: tuple[int, ...], token_ids: tuple[int, ...]) -> asyncio.Task[list[float]]:
+            return asyncio.create_task(scorers[idx % len(scorers)].score(list(prefix_ids), list(token_ids)))
+
         async def score(text: Text) -> None:
-            logprobs = await scorers[sum(text.key) % len(scorers)].score(text.prefix_ids, text.token_ids)
+            logprobs = await scoring(text.key[0], tuple(text.prefix_ids), tuple(text.token_ids))
             record = {"set": text.set, "benchmark": text.benchmark, "ce": -fmean(logprobs), "n_tokens": len(logprobs)}
             detail = {"token_ce": [round(-logprob, 2) + 0.0 for logprob in logprobs]} if text.key[1] < detailed else {}
             journal.add(text.key, record | detail)

@@ -48,7 +48,8 @@ class Plan:
             for problem in problems[: selection.limit_per_benchmark or None]
         ][: selection.limit or None]
         budgets = {
-            name: selection.max_tokens or (arithmetic.MAX_TOKENS if name == arithmetic.NAME else selection.sampling.max_tokens)
+            name: selection.max_tokens
+            or (arithmetic.MAX_TOKENS if name == arithmetic.NAME else selection.sampling.max_tokens)
             for name, _ in chosen
         }
         sampling = replace(selection.sampling, max_tokens=max(budgets.values()))
@@ -59,7 +60,9 @@ class Plan:
         for (name, problem), ids in zip(chosen, models[0].prompt_ids([p.messages for _, p in chosen]), strict=True):
             budget = min(budgets[name], context - len(ids) - protocol.CONTEXT_MARGIN)
             if budget < 1:
-                raise TandemError(f"{name}, {problem.place}: a prompt of {len(ids)} tokens fills the context of {context}.")
+                raise TandemError(
+                    f"{name}, {problem.place}: a prompt of {len(ids)} tokens fills the context of {context}."
+                )
             set_name = problem.source if name == "aime24_26" else name
             items.append(Item(set_name, name, problem, ids, replace(sampling, max_tokens=budget)))
         return cls(selection, items, sampling, context)
@@ -73,7 +76,9 @@ class Plan:
         return max(len(item.prompt_ids) + item.sampling.max_tokens for item in self.items) + 1
 
     def settings(self) -> dict[str, Any]:
-        hashes = {name: content_hash([i.problem for i in self.items if i.benchmark == name]) for name in self.benchmarks}
+        hashes = {
+            name: content_hash([i.problem for i in self.items if i.benchmark == name]) for name in self.benchmarks
+        }
         return {
             "benchmarks": self.benchmarks,
             "problems_sha256": hashes,

@@ -36,18 +36,24 @@ def _print_scores(header: results.Header) -> None:
     rows = [["", *ks, "truncated", "no answer", *(["pass@1 as % of solo"] if shares else [])]]
     for name in names:
         metrics, intervals, rates = (cell(header[key], name) for key in ("metrics", "intervals", "rates"))
-        rows.append([name, *(with_interval(metrics[k], intervals[k]) for k in ks), *(f"{r:.1%}" for r in rates.values())])
+        rows.append(
+            [name, *(with_interval(metrics[k], intervals[k]) for k in ks), *(f"{r:.1%}" for r in rates.values())]
+        )
         rows[-1] += [with_interval(**cell(shares, name)[first])] if shares else []
     print(f"{header['phase']}: % right, with 95% intervals")
     print_table(rows)
     if header["grader_timeouts"] or header["grader_errors"]:
-        print(f"  warning: {header['grader_timeouts']} grader timeout(s) and {header['grader_errors']} error(s) scored 0")
+        print(
+            f"  warning: {header['grader_timeouts']} grader timeout(s) and {header['grader_errors']} error(s) scored 0"
+        )
 
 
 def _print_legibility(header: results.Header) -> None:
     values = header["by_benchmark"] | {"macro": header["macro_ce"]}
     intervals = header["intervals"]["by_benchmark"] | {"macro": header["intervals"]["macro_ce"]}
-    print(f"legibility: nats a token, lower is better; {header['n_scored']} texts scored, {header['n_dropped']} dropped")
+    print(
+        f"legibility: nats a token, lower is better; {header['n_scored']} texts scored, {header['n_dropped']} dropped"
+    )
     print_table([[name, with_interval(value, intervals[name], 1, ".3f")] for name, value in values.items()])
 
 

@@ -67,7 +67,7 @@ def solo(target: Target, selection: Selection, out: Path, machine: Hardware) -> 
 
     with journal_for(out, settings) as journal:
         asyncio.run(_sample(plan, model, journal, start, _engines(plan, out, machine), "solo"))
-        header = {"phase": "solo", "model": model.name, "vocabulary_sha256": model.vocabulary_hash}
+        header: results.Header = {"phase": "solo", "model": model.name, "vocabulary_sha256": model.vocabulary_hash}
         header |= _header(plan, journal, model)
         header |= {"settings": settings, "provenance": provenance(target.origin(), model=model)}
         results.write_result(out, header, "gens", _gens(plan, journal, model))
@@ -80,7 +80,9 @@ def check_team(senior: Model, team: TeamChoice) -> str:
     elif senior.vocabulary_hash != team.junior.vocabulary_hash:
         ours, theirs = senior.tokenizer.get_vocab(), team.junior.tokenizer.get_vocab()
         if any(theirs.get(token, index) != index for token, index in ours.items()):
-            raise TandemError("Only token ids cross a handoff, so the tokens that both models have must have equal ids.")
+            raise TandemError(
+                "Only token ids cross a handoff, so the tokens that both models have must have equal ids."
+            )
     if team.schedule.name == "paragraph" and team.engine == "paired":
         raise TandemError("The paragraph handoff caps its rounds, which only the relay engine does. Use relay.")
     return choose_engine(team.engine, team.schedule, why_not_paired(senior, team.junior))[0]
@@ -129,7 +131,9 @@ def unpaired(one: dict[str, Any], other: dict[str, Any], *also: str) -> list[str
 
 
 def share_of_solo(tallies: list[scores.Tally], settings: dict[str, Any], solo_file: Path) -> dict[str, Any] | None:
-    if not solo_file.exists() or unpaired(results.read_header(solo_file)["settings"], settings | {"phase": "solo"}, "model", "phase"):
+    if not solo_file.exists() or unpaired(
+        results.read_header(solo_file)["settings"], settings | {"phase": "solo"}, "model", "phase"
+    ):
         print(f"note: handoff as a share of solo is left empty, as {solo_file} is not a matching solo result.")
         return None
     return scores.share_of_solo(tallies, [scores.Tally.of(gen) for gen in results.read_entries(solo_file, "gens")])

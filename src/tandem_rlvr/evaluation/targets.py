@@ -56,7 +56,11 @@ class Target:
     def origin(self) -> dict[str, object]:
         if not self.run:
             return {}
-        return {"run": str(self.run.path), "step": self.step, "arm": self.run.description()["settings"]["tandem"]["arm"]}
+        return {
+            "run": str(self.run.path),
+            "step": self.step,
+            "arm": self.run.description()["settings"]["tandem"]["arm"],
+        }
 
 
 def junior_of(run: RunFolder | None, chosen: str | None) -> Model:

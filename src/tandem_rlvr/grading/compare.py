@@ -21,7 +21,7 @@ def equivalent(answer: str, gold: str) -> bool:
     answer, gold = _unwrapped(answer), _unwrapped(gold)
     if without_spaces(answer) == without_spaces(gold):
         return True
-    for rule in (_as_choices, _as_lists, _as_equations, _as_unions, _as_matrices, _as_tuples):
+    for rule in (_as_choices, _as_unions, _as_lists, _as_equations, _as_matrices, _as_tuples):
         verdict = rule(answer, gold)
         if verdict is not None:
             return verdict
@@ -43,7 +43,7 @@ def _split(text: str, separator: str) -> list[str]:
 def _inside(text: str, brackets: str) -> tuple[str, str] | None:
     """The brackets around the whole text, and what they hold."""
     match = re.fullmatch(brackets, text)
-    if not match or len(_split(match[2] + "\0", "\0")) < 2:
+    if not match:
         return None
     depths = [0]
     for character in match[2]:
@@ -100,7 +100,8 @@ def _items(text: str) -> list[str]:
 
 
 def _is_one_number(text: str) -> bool:
-    return bool(numbers.THOUSANDS.fullmatch(split_unit(without_text_commands(_split(text, "=")[-1])).value) or numbers.THOUSANDS.fullmatch(split_unit(_split(text, "=")[-1]).value))
+    last = _split(text, "=")[-1]
+    return any(numbers.THOUSANDS.fullmatch(split_unit(form).value) for form in (last, without_text_commands(last)))
 
 
 def _as_lists(answer: str, gold: str) -> bool | None:
@@ -108,9 +109,9 @@ def _as_lists(answer: str, gold: str) -> bool | None:
     if (answers, golds) == ([answer], [gold]):
         return None
     # `1,200` is one number, unless the other side is plainly a list.
-    if all(len(items) == 1 or _is_one_number(text) for items, text in ((answers, answer), (golds, gold))):
-        if _is_one_number(answer) or _is_one_number(gold):
-            return None
+    single = [len(items) == 1 or _is_one_number(text) for items, text in ((answers, answer), (golds, gold))]
+    if all(single) and len(answers + golds) > 2:
+        return None
     if len(answers) > 1 and (pair := _inside(_split(gold, "=")[-1], r"(\()(.*)(\))")) and len(golds) == 1:
         return _in_order(answers, _split(pair[1], ","))
     names = [{sides[0] for item in items if len(sides := _split(item, "=")) > 1} for items in (answers, golds)]
@@ -130,16 +131,20 @@ def _as_equations(answer: str, gold: str) -> bool | None:
         return bool(given_name or given[-1] != "0") and equivalent(given[-1], gold)
     if len(given) == 1:
         return bool(wanted_name) and equivalent(answer, wanted[-1])
-    if given_name and wanted_name:
-        functions = [re.sub(r"[a-z]\(x\)|[{}]", lambda m: "y" * (len(m[0]) > 1), n[0]) for n in (given_name, wanted_name)]
-        if functions[0] == functions[1]:
-            return equivalent(given[-1], wanted[-1])
+    if given_name and wanted_name and _plain_name(given_name[0]) == _plain_name(wanted_name[0]):
+        return equivalent(given[-1], wanted[-1])
     return symbolic.same_equation([given[0], given[-1]], [wanted[0], wanted[-1]])
 
 
+def _plain_name(name: str) -> str:
+    """`f(x) = ...` and `y = ...` name the same thing."""
+    return re.sub(r"^[a-z]\(x\)$", "y", re.sub("[{}]", "", name))
+
+
 def _as_unions(answer: str, gold: str) -> bool | None:
-    answers, golds = _split(answer, r"\\cup"), _split(gold, r"\\cup")
-    return _in_any_order(answers, golds) if len(answers) == len(golds) > 1 else None
+    # Against a union, `x < 0 or x > 3` is one too.
+    answers, golds = (_split(text, "," if INEQUALITY.search(text) else r"\\cup") for text in (answer, gold))
+    return _in_any_order(answers, golds) if r"\cup" in answer + gold and len(answers) == len(golds) > 1 else None
 
 
 def _as_matrices(answer: str, gold: str) -> bool | None:
@@ -211,10 +216,11 @@ def _same_value(answer: str, gold: str) -> bool:
         return based[1] in (given, wanted)
     if RATIO.fullmatch(given) or RATIO.fullmatch(wanted):
         return _same_ratio_or_time(given, wanted)
-    if re.search(r"\d(?:_| \d)", f"{given}\n{wanted}") and None in (numbers.exact_value(t) for t in (given, wanted) if re.search(r"\d(?:_| \d)", t)):
+    answer, gold = _exact_latex(answer), _exact_latex(gold)
+    if any(re.search(r"(?<![_^{\d])\d+(?:_| \d)", text) for text in (answer, gold)):
         return False  # the parser would drop the subscript, or join the digits
     tolerance = max(numbers.rounding_tolerance(given), numbers.rounding_tolerance(wanted))
-    return symbolic.same_expression(_exact_latex(answer), _exact_latex(gold), tolerance)
+    return symbolic.same_expression(answer, gold, tolerance)
 
 
 def _exact_latex(text: str) -> str:

@@ -53,7 +53,9 @@ def _grader(process_id: int) -> "Grader":
 class Grader:
     def __init__(self, workers: int) -> None:
         if importlib.util.find_spec("math_verify") is None:
-            raise TandemError("math-verify is not installed, and nothing is graded without it. Run: bash env/install.sh")
+            raise TandemError(
+                "math-verify is not installed, and nothing is graded without it. Run: bash env/install.sh"
+            )
         self._workers = [_Worker() for _ in range(workers)]
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # last in, first out: a second starts only under load
         for worker in self._workers:

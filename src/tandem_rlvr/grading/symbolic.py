@@ -19,7 +19,9 @@ def parse(latex: str) -> Any:
     """The whole text by math-verify's parser, with decimals made exact. None if it is not mathematics."""
     latex = latex.replace("\u00b0", r"\cdot\frac{\pi}{180}").replace("%", r"\cdot\frac{1}{100}")
     try:
-        parsed = latex2sympy(latex, normalization_config=None, conversion_config=ConversionConfig(lowercase_symbols=False))
+        parsed = latex2sympy(
+            latex, normalization_config=None, conversion_config=ConversionConfig(lowercase_symbols=False)
+        )
     except (MemoryError, RecursionError):
         raise
     except Exception:  # the parser reports bad syntax as a bare Exception
@@ -34,9 +36,11 @@ def same_expression(answer: str, gold: str, tolerance: Fraction = Fraction(0)) -
     given, wanted = parse(answer), parse(gold)
     if given is None or wanted is None:
         return False
-    if given == wanted:
-        return True
     if isinstance(given, sympy.Expr) and isinstance(wanted, sympy.Expr):
+        if any(side.is_number and side.doit().has(sympy.zoo, sympy.nan) for side in (given, wanted)):
+            return False
+        if given == wanted:
+            return True
         values = _values_at_points(given, wanted)
         if values is not None:
             return all(_same_value(one, other, tolerance) for one, other in values)
@@ -63,13 +67,19 @@ def same_equation(answer: list[str], gold: list[str]) -> bool:
 def _values_at_points(*expressions: Any) -> list[tuple[Any, ...]] | None:
     """Exact values at fixed points, which settle a comparison far sooner than simplifying does. None if not numbers."""
     both = sympy.Tuple(*map(_as_plain_algebra, expressions))
+    if both.has(sympy.Derivative, sympy.Integral, sympy.Sum, sympy.Product, sympy.Limit):
+        return None
     symbols = sorted(both.free_symbols, key=str)
-    whole = both.has(*WHOLE_NUMBER_FUNCTIONS) or any(power.base == -1 and power.exp.free_symbols for power in both.atoms(sympy.Pow))
+    whole = both.has(*WHOLE_NUMBER_FUNCTIONS) or any(
+        power.base == -1 and power.exp.free_symbols for power in both.atoms(sympy.Pow)
+    )
     draws = random.Random(0)
     values = []
     for point in range(12 if symbols else 1):
         sign = -1 if point % 2 and both.has(sympy.Abs) else 1
-        numbers = [draws.randint(3, 40) if whole else sympy.Rational(draws.randint(1, 40 << point % 4), 41) for _ in symbols]
+        numbers = [
+            draws.randint(3, 40) if whole else sympy.Rational(draws.randint(1, 40 << point % 4), 41) for _ in symbols
+        ]
         at_point = both.xreplace({s: sympy.sympify(sign * n) for s, n in zip(symbols, numbers, strict=True)}).doit()
         if not all(value.is_number for value in at_point):
             return None

@@ -19,7 +19,7 @@ SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 1
 # These change what the number before them says, so text that holds one is no unit.
 QUALIFIERS = frozenset(
     "or and not no more less fewer least most than over under above below plus minus times pi factorial half "  # noqa: SIM905
-    "halves third thirds quarter quarters tenths dozen if unless except is wrong maybe max min. mod".split()
+    "halves third thirds quarter quarters tenths dozen if unless except is wrong maybe mod".split()
 )
 TEXT_UNIT = re.compile(
     r"(?:\\mu\s*)?\\text\{[^{}\d]*(?:\^\{-?\d\})?\s*\}(?:\s*\^\{-?\d\})?(?:\s*(?:/|\\cdot)(?=\s*\\text))?\s*"
@@ -37,7 +37,7 @@ class Quantity:
 def split_unit(text: str) -> Quantity:
     value, written = _split_trailing_words(text)
     words = re.findall(r"[a-z]+|/|-?\d", without_text_commands(written).lower().replace(".", ""))
-    if not value or QUALIFIERS.intersection(words):
+    if not value or QUALIFIERS.intersection(words) or words in (["squared"], ["cubed"]):
         return Quantity(text, "")
     if words and words[0] in SCALES:
         value += rf"\times 10^{{{SCALES[words.pop(0)]}}}"
@@ -78,4 +78,6 @@ def _one_spelling(words: list[str]) -> str:
     powers = {"square": "2", "sq": "2", "squared": "2", "cubic": "3", "cubed": "3"}
     if len(words) > 1 and words[0] in powers:
         words = [words[1], words[0], *words[2:]]
-    return re.sub(r"/([a-z]+)(\d?)$", lambda m: f"{m[1]}-{m[2] or 1}", "".join(powers.get(w) or _canonical(w) for w in words))
+    return re.sub(
+        r"/([a-z]+)(\d?)$", lambda m: f"{m[1]}-{m[2] or 1}", "".join(powers.get(w) or _canonical(w) for w in words)
+    )

@@ -10,7 +10,20 @@ from typing import Any
 
 CPU_SECONDS = 3
 MEMORY_BYTES = 2 << 30
-FORBIDDEN_EVENTS = ("os.exec", "os.fork", "os.kill", "os.posix_spawn", "os.remove", "os.rename", "os.rmdir", "os.system", "os.truncate", "shutil.", "socket.", "subprocess.")
+FORBIDDEN_EVENTS = (
+    "os.exec",
+    "os.fork",
+    "os.kill",
+    "os.posix_spawn",
+    "os.remove",
+    "os.rename",
+    "os.rmdir",
+    "os.system",
+    "os.truncate",
+    "shutil.",
+    "socket.",
+    "subprocess.",
+)
 
 
 def _forbid_side_effects(event: str, arguments: tuple[Any, ...]) -> None:

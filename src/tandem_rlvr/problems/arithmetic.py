@@ -11,7 +11,7 @@ NAME = "arithmetic"
 MAX_TOKENS = 96
 LARGEST_TERM = 30
 EXAMPLES = ((13, 28, 4), (7, 32, 19))
-SPLITS = {"heldout": slice(0, 200), "validation": slice(200, 248), "train": slice(248, 4248)}
+SPLITS = {"heldout": slice(0, 128), "validation": slice(200, 248), "train": slice(248, 4248)}
 
 
 def problems(split: Literal["train", "validation", "heldout"]) -> list[Problem]:

@@ -35,7 +35,15 @@ PARTS = {
     "math500": Part("HuggingFaceH4/MATH-500:test"),
     "olympiad": Part("Hothan/OlympiadBench:OE_TO_maths_en_COMP:train", "olympiadbench"),
 }
-PAPER_ROWS = {"aime24": 30, "aime25": 30, "aime26": 30, "amc23_25": 121, "minerva": 272, "math500": 500, "olympiad": 581}
+PAPER_ROWS = {
+    "aime24": 30,
+    "aime25": 30,
+    "aime26": 30,
+    "amc23_25": 121,
+    "minerva": 272,
+    "math500": 500,
+    "olympiad": 581,
+}
 BUILDABLE = (*PAPER_ROWS, "amc23")
 SOURCE_NAMES = (*PARTS, "amc23_25")
 AMC_YEARS = ("amc23", "amc24", "amc25")
@@ -85,7 +93,9 @@ def _read_part(name: str, source: str | None) -> list[Problem]:
     try:
         rows = dict(read_rows(source, ReadOptions(), usual_split="first"))
     except HubUnavailable as error:
-        raise error.with_remedy(f"build it from a local copy: python data/build_evals.py --source {name}=FILE") from error
+        raise error.with_remedy(
+            f"build it from a local copy: python data/build_evals.py --source {name}=FILE"
+        ) from error
     file = problems_from_rows(source, rows.items())
     if file.empty_answers:
         raise TandemError(f"{source}, {file.empty_answers[0]}: a benchmark problem has no answer.")
@@ -93,7 +103,12 @@ def _read_part(name: str, source: str | None) -> list[Problem]:
         return file.problems
     left_out = {"".join(answer.split()) for answer in PARTS[name].left_out_answers}
     return [
-        replace(problem, subset="_".join([name, *str(rows[problem.place].get("exam", "")).split()[-1:]]) if name == "amc24" else name)
+        replace(
+            problem,
+            subset="_".join([name, *str(rows[problem.place].get("exam", "")).split()[-1:]])
+            if name == "amc24"
+            else name,
+        )
         for problem in file.problems
         if "".join(problem.answer.split()) not in left_out
     ]

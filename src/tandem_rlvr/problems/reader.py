@@ -19,6 +19,7 @@ from tandem_rlvr.problems.text_files import Row
 
 MONTHS = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 SPREADSHEET_DATE = re.compile(rf"\d{{1,2}}-(?:{MONTHS})|(?:{MONTHS})-\d\d")
+LOST_BACKSLASH = re.compile("[\b\f]|\t(?=imes|ext|heta)")  # JSON read the start of \boxed, \frac or \times as an escape
 LONGEST_PLAIN_ANSWER = 400
 AS_FOUND = ReadOptions()
 
@@ -79,7 +80,11 @@ def set_name(source: str) -> str:
 
 
 def _is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip()) or (isinstance(value, float) and math.isnan(value))
+    return (
+        value is None
+        or (isinstance(value, str) and not value.strip())
+        or (isinstance(value, float) and math.isnan(value))
+    )
 
 
 def _agreed(row: dict[str, Any], columns: list[str], read: Callable[[Any], Any], kind: str) -> Any:
@@ -95,15 +100,17 @@ def _agreed(row: dict[str, Any], columns: list[str], read: Callable[[Any], Any],
 
 
 def _clean(text: str) -> str:
-    if lost := re.search("[\b\f]|\t(?=imes|ext\\b|heta\\b)", text):
-        raise ValueError(f"it holds the control character {lost[0]!r}, the remains of a LaTeX command. In JSON, double each backslash.")
     return text.replace("\r\n", "\n").strip()
 
 
 def _messages(cell: Any) -> Messages:
     if isinstance(cell, str):
         return as_chat(_clean(cell))
-    if isinstance(cell, list) and cell and all(isinstance(turn, dict) and isinstance(turn.get("content"), str) and "role" in turn for turn in cell):
+    if (
+        isinstance(cell, list)
+        and cell
+        and all(isinstance(turn, dict) and isinstance(turn.get("content"), str) and "role" in turn for turn in cell)
+    ):
         if cell[-1]["role"] != "user":
             raise ValueError("the chat does not end with a user's message, so it may give the answer away.")
         return [{"role": turn["role"], "content": turn["content"]} for turn in cell]
@@ -120,12 +127,17 @@ def answer_text(cell: Any) -> str:
             raise ValueError(f"the answer lists {len(cell)} items, which may be alternatives or parts. Give one text.")
         return answer_text(cell[0]) if cell else ""
     text = "" if _is_blank(cell) else _clean(str(cell))
-    if marked := re.search(r"(?:^|\s)####[ \t]*([^\n]*)\Z", text):
+    marked, boxed = re.search(r"(?:^|\s)####[ \t]*([^\n]*)\Z", text), final_answer(text)
+    if marked:
         text = re.sub(r"^-?\d{1,3}(,\d{3})+(\.\d+)?$", lambda number: number[0].replace(",", ""), marked[1])
-    elif boxed := final_answer(text):
+    elif boxed:
         text = boxed
     elif len(text) > LONGEST_PLAIN_ANSWER or len(re.findall(r"(?<![\\{\w])[A-Za-z]{2,}[ ,.]", text)) > 15:
         raise ValueError(r"the answer reads as a worked solution, and has no \boxed{} or #### to mark its result.")
+    if LOST_BACKSLASH.search(text if marked or boxed else str(cell or "")):
+        raise ValueError(
+            f"the answer {cell!r:.60} holds what is left of a LaTeX command. In JSON, double each backslash."
+        )
     if SPREADSHEET_DATE.fullmatch(text):
         raise ValueError(f"the answer {text} looks like a fraction that a spreadsheet turned into a date.")
     return re.sub(r"^(-?\d+)\.0$", r"\1", text)

@@ -92,7 +92,11 @@ def _header_position(rows: list[Cells], options: ReadOptions) -> int | None:
 
 
 def _no_header(path: Path, rows: list[Cells], options: ReadOptions) -> TandemError:
-    likeliest = max((cells for _, cells in rows), key=lambda cells: (any(find_columns(tuple(cells), options)), len(cells)), default=[])
+    likeliest = max(
+        (cells for _, cells in rows),
+        key=lambda cells: (any(find_columns(tuple(cells), options)), len(cells)),
+        default=[],
+    )
     return TandemError(f"{path} has no header row: {missing_columns(likeliest, options)}")
 
 

@@ -7,7 +7,7 @@ from tandem_rlvr.errors import TandemError
 from tandem_rlvr.models import Model
 from tandem_rlvr.problems import audit, benchmarks
 from tandem_rlvr.problems.problem import Problem, write_parquet
-from tandem_rlvr.problems.reader import ProblemFile, read_problem_file
+from tandem_rlvr.problems.reader import LOST_BACKSLASH, ProblemFile, read_problem_file
 from tandem_rlvr.problems.tables import HubUnavailable
 
 DEEPSCALER = "agentica-org/DeepScaleR-Preview-Dataset"
@@ -27,7 +27,8 @@ class Screening:
 
 def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
     """Print each fault with its place in the file, and return the problems that stay."""
-    problems, dropped = file.problems, set()
+    problems = file.problems
+    dropped: set[int] = set()
 
     def report(title: str, findings: list[audit.Finding], drop: bool, flag: str) -> None:
         _print_findings(title, [finding.message for finding in findings], "dropped" if drop else f"kept; see {flag}")
@@ -35,6 +36,8 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
 
     print(f"{file.name}: {len(problems):,} problems")
     _print_findings("Empty answers", file.empty_answers, "dropped")
+    damaged = [problem.place for problem in problems if LOST_BACKSLASH.search(problem.statement)]
+    _print_findings("Problems with a control character where a LaTeX command was meant", damaged, "kept")
     report("Repeats with conflicting answers", audit.conflicts(problems), screening.drop_conflicts, "--drop-conflicts")
     title = f"Prompts over {screening.max_prompt_tokens} tokens"
     try:
@@ -66,7 +69,9 @@ def _print_findings(title: str, messages: list[str], fate: str) -> None:
         print(f"  and {len(messages) - SHOWN_FINDINGS} more")
 
 
-def split(problems: list[Problem], heldout_n: int, seed: int, group_repeats: bool) -> tuple[list[Problem], list[Problem]]:
+def split(
+    problems: list[Problem], heldout_n: int, seed: int, group_repeats: bool
+) -> tuple[list[Problem], list[Problem]]:
     """The paper's split. With `group_repeats`, a held-out problem's other copies leave the training set."""
     import pandas as pd
 
@@ -74,7 +79,9 @@ def split(problems: list[Problem], heldout_n: int, seed: int, group_repeats: boo
         raise TandemError(f"Cannot hold out {heldout_n} of {len(problems)} problems. Set --heldout-n.")
     heldout = pd.DataFrame(index=range(len(problems))).sample(n=heldout_n, random_state=seed).index.tolist()
     removed = set(heldout)
-    straddling = [p for group in audit.repeats(problems) if removed.intersection(group) for p in group if p not in removed]
+    straddling = [
+        p for group in audit.repeats(problems) if removed.intersection(group) for p in group if p not in removed
+    ]
     fate = "dropped from training" if group_repeats else "kept; see --group-repeats"
     _print_findings("Training copies of held-out problems", [problems[p].place for p in straddling], fate)
     removed.update(straddling if group_repeats else ())

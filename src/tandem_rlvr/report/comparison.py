@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from tandem_rlvr.errors import TandemError
@@ -68,9 +69,7 @@ class Row:
 
 def require_pairable(arms: Sequence[Arm]) -> None:
     for phase in PHASES:
-        first, *others = [arm for arm in arms if phase in arm.headers] or [None]
-        for arm in others:
-            assert arm and first
+        for first, arm in pairwise(arm for arm in arms if phase in arm.headers):
             keys = (*PAIRING, *ALSO_SHARED[phase])
             pair = ({key: each.headers[phase]["settings"].get(key) for key in keys} for each in (first, arm))
             if changed := results.differences(*pair):
@@ -102,7 +101,9 @@ def measures(arms: Sequence[Arm]) -> list[Measure]:
             }
             for arm in both
         }
-        found.append(Measure(f"handoff pass@{k} as % of solo", shares, headline=k == max(headline_ks), ratio_overall=True))
+        found.append(
+            Measure(f"handoff pass@{k} as % of solo", shares, headline=k == max(headline_ks), ratio_overall=True)
+        )
     surprise: dict[str, PerProblem] = {
         arm.name: {idx: (benchmark, (total, count)) for idx, (benchmark, total, count) in arm.cross_entropy.items()}
         for arm in arms

@@ -40,7 +40,9 @@ TRAINING_CURVES = {
 
 def draw_all(arms: Sequence[Arm], save_to: Path | None) -> dict[str, dict[str, str]]:
     """For each section of the page, its figures as data URLs by title. `save_to` gets each as PDF and PNG."""
-    benchmarks = dict.fromkeys(name for arm in arms for phase in arm.tallies for name in arm.headers[phase]["benchmarks"])
+    benchmarks = dict.fromkeys(
+        name for arm in arms for phase in arm.tallies for name in arm.headers[phase]["benchmarks"]
+    )
     with matplotlib.rc_context(STYLE):
         names = ["macro", *benchmarks] if len(benchmarks) > 1 else benchmarks
         sections = {

@@ -27,7 +27,9 @@ def report(folders: Sequence[Path], out: Path, baseline_name: str | None, figure
     comparison.require_pairable(evaluated)
     for arm in evaluated:
         arm.load_samples(TRANSCRIPT_BYTES // len(evaluated))
-    tables = [comparison.rows_of(measure, evaluated, baseline) for measure in comparison.measures(evaluated) if baseline]
+    tables = [
+        comparison.rows_of(measure, evaluated, baseline) for measure in comparison.measures(evaluated) if baseline
+    ]
     headlines = [row for rows in tables for row in rows if row.measure.headline and row.benchmark == MACRO]
     transcripts = [transcript for arm in evaluated for transcript in arm.transcripts]
     script = (ASSETS / "transcripts.js").read_text()

@@ -38,7 +38,9 @@ class Shelf:
                 "ending": gen["finish_reasons"][sample],
                 "text": text,
                 "lengths": lengths,
-                "authors": "".join(map(str, gen["senior_masks"][sample])) if lengths and "senior_masks" in gen else None,
+                "authors": "".join(map(str, gen["senior_masks"][sample]))
+                if lengths and "senior_masks" in gen
+                else None,
                 "ce": scored.get(key, {}).get("ce"),
                 "surprise": scored.get(key, {}).get("token_ce"),
             }

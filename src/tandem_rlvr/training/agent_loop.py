@@ -125,10 +125,21 @@ def verl_fields(uid: str, rollout: Rollout, reward: float) -> dict[str, Any]:
     del fields["metrics"], fields["extra_fields"]
     input_ids = torch.cat([fields["prompts"], fields["responses"]])
     positions = torch.arange(len(input_ids))
-    return fields | {"uid": uid, "loss_mask": fields["response_mask"], "input_ids": input_ids, "position_ids": positions}
+    return fields | {
+        "uid": uid,
+        "loss_mask": fields["response_mask"],
+        "input_ids": input_ids,
+        "position_ids": positions,
+    }
 
 
 def _tags(rollout: Rollout, step: int) -> dict[str, Any]:
     prompt, response = len(rollout.prompt_ids), len(rollout.token_ids)
     lengths = {"prompt_len": prompt, "response_len": response, "seq_len": prompt + response}
-    return {"status": "success", "global_steps": step, "min_global_steps": step - 1, "max_global_steps": step - 1, **lengths}
+    return {
+        "status": "success",
+        "global_steps": step,
+        "min_global_steps": step - 1,
+        "max_global_steps": step - 1,
+        **lengths,
+    }

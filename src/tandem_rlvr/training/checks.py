@@ -69,8 +69,12 @@ def check_settings(config: Config) -> None:
     for valid, message in (
         (
             estimator in GROUP_ESTIMATORS,
-            f"algorithm.adv_estimator={estimator} is refused. The reward sits on the last token, and estimators such as "
+            f"algorithm.adv_estimator={estimator} is refused. The reward sits on the last token, and estimators like "
             f"gae and reinforce_plus_plus lose it when that token is masked. Use {', '.join(GROUP_ESTIMATORS)}.",
+        ),
+        (
+            config.tandem.team or config.tandem.arm != "tandem_grpo",
+            "tandem_grpo without a junior would be plain GRPO. For that, run vanilla_grpo.",
         ),
         (rollout.n > 1, f"ROLLOUT_N={rollout.n} leaves no group to compare within. Use 2 or more."),
         (actor.optim.lr >= 0, f"LR={actor.optim.lr} must not be negative."),

@@ -56,14 +56,16 @@ def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, ha
         f"{row['timing_s/step']:.0f}s",
         f"left {timedelta(seconds=round(seconds_left))}",
     ]
-    lines = ["  ".join(filter(None, cells))]
+    lines = ["  ".join(cell for cell in cells if cell)]
     if validation_score(dict(row)):
         lines.append(validation_line(row))
     if kl is not None and kl > HEALTHY_KL:
         lines.append("  warning: the sampler and the trainer disagree on the senior's probabilities (kl)")
     if has_junior and row["actor/tandem_senior_token_frac"] == 1:
         lines.append("  warning: the junior wrote nothing, so this step was plain GRPO")
-    if failures := sum(row.get(f"{p}/grader_{kind}", 0) for p in ("tandem", "val-aux") for kind in ("timeouts", "errors")):
+    if failures := sum(
+        row.get(f"{p}/grader_{kind}", 0) for p in ("tandem", "val-aux") for kind in ("timeouts", "errors")
+    ):
         lines.append(f"  warning: the grader timed out or failed on {failures} answer(s), which scored 0")
     return "\n".join(lines)
 

@@ -29,7 +29,9 @@ DEVICE_MODULE = SimpleNamespace(
     get_rng_state=torch.get_rng_state,
     set_rng_state=torch.set_rng_state,
     **dict.fromkeys(("set_device", "synchronize", "empty_cache", "ipc_collect", "reset_peak_memory_stats"), _nothing),
-    **dict.fromkeys(("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved"), _resident_bytes),
+    **dict.fromkeys(
+        ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved"), _resident_bytes
+    ),
 )
 
 

@@ -46,7 +46,9 @@ def _own_validation(settings: Settings, train: list[Problem], model: Model) -> t
     files = entries(data.train_files)
     if len(files) == 1:
         beside = files[0].removesuffix("train.parquet") + "heldout.parquet"
-        if files[0] in (arithmetic.NAME, "deepscaler") or (files[0].endswith("train.parquet") and os.path.exists(beside)):
+        if files[0] in (arithmetic.NAME, "deepscaler") or (
+            files[0].endswith("train.parquet") and os.path.exists(beside)
+        ):
             data.val_files = beside if files[0].endswith("train.parquet") else files[0]
             return train, _load([data.val_files], "validation", model, data.max_prompt_length)
     held = min(1000, max(1, len(train) // 20), max(1, len(train) - data.train_batch_size))

@@ -32,7 +32,8 @@ def verl_config(run: RunFolder) -> Config:
     config.trainer.resume_mode = "resume_path" if saved else "disable"
     config.trainer.resume_from_path = str(run.resume_state(saved[-1])) if saved else None
     second_model = config.tandem.team.junior if settings.engine(config) == "paired" else None
-    with open_dict(config.actor_rollout_ref.rollout.engine_kwargs) as engines:
+    engines = config.actor_rollout_ref.rollout.engine_kwargs
+    with open_dict(engines):
         engines.vllm = OmegaConf.merge(extension_arguments(settings.device(config), second_model), engines.vllm)
     return config
 

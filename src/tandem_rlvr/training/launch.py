@@ -109,8 +109,6 @@ def _find_models(config: Config) -> dict[str, Model]:
             raise TandemError("tandem.team.junior is empty, and tandem needs a junior.")
         models["junior"] = models["senior"] if team.junior == name else Model.find(str(team.junior))
         require_same_token_ids(*models.values())
-    elif config.tandem.arm == "tandem_grpo":
-        raise TandemError("tandem_grpo without a junior would be plain GRPO. For that, run vanilla_grpo.")
     for model in models.values():
         model.require_context(config.actor_rollout_ref.rollout.max_model_len)
     return models
@@ -153,7 +151,9 @@ def _require_same_run(run: RunFolder, description: dict[str, Any]) -> None:
         if before.get(key) != now.get(key)
     ]
     if changes:
-        raise TandemError("\n".join([f"{run.path} holds a run with other settings:", *changes, "Set another EXP_NAME."]))
+        raise TandemError(
+            "\n".join([f"{run.path} holds a run with other settings:", *changes, "Set another EXP_NAME."])
+        )
 
 
 def _identity(description: dict[str, Any]) -> dict[str, Any]:

@@ -48,7 +48,10 @@ def step_metrics(groups: Sequence[Sequence[Graded]], decode: Callable[[list[int]
         "actor/tandem_senior_token_frac": sum(sum(rollout.senior_mask) for rollout in rollouts) / tokens,
         "tandem/handoffs_per_rollout": fmean(rollout.handoffs for rollout in rollouts),
         "tandem/mixed_group_frac": fmean(map(is_mixed, groups)),
-        **{f"tandem/answer_by_{who}_frac": authors[who] / len(rollouts) for who in ("senior", "junior", "both", "nobody")},
+        **{
+            f"tandem/answer_by_{who}_frac": authors[who] / len(rollouts)
+            for who in ("senior", "junior", "both", "nobody")
+        },
         "tandem/cache_hit_rate": sum(r.cached_tokens for r in rollouts) / sum(r.context_tokens for r in rollouts),
         "tandem/forwarded_per_token": sum(rollout.forwarded_tokens for rollout in rollouts) / tokens,
         **_faults("tandem", everything),
@@ -61,7 +64,7 @@ def validation_metrics(groups: Sequence[Sequence[Graded]]) -> dict[str, float]:
     right = defaultdict(list)
     for group in groups:
         right[group[0].problem.source].append(sum(graded.reward == 1 for graded in group))
-    metrics = {}
+    metrics: dict[str, float] = {}
     for k in powers_of_two(samples):
         scores = {source: fmean(pass_at_k(samples, c, k) for c in counts) for source, counts in right.items()}
         scores["macro_avg"] = fmean(scores.values())

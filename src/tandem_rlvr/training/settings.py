@@ -30,7 +30,14 @@ PROFILES = ("cpu", "one-gpu", "two-gpu")
 CPU_MAX_RESPONSE = 256  # for problems other than the built-in ones
 CPU_MICRO_BATCH_TOKENS = 1280
 # verl passes what is added under these on to other libraries, so it cannot know their keys.
-OPEN_SECTIONS = ("engine_kwargs", "override_config", "override_optimizer_config", "mixed_precision", "reward_kwargs", "ray_kwargs")
+OPEN_SECTIONS = (
+    "engine_kwargs",
+    "override_config",
+    "override_optimizer_config",
+    "mixed_precision",
+    "reward_kwargs",
+    "ray_kwargs",
+)
 Config = Any  # verl's whole configuration, as an OmegaConf tree
 
 
@@ -81,7 +88,10 @@ def _defaults(arm: str, profile: str) -> dict[str, Any]:
         "actor_rollout_ref.model.path": model,
         "actor_rollout_ref.model.override_config.attn_implementation": attention,
         f"{TEAM}.junior": model,
-        **{f"{ROLLOUT}.val_kwargs.{name}": getattr(EVALUATION_SAMPLING, name) for name in ("temperature", "top_p", "top_k")},
+        **{
+            f"{ROLLOUT}.val_kwargs.{name}": getattr(EVALUATION_SAMPLING, name)
+            for name in ("temperature", "top_p", "top_k")
+        },
     }
 
 

@@ -91,7 +91,7 @@ def _members(session: int) -> list[psutil.Process]:
 
 
 class Lifeline:
-    """The driver's end: its arguments, its way to the terminal, and its exit, which it also takes if the launcher dies."""
+    """The driver's end: its arguments, its way to the terminal, and its exit, also taken if the launcher dies."""
 
     def __init__(self) -> None:
         self.run, self.scratch = RunFolder(Path(sys.argv[1])), Path(sys.argv[2])

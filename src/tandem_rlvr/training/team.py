@@ -31,7 +31,8 @@ def frozen_options(config: Config) -> EngineOptions:
         max_model_len=rollout["max_model_len"],
         eager=rollout["enforce_eager"],
         gpu_memory_share=rollout["gpu_memory_utilization"],
-        overrides=shared | {key: value for key, value in rollout["engine_kwargs"]["vllm"].items() if ours.get(key) != value},
+        overrides=shared
+        | {key: value for key, value in rollout["engine_kwargs"]["vllm"].items() if ours.get(key) != value},
     )
 
 

@@ -45,6 +45,9 @@ class EagerPools(ResourcePoolManager):
 
 
 class Trainer(PPOTrainerSync):
+    role_worker_mapping: dict[Any, Any]
+    resource_pool_manager: Any
+
     def __init__(self, config: Config, run: RunFolder, say: Callable[[str], None]) -> None:
         super().__init__(config)
         self.run, self.say = run, say
@@ -60,7 +63,7 @@ class Trainer(PPOTrainerSync):
     def _init_resource_pool_mgr(self) -> None:
         super()._init_resource_pool_mgr()
         self.role_worker_mapping = dict.fromkeys(self.role_worker_mapping, ray.remote(SavingWorker))
-        stock: Any = self.resource_pool_manager  # type: ignore[has-type]
+        stock = self.resource_pool_manager
         self.resource_pool_manager = EagerPools(stock.resource_pool_spec, stock.mapping, then=self.team.start_junior)
 
     def on_init_end(self) -> None:
@@ -93,7 +96,9 @@ class Trainer(PPOTrainerSync):
                 rank += [keys[position] for position in share]
         keys = [key for rank in by_rank for key in rank]
         extra_info = batch.extra_info | self.forward_savings
-        return tq.KVBatchMeta(keys=keys, tags=[tags[key] for key in keys], partition_id=batch.partition_id, extra_info=extra_info)
+        return tq.KVBatchMeta(
+            keys=keys, tags=[tags[key] for key in keys], partition_id=batch.partition_id, extra_info=extra_info
+        )
 
     @property
     def _ranks(self) -> int:
@@ -105,7 +110,9 @@ class Trainer(PPOTrainerSync):
         if not savings.may_skip_equal_groups(self.config):
             return batch
         uids = savings.groups_to_pass(self.agent_loop.groups, self._ranks)
-        return self._spread(batch, [[key for uid in self.agent_loop.groups if uid in uids for key in self.agent_loop.keyed(uid)]])
+        return self._spread(
+            batch, [[key for uid in self.agent_loop.groups if uid in uids for key in self.agent_loop.keyed(uid)]]
+        )
 
     def _compute_old_log_prob(self, batch: Any, metrics: Metrics) -> Any:
         passed = self._passed(batch)
@@ -149,7 +156,9 @@ class Trainer(PPOTrainerSync):
             self.say(console.validation_line(metrics))
         return metrics
 
-    def _compute_metrics(self, batch: Any, metrics: Metrics, timing_raw: Metrics, global_steps: int, epoch: int) -> None:
+    def _compute_metrics(
+        self, batch: Any, metrics: Metrics, timing_raw: Metrics, global_steps: int, epoch: int
+    ) -> None:
         super()._compute_metrics(batch, metrics, timing_raw, global_steps, epoch)
         groups = list(self.agent_loop.groups.values())
         metrics |= step_metrics(groups, self.model.text)

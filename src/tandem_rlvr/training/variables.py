@@ -80,6 +80,8 @@ def _refuse_mistakes(given: Mapping[str, str]) -> None:
     for name, text in given.items():
         if name in REFUSED and text not in REFUSED[name][0]:
             raise TandemError(f"{name}={text} is not supported: {REFUSED[name][1]}.")
+        if name in known and "${" in text:
+            raise TandemError(f"{name}={text} holds '${{', which verl would read as a reference to another setting.")
         if name not in known and name not in OTHER_PROGRAMS and len(name) >= 7:
             for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.9):
                 raise TandemError(f"{name} is set, but is no setting. Did you mean {meant}? If not, unset it.")

@@ -1,0 +1,84 @@
+import os
+import subprocess
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from tandem_rlvr.files import read_journal, read_json
+from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.training import variables
+from tests.support.commands import environment, succeed
+from tests.support.training import tiny_settings, train
+
+settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("quick")
+
+OURS = {name for name, _, _ in variables.SETTINGS} | {
+    *variables.REFUSED,
+    "PROFILE",
+    "GPUS",
+    "MODEL",
+    "TAG",
+    "N",
+    "LIMIT",
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """Neither the caller's settings nor their folders reach a test."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in OURS:
+            patch.delenv(name, raising=False)
+        for name in ("CKPT_ROOT", "DATA_ROOT", "RESULTS_ROOT"):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        patch.setenv("WANDB_MODE", "offline")
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Public benchmarks and model responses, which the repository does not carry."""
+    folder = Path(os.environ.get("TANDEM_TEST_DATA") or CHECKOUT.parent / "shared/data")
+    if not (folder / "math500.jsonl").exists():
+        pytest.skip("set TANDEM_TEST_DATA to a folder of the public data files")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Two different tiny Qwen3 models."""
+    from tandem_rlvr.tiny_models import tiny_model
+
+    folder = tmp_path_factory.mktemp("tiny")
+    return tiny_model(folder / "senior", seed=1), tiny_model(folder / "junior", seed=2)
+
+
+@pytest.fixture(scope="session")
+def trained(tiny, tmp_path_factory):
+    """One real run of train/tandem_grpo.sh, which many tests read and none changes."""
+    settings = tiny_settings(tmp_path_factory.mktemp("trained"), tiny)
+    run, printed = train(settings)
+    return SimpleNamespace(run=run, printed=printed, settings=settings)
+
+
+@pytest.fixture(scope="session")
+def evaluated(trained, tmp_path_factory):
+    """eval/run_all.sh on the shared run, found as the latest. It is killed during solo sampling, and started again."""
+    root = tmp_path_factory.mktemp("evaluated")
+    settings = {"CKPT_ROOT": trained.run.path.parent, "RESULTS_ROOT": root, "N": 160}
+    folder = root / "run_step_2"
+    partial = folder / "solo.partial.jsonl"
+    with subprocess.Popen(["bash", "eval/run_all.sh"], env=environment(**settings), cwd=CHECKOUT) as first:
+        while first.poll() is None and not (partial.exists() and partial.read_bytes().count(b"\n") > 20):
+            time.sleep(0.01)
+        children = psutil.Process(first.pid).children(recursive=True)
+        first.kill()
+    saved = list(read_journal(partial))[1:]
+    printed = succeed("bash", "eval/run_all.sh", **settings)
+    files = {path.stem: read_json(path) for path in folder.glob("*.json")}
+    return SimpleNamespace(folder=folder, settings=settings, saved=saved, printed=printed, orphans=children, **files)

@@ -1,0 +1,32 @@
+import pytest
+
+from tandem_rlvr.engines.choice import choose_engine
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.method.schedules import Schedule
+
+
+@pytest.mark.parametrize(
+    ("schedule", "obstacle", "one_card", "engine"),
+    [
+        ("paragraph", None, False, "relay"),
+        ("paragraph", None, True, "paired"),
+        ("word", None, False, "paired"),
+        ("word", "they differ in width", False, "relay"),
+    ],
+)
+def test_auto_follows_schedule_pair_and_hardware(schedule, obstacle, one_card, engine):
+    assert choose_engine("auto", Schedule(schedule), obstacle, one_card)[0] == engine
+
+
+@pytest.mark.parametrize(
+    ("asked", "obstacle", "one_card", "message"),
+    [
+        ("paired", "they differ in width", False, "differ in width. Use the relay"),
+        ("auto", "they differ in width", True, "relay needs two GPUs"),
+        ("relay", None, True, "one GPU needs the paired engine"),
+        ("fast", None, False, "Unknown engine"),
+    ],
+)
+def test_what_cannot_run_is_refused(asked, obstacle, one_card, message):
+    with pytest.raises(TandemError, match=message):
+        choose_engine(asked, Schedule(), obstacle, one_card)

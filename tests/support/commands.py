@@ -1,0 +1,48 @@
+"""Running the product as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tandem_rlvr.locations import CHECKOUT
+
+BIN = Path(sys.executable).parent
+
+
+def environment(**variables):
+    return os.environ | {"TANDEM_ENV_BIN": str(BIN)} | {name: str(value) for name, value in variables.items()}
+
+
+def run(*command, timeout=600, **variables):
+    arguments = [str(part) for part in command]
+    return subprocess.run(
+        arguments, env=environment(**variables), cwd=CHECKOUT, capture_output=True, text=True, timeout=timeout
+    )
+
+
+def succeed(*command, **variables):
+    result = run(*command, **variables)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def fake_gpus(folder, monkeypatch, *gibibytes):
+    """Put an nvidia-smi on PATH that reports these cards."""
+    cards = "".join(f"{index}, GPU-{index}, Test Card, {size << 10}\\n" for index, size in enumerate(gibibytes))
+    program = folder / "nvidia-smi"
+    program.write_text(f"#!/bin/sh\nprintf '{cards}'\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    for name in ("TANDEM_DEVICE", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)

@@ -1,0 +1,124 @@
+"""The real trainer, made to look inside itself and to meet faults. Starting one is slow, so each meets many."""
+
+import os
+import signal
+import time
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import psutil
+import torch
+import transfer_queue as tq
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import write_json
+from tandem_rlvr.method.generation import Sampling
+from tandem_rlvr.training import agent_loop, driver
+from tandem_rlvr.training.trainer import Trainer
+
+
+def in_worker(engine, function):
+    """Run a function of the vLLM worker there."""
+    return engine.call("call_workers", function)[0]
+
+
+class Probe(Trainer):
+    def fit(self, loop):
+        self.seen = {"resumed_from": self.global_steps}
+        scenario = getattr(self, os.environ["PROBE"])
+        scenario(lambda: super(Probe, self).fit(loop))
+
+    def report(self):
+        write_json(self.run.path / "probe.json", self.seen)
+
+    def one_step(self):
+        self.timing_raw, metrics = {}, {}
+        try:
+            batch = self.step(metrics, self.timing_raw)
+            self.on_step_end()
+            super(Trainer, self)._compute_metrics(batch, metrics, self.timing_raw | {"step": 1}, self.global_steps, 0)
+            self.global_steps += 1
+            return {key: float(metrics[key]) for key in ("actor/grad_norm", "actor/pg_loss")}
+        finally:
+            for keys in filter(None, tq.kv_list("train").values()):
+                tq.kv_clear(list(keys), "train")
+
+    @contextmanager
+    def fault(self, name):
+        self.seen[name] = "no error"
+        try:
+            yield
+        except TandemError as error:
+            self.seen[name] = str(error)
+
+    def greedy_samples(self, prompts):
+        async def write():
+            return [await self.team.solo.write(ids, Sampling(0.0, max_tokens=8), 0) for ids in prompts]
+
+        return [vars(rollout) for rollout in self.agent_loop._runner.run(write())]
+
+    def relay_faults(self, train):
+        prompts = [list(range(1, 41)) * 2 + [n] for n in range(4)]
+        self.greedy_samples(prompts)
+        self.seen["before"] = self.greedy_samples(prompts)
+        train()
+        self.seen["after"] = self.greedy_samples(prompts)
+        self.seen["sync_socket"] = in_worker(self.team.seniors[0], lambda worker: worker._get_zmq_handle())
+
+        with patch.object(self.agent_loop, "reward", lambda **_: 1.0):
+            self.seen["no_reward_variance"] = self.one_step()
+        with patch.object(self.agent_loop, "reward", lambda **_: 1 / 0), self.fault("reward_raised"):
+            self.one_step()
+
+        fields = agent_loop.verl_fields
+
+        def without_mask(*arguments):
+            ones = torch.ones_like(fields(*arguments)["response_mask"])
+            return fields(*arguments) | {"response_mask": ones, "loss_mask": ones}
+
+        with patch.object(agent_loop, "verl_fields", without_mask), self.fault("mask_lost"):
+            self.one_step()
+        with patch.object(self.checkpoint_manager, "update_weights"), self.fault("sync_skipped"):
+            self.one_step()
+        alone = [{"actor/tandem_senior_token_frac": 1.0}] * 5
+        with patch.object(type(self.run), "metrics", lambda run: alone), self.fault("junior_silent"):
+            self._require_junior_takes_part()
+
+        (junior,) = self.team.juniors
+        in_worker(junior, lambda worker: next(worker.get_model().parameters()).data[0, :1].add_(0.01).tolist())
+        with self.fault("junior_changed"):
+            self.one_step()
+
+        self.seen["processes"] = [p.pid for p in psutil.process_iter() if _in_our_session(p)]
+        self.seen["killed_at"] = time.time()
+        self.report()
+        os.kill(in_worker(junior, lambda worker: os.getpid()), signal.SIGKILL)
+        self.one_step()
+
+    def on_sample_end(self):
+        super().on_sample_end()
+        if os.environ["PROBE"] == "paired_sleep":  # a GPU's sleep discards the weights, and a CPU's does nothing
+            in_worker(
+                self.team.seniors[0], lambda w: len([p.data.fill_(torch.nan) for p in w.get_model().parameters()])
+            )
+            self.seen["intact_asleep"] = self.team.seniors[0].call("call_workers", "second_model_is_intact")
+
+    def paired_sleep(self, train):
+        train()
+        with patch.object(self.team.writer, "schedule", type(self.team.writer.schedule)("word", 0.0)):
+            self.seen["no_senior_tokens"] = self.one_step()
+        self.seen["afterwards"] = self.one_step()
+        self.report()
+        in_worker(self.team.seniors[0], lambda w: next(w.get_model().second.parameters()).data[0, :1].add_(1).tolist())
+        self.team.verify(self.global_steps - 1)
+
+
+def _in_our_session(process):
+    try:
+        return os.getsid(process.pid) == os.getsid(0)
+    except ProcessLookupError:
+        return False
+
+
+if __name__ == "__main__":
+    driver.main(Probe)

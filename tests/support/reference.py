@@ -1,0 +1,61 @@
+"""Senior-only GRPO written out from the paper's formulas, with no verl in it."""
+
+import torch
+
+from tandem_rlvr import oracle
+from tests.support.commands import read_lines
+
+
+def logprobs(model, record, temperature):
+    tokens = record["token_ids"]
+    logits = model(torch.tensor([record["prompt_ids"] + tokens])).logits[0, -len(tokens) - 1 : -1] / temperature
+    return logits.log_softmax(-1)[range(len(tokens)), tokens]
+
+
+def advantages(records, group_size):
+    rewards = torch.tensor([float(record["reward"]) for record in records]).view(-1, group_size)
+    return ((rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-6)).flatten()
+
+
+def loss(new, old, advantage, masks):
+    """The arguments are lists, with an entry for each rollout of a mini-batch."""
+    total = 0
+    for logprob, old_logprob, gain, mask in zip(new, old, advantage, masks, strict=True):
+        ratio = (logprob - old_logprob).clamp(-20, 20).exp()
+        token_loss = torch.maximum(-gain * ratio, -gain * ratio.clamp(0.8, 1.2))
+        total = total + ((token_loss.clamp(max=-3 * gain) if gain < 0 else token_loss) * torch.tensor(mask)).sum()
+    return total / max(1, sum(map(sum, masks)))
+
+
+def retrain(senior, run, steps, use_masks=True):
+    """The weights that the run's own rollouts should have led to, with every rollout passed through the model."""
+    config = run.description()["settings"]["actor_rollout_ref"]
+    n, temperature = config["rollout"]["n"], config["rollout"]["temperature"]
+    size = n * config["actor"]["ppo_mini_batch_size"]
+    model = oracle.load(senior)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=config["actor"]["optim"]["lr"], weight_decay=0.01)
+    for step in range(1, steps + 1):
+        records = read_lines(run.rollouts_file(step))
+        with torch.no_grad():
+            old = [logprobs(model, record, temperature) for record in records]
+        masks = [[author if use_masks else 1 for author in record["senior_mask"]] for record in records]
+        for part in (slice(start, start + size) for start in range(0, len(records), size)):
+            optimizer.zero_grad()
+            new = [logprobs(model, record, temperature) for record in records[part]]
+            loss(new, old[part], advantages(records, n)[part], masks[part]).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+    return model
+
+
+def relative_error(senior, run, steps, **options):
+    """How far the saved weights are from the reference's, as a share of how far training moved them."""
+    from tandem_rlvr.models import Model
+
+    models = (
+        oracle.load(Model.find(str(run.weights(steps)))),
+        retrain(senior, run, steps, **options),
+        oracle.load(senior),
+    )
+    saved, expected, start = (torch.nn.utils.parameters_to_vector(model.parameters()).detach() for model in models)
+    return float((saved - expected).norm() / (expected - start).norm())

@@ -1,0 +1,116 @@
+"""Real runs that meet each way of failing open."""
+
+import re
+import shutil
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import torch
+
+from tandem_rlvr import oracle
+from tandem_rlvr.method.schedules import Schedule
+from tandem_rlvr.models import Model
+from tandem_rlvr.runs import RunFolder
+from tests.support import reference
+from tests.support.commands import read_lines
+from tests.support.training import probe, tiny_settings
+
+pytestmark = pytest.mark.stack
+
+
+@pytest.fixture(scope="module")
+def resumed(trained, tmp_path_factory):
+    """A copy of the shared run, taken one step further and then into faults."""
+    folder = shutil.copytree(trained.run.path, tmp_path_factory.mktemp("resumed") / "run", symlinks=True)
+    shared_memory = set(Path("/dev/shm").iterdir())
+    result, seen = probe(trained.settings | {"CKPT_DIR": folder, "TOTAL_STEPS": 4}, "relay_faults")
+    left = set(Path("/dev/shm").iterdir()) - shared_memory
+    return SimpleNamespace(
+        run=RunFolder(folder), result=result, seen=seen, ended=time.time(), left_in_shared_memory=left
+    )
+
+
+def test_a_resumed_run_keeps_its_optimiser_and_its_place_in_the_data(resumed, tiny):
+    assert resumed.seen["resumed_from"] == 3
+    assert [row["step"] for row in resumed.run.metrics()] == [1, 2, 3, 4]
+    problems = {record["problem_id"] for step in range(1, 5) for record in read_lines(resumed.run.rollouts_file(step))}
+    assert len(problems) == 16
+    assert reference.relative_error(tiny[0], resumed.run, 4) < 0.01
+
+
+def test_the_seniors_engine_has_the_new_weights_and_no_stale_cache(resumed, tiny):
+    def largest_gap(rollouts, step):
+        model, gaps = oracle.load(Model.find(str(resumed.run.weights(step)))), []
+        for rollout in rollouts:
+            with torch.no_grad():
+                logits = model(torch.tensor([rollout["prompt_ids"]])).logits[0, -1, : len(tiny[0].tokenizer)]
+            gaps.append(abs(logits.log_softmax(-1)[rollout["token_ids"][0]] - rollout["logprobs"][0]))
+        return max(gaps)
+
+    before, after = resumed.seen["before"], resumed.seen["after"]
+    assert before[0]["cached_tokens"] > 0 == after[0]["cached_tokens"]
+    assert max(largest_gap(before, 3), largest_gap(after, 4)) < 1e-3
+    assert largest_gap(after, 3) > 1e-2
+
+
+def test_a_batch_without_reward_variance_is_survived(resumed):
+    assert resumed.seen["no_reward_variance"] == {"actor/grad_norm": 0, "actor/pg_loss": 0}
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("reward_raised", "The reward failed on train/.*ZeroDivisionError"),
+        ("mask_lost", "mask that reached the loss is not the engines' record"),
+        ("sync_skipped", "holds the weights of step"),
+        ("junior_silent", "has become plain GRPO"),
+        ("junior_changed", "junior's weights have changed"),
+    ],
+)
+def test_each_fault_raises_out_of_the_step_with_its_cause(resumed, fault, cause):
+    assert re.search(cause, resumed.seen[fault])
+
+
+def test_a_dead_junior_ends_the_run_and_all_its_processes(resumed):
+    assert resumed.result.returncode
+    assert "The junior's engine failed" in resumed.result.stderr
+    assert resumed.ended - resumed.seen["killed_at"] < 60
+    alive = [process for process in psutil.process_iter(["status"]) if process.pid in resumed.seen["processes"]]
+    assert [process for process in alive if process.info["status"] != "zombie"] == []
+    assert resumed.left_in_shared_memory == set()
+
+
+def test_the_sync_socket_is_this_clusters_own(resumed):
+    """Without the patch it is named after the job id alone, which every fresh cluster shares."""
+    assert re.search(r"zmq-[0-9a-f]{12}-01000000-", resumed.seen["sync_socket"])
+
+
+@pytest.fixture(scope="module")
+def paired(tiny, tmp_path_factory):
+    """The word schedule, with every weight of the engine overwritten by NaN whenever it sleeps."""
+    settings = tiny_settings(tmp_path_factory.mktemp("paired"), tiny, SCHEDULE="word")
+    result, seen = probe(settings, "paired_sleep", "actor_rollout_ref.rollout.free_cache_engine=true")
+    return SimpleNamespace(run=RunFolder(settings["CKPT_DIR"]), result=result, seen=seen)
+
+
+def test_the_paired_engine_trains_the_senior_and_restores_the_junior_after_each_sleep(paired, tiny):
+    assert "engine       paired" in paired.result.stdout
+    assert paired.seen["intact_asleep"] == [False]
+    for record in read_lines(paired.run.rollouts_file(3)):
+        assert record["senior_mask"] == oracle.authors(
+            record["token_ids"], Schedule("word"), record["seed"], tiny[0].tokenizer
+        )
+    assert max(row["rollout_corr/k3_kl"] for row in paired.run.metrics()) < 0.02
+    assert reference.relative_error(tiny[0], paired.run, 3) < 0.01
+
+
+def test_a_batch_without_senior_tokens_is_survived(paired):
+    assert paired.seen["no_senior_tokens"] == {"actor/grad_norm": 0, "actor/pg_loss": 0}
+    assert paired.seen["afterwards"]["actor/grad_norm"] > 0
+
+
+def test_a_changed_junior_inside_the_pair_ends_the_run(paired):
+    assert paired.result.returncode and "junior's weights have changed" in paired.result.stderr

@@ -1,0 +1,25 @@
+"""Further real runs. Each must land on the weights that the paper's formulas give for its own rollouts."""
+
+import pytest
+
+from tests.support import reference
+from tests.support.commands import read_lines
+from tests.support.training import tiny_settings, train
+
+pytestmark = pytest.mark.full
+
+
+def test_without_the_savings_the_run_is_the_same(trained, tiny, tmp_path):
+    run, _ = train(tiny_settings(tmp_path, tiny), "tandem.savings=false")
+    assert {row["tandem/entropy_and_kl_rollout_frac"] for row in run.metrics()} == {1}
+    assert reference.relative_error(tiny[0], run, 3) < 0.01
+    for step in (1, 2):
+        assert read_lines(run.rollouts_file(step)) == read_lines(trained.run.rollouts_file(step))
+
+
+def test_the_control_on_two_ranks(tiny, tmp_path):
+    run, printed = train(tiny_settings(tmp_path, tiny, TRAIN_GPUS=2), arm="vanilla_grpo")
+    assert "2 trainer(s)" in printed
+    assert {row["actor/tandem_senior_token_frac"] for row in run.metrics()} == {1}
+    assert min(row["tandem/entropy_and_kl_rollout_frac"] for row in run.metrics()) < 1
+    assert reference.relative_error(tiny[0], run, 3) < 0.01

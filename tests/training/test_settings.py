@@ -1,0 +1,254 @@
+"""Resolving settings, and all that is refused before Ray starts."""
+
+import json
+import shutil
+
+import pytest
+from omegaconf import OmegaConf
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import exclusive
+from tandem_rlvr.method.generation import EVALUATION_SAMPLING
+from tandem_rlvr.models import Model
+from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.stack import environment, hardware
+from tandem_rlvr.training import checks, launch, settings, supervisor
+from tests.support.commands import fake_gpus, write_lines
+from tests.support.training import tiny_settings
+
+ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
+PAPER = {
+    "actor_rollout_ref.model.path": "Qwen/Qwen3-4B-Instruct-2507",
+    "algorithm.adv_estimator": "grpo",
+    "algorithm.use_kl_in_reward": False,
+    "data.train_files": "deepscaler",
+    "data.train_batch_size": 16,
+    "data.max_prompt_length": 1024,
+    "data.max_response_length": 3000,
+    f"{ACTOR}.ppo_mini_batch_size": 8,
+    f"{ACTOR}.ppo_max_token_len_per_gpu": 10000,
+    f"{ACTOR}.optim.lr": 1e-6,
+    f"{ACTOR}.optim.weight_decay": 0.01,
+    f"{ACTOR}.optim.clip_grad": 1.0,
+    f"{ACTOR}.clip_ratio_low": 0.2,
+    f"{ACTOR}.clip_ratio_high": 0.2,
+    f"{ACTOR}.clip_ratio_c": 3.0,
+    f"{ACTOR}.entropy_coeff": 0,
+    f"{ACTOR}.use_kl_loss": False,
+    f"{ACTOR}.loss_agg_mode": "token-mean",
+    f"{ACTOR}.fsdp_config.model_dtype": "fp32",
+    f"{ROLLOUT}.n": 8,
+    f"{ROLLOUT}.temperature": 0.6,
+    f"{ROLLOUT}.top_p": 1.0,
+    f"{ROLLOUT}.top_k": -1,
+    f"{ROLLOUT}.val_kwargs.n": 4,
+    "trainer.total_training_steps": 200,
+    "trainer.test_freq": 20,
+    "trainer.save_freq": 20,
+    "trainer.val_before_train": False,
+}
+
+
+@pytest.fixture
+def dry_run(monkeypatch, capsys):
+    def resolve(arm, *overrides, **variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        launch.dry_run(arm, overrides)
+        return OmegaConf.create(capsys.readouterr().out)
+
+    return resolve
+
+
+@pytest.mark.parametrize(
+    ("profile", "schedule", "engine", "trainers", "eager"),
+    [
+        ("two-gpu", "paragraph", "relay", 1, False),
+        ("two-gpu", "word", "paired", 2, True),
+        ("one-gpu", "paragraph", "paired", 1, True),
+    ],
+)
+def test_the_gpu_profiles_are_the_papers(dry_run, profile, schedule, engine, trainers, eager):
+    config = dry_run("tandem_grpo", PROFILE=profile, SELECTION=schedule)
+    assert {key: OmegaConf.select(config, key) for key in PAPER} == PAPER
+    assert (config.tandem.team.engine, config.trainer.n_gpus_per_node) == (engine, trainers)
+    assert config.actor_rollout_ref.rollout.enforce_eager is eager
+    assert settings.validation_sampling(config) == EVALUATION_SAMPLING
+
+
+def test_the_control_differs_only_in_the_rollout_and_the_cards(dry_run):
+    tandem, control = (
+        dict(
+            settings.flattened(OmegaConf.to_container(dry_run(arm, PROFILE="two-gpu", EXP_NAME="one", JUNIOR_MODEL="")))
+        )
+        for arm in ("tandem_grpo", "vanilla_grpo")
+    )
+    differing = {key for key in tandem | control if tandem.get(key) != control.get(key)}
+    cards = {"trainer.n_gpus_per_node", f"{ROLLOUT}.n_gpus_per_node", f"{ROLLOUT}.gpu_memory_utilization"}
+    assert {key for key in differing if not key.startswith("tandem.team")} == {"tandem.arm", *cards}
+
+
+def test_overrides_win_over_variables_and_text_stays_text(dry_run):
+    config = dry_run(
+        "tandem_grpo", f"{ROLLOUT}.n=5", PROFILE="cpu", ROLLOUT_N=3, CLIP_RATIO=0.1, EXP_NAME="a b,c=[d] $e"
+    )
+    assert (config.actor_rollout_ref.rollout.n, config.actor_rollout_ref.actor.clip_ratio_high) == (5, 0.1)
+    assert OmegaConf.to_container(config)["trainer"]["experiment_name"] == "a b,c=[d] $e"
+
+
+@pytest.mark.parametrize(("cards", "profile"), [((), "cpu"), ((80,), "one-gpu"), ((80, 80, 80), "two-gpu")])
+def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards, profile):
+    fake_gpus(tmp_path, monkeypatch, *cards)
+    assert dry_run("tandem_grpo").tandem.profile == profile
+
+
+@pytest.mark.parametrize(
+    ("variables", "overrides", "message"),
+    [
+        ({}, ["trainer.totl_epochs=3"], "no setting trainer.totl_epochs. Did you mean trainer.total_epochs"),
+        ({}, ["+trainer.totl_epochs=3"], "no setting trainer.totl_epochs"),
+        ({}, ["data.train_batch_size=many"], "must be a number"),
+        ({"TOTAL_STEP": 3}, [], "Did you mean TOTAL_STEPS"),
+        ({"LR": "fast"}, [], "LR=fast must be a number"),
+        ({"SCHEDULE": "words"}, [], "Unknown schedule 'words'"),
+        ({"EXP_NAME": "${oc.env:HOME}"}, [], "reference to another setting"),
+        ({"PROFILE": "gpu"}, [], "PROFILE=gpu"),
+        ({"JR_TKN_WEIGHT": 0.5}, [], "not supported"),
+        ({"ROLLOUT_N": 1}, [], "no group"),
+        ({"MINI_BATCH": 3}, [], "multiple of MINI_BATCH"),
+        ({"PROFILE": "one-gpu", "ENGINE": "relay"}, [], "needs the paired engine"),
+        ({}, ["algorithm.adv_estimator=gae"], "lose it when that token is masked"),
+        ({}, ["algorithm.adv_estimator=reinforce_plus_plus"], "lose it when that token is masked"),
+        ({}, [f"{ROLLOUT}.agent.default_agent_loop=tool_agent"], "own agent loop"),
+        ({}, [f"+{ROLLOUT}.engine_kwargs.vllm.scheduler_cls=Stock"], "plugin owns"),
+        ({}, [f"{ROLLOUT}.enable_prefix_caching=false"], "needs prefix caching"),
+        ({}, ["tandem.team=null"], "would be plain GRPO"),
+    ],
+)
+def test_bad_settings_are_refused(dry_run, variables, overrides, message):
+    with pytest.raises(TandemError, match=message):
+        dry_run("tandem_grpo", *overrides, **{"PROFILE": "cpu"} | variables)
+
+
+def test_cards_too_small_are_refused_with_an_estimate(dry_run, tmp_path, monkeypatch):
+    sizes = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "num_attention_heads": 32}
+    sizes |= {"num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936, "tie_word_embeddings": True}
+    (tmp_path / "config.json").write_text(json.dumps(sizes | {"architectures": ["Qwen3ForCausalLM"]}))
+    qwen, config = Model("Qwen3-4B", tmp_path), dry_run("tandem_grpo", PROFILE="two-gpu")
+    assert qwen.estimated_parameters == pytest.approx(4.02e9, rel=0.01)
+    fake_gpus(tmp_path, monkeypatch, 80, 80)
+    checks.check_card_memory(config, hardware.usable_gpus(), qwen, qwen)
+    fake_gpus(tmp_path, monkeypatch, 24, 24)
+    with pytest.raises(TandemError, match=r"estimated 66 GiB on card 0.*has 24 GiB.*smaller BASE_MODEL"):
+        checks.check_card_memory(config, hardware.usable_gpus(), qwen, qwen)
+
+
+@pytest.fixture
+def start(tiny, tmp_path, monkeypatch):
+    """The launcher, up to where it would start the driver. Returns the run, and the driver's variables."""
+
+    def start(*overrides, arm="tandem_grpo", **changes):
+        for name, value in tiny_settings(tmp_path, tiny, **changes).items():
+            monkeypatch.setenv(name, str(value))
+        given = {}
+        monkeypatch.setattr(supervisor, "run_driver", lambda module, run, variables, lock: given.update(variables))
+        return launch.train(arm, overrides), given
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"POLICY_MODEL": "./nowhere"}, "nowhere was not found"),
+        ({"JUNIOR_MODEL": "./nowhere"}, "nowhere was not found"),
+        ({"TRAIN_FILES": "nowhere.jsonl"}, "nowhere.jsonl was not found"),
+        ({"VAL_FILES": "nowhere.parquet"}, "nowhere.parquet was not found"),
+        ({"MAX_PROMPT": 5}, "No train problem is left"),
+        ({"MAX_RESPONSE": 5000, "PPO_MAX_TOKEN": 6000}, "holds 4096"),
+        ({"TRAIN_BATCH": 100}, "24 training problems"),
+    ],
+)
+def test_missing_or_unfit_inputs_are_refused(start, tmp_path, changes, message):
+    with pytest.raises(TandemError, match=message):
+        start(**changes)
+    assert not (tmp_path / "run").exists()
+
+
+def test_mismatched_tokenizers_and_shapes_are_refused(start, tiny, tmp_path):
+    from tandem_rlvr.tiny_models import tiny_model
+
+    other = shutil.copytree(tiny[1].folder, tmp_path / "other")
+    (other / "tokenizer.json").write_text((other / "tokenizer.json").read_text().replace('"z":', '"Z":'))
+    with pytest.raises(TandemError, match=r"tokenizers .* differ: 'Z'"):
+        start(JUNIOR_MODEL=other)
+    with pytest.raises(TandemError, match=r"differ in layers \(2 and 3\). Use the relay"):
+        start(JUNIOR_MODEL=tiny_model(tmp_path / "deep", 3, num_hidden_layers=3).name, ENGINE="paired")
+
+
+def test_a_live_run_folder_is_refused(start, tmp_path):
+    with exclusive(tmp_path / "run/.lock", "held"), pytest.raises(TandemError, match="Another launch"):
+        start()
+
+
+def test_steps_are_reached_however_small_the_data_and_validation_is_held_out(start):
+    run, _ = start(TOTAL_STEPS=50, VAL_FILES="")
+    description = run.description()
+    assert {name: data["problems"] for name, data in description["data"].items()} == {"train": 23, "validation": 1}
+    assert description["settings"]["trainer"]["total_epochs"] == 10
+
+
+def test_nothing_is_set_to_leave_the_machine(start, monkeypatch, tmp_path):
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    expected = {"WANDB_MODE": "offline", "RAY_USAGE_STATS_ENABLED": "0", "VLLM_NO_USAGE_STATS": "1"}
+    assert expected.items() <= start()[1].items()
+
+
+@pytest.mark.stack
+def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monkeypatch, tmp_path):
+    from pathlib import Path
+
+    from tandem_rlvr.training import cluster, driver
+
+    seen, home = {}, Path.home()
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "test")
+    monkeypatch.setattr(
+        cluster.ray, "init", lambda **a: seen.update(a, file=(Path.home() / "ray_bootstrap_config.yaml").read_text())
+    )
+    cluster.start_ray(driver.verl_config(start()[0]), tmp_path)
+    assert (seen["file"], seen["address"], seen["include_dashboard"]) == ("{}\n", "local", False)
+    assert seen["runtime_env"]["env_vars"]["HOME"] == str(home) == str(Path.home())
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize(
+    ("cards", "arm", "schedule"),
+    [
+        (2, "tandem_grpo", "paragraph"),
+        (2, "tandem_grpo", "word"),
+        (2, "vanilla_grpo", ""),
+        (1, "tandem_grpo", "paragraph"),
+    ],
+)
+def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch, cards, arm, schedule):
+    """With the paper's hyper-parameters; only the models and the data are stand-ins, and the latter get built."""
+    from tandem_rlvr.problems import training_sets
+    from tandem_rlvr.training import driver
+
+    rows = [{"problem": f"{n}?", "answer": n} for n in range(1100)]
+    monkeypatch.setattr(training_sets, "DEEPSCALER", str(write_lines(tmp_path / "hub.jsonl", rows)))
+    monkeypatch.setattr(training_sets, "DEEPSCALER_ROWS", 1100)
+    monkeypatch.setattr(environment, "require_stack", lambda device: None)
+    fake_gpus(tmp_path, monkeypatch, 80, 80, 80)
+    defaults = dict.fromkeys(
+        tiny_settings(tmp_path, [Model("", tmp_path)] * 2).keys() - {"CKPT_DIR", "POLICY_MODEL", "JUNIOR_MODEL"}, ""
+    )
+    run, variables = start(arm=arm, **defaults, SCHEDULE=schedule, GPUS="2,0"[: 2 * cards - 1], DATA_ROOT=tmp_path)
+    config = driver.verl_config(RunFolder(run.path))
+    driver.validate(config)
+    assert variables["CUDA_VISIBLE_DEVICES"] == "2,0"[: 2 * cards - 1] and "VERL_PLATFORM" not in variables
+    assert config.actor_rollout_ref.rollout.engine_kwargs.vllm.worker_cls.endswith("gpu_worker.Worker")
+    assert run.description()["data"]["validation"]["problems"] == 1000
+    assert config.actor_rollout_ref.actor.optim.lr == 1e-6
