@@ -1,4 +1,4 @@
-"""Further real runs. Each must land on the weights that the paper's formulas give for its own rollouts."""
+"""Further real runs."""
 
 import pytest
 
@@ -23,3 +23,9 @@ def test_the_control_on_two_ranks(tiny, tmp_path):
     assert {row["actor/tandem_senior_token_frac"] for row in run.metrics()} == {1}
     assert min(row["tandem/entropy_and_kl_rollout_frac"] for row in run.metrics()) < 1
     assert reference.relative_error(tiny[0], run, 3) < 0.01
+
+
+def test_a_kl_term_gets_its_reference_model_and_every_rollout(tiny, tmp_path):
+    run, _ = train(tiny_settings(tmp_path, tiny, TOTAL_STEPS=2), "actor_rollout_ref.actor.use_kl_loss=true")
+    assert {row["tandem/entropy_and_kl_rollout_frac"] for row in run.metrics()} == {1}
+    assert run.metrics()[-1]["actor/kl_loss"] > 0

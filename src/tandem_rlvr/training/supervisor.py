@@ -74,7 +74,9 @@ def end_session(session: int, scratch: Path) -> None:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # it may be on its way out
                 paths = (region.path for region in process.memory_maps())
                 leftovers.update(p for p in paths if p.startswith((f"{SHARED_MEMORY}psm_", f"{SHARED_MEMORY}verl_")))
-                process.kill()
+                # Python's resource trackers remove their dead owners' semaphores, and then end by themselves.
+                if "resource_tracker" not in " ".join(process.cmdline()) or time.monotonic() > deadline - 15:
+                    process.kill()
         time.sleep(0.1)
     for path in leftovers:
         Path(path).unlink(missing_ok=True)
@@ -82,10 +84,13 @@ def end_session(session: int, scratch: Path) -> None:
 
 
 def _members(session: int) -> list[psutil.Process]:
+    """Less the caller and its own resource tracker, which must outlive it."""
     members = []
     for process in psutil.process_iter():
         with suppress(ProcessLookupError, psutil.NoSuchProcess):
-            if os.getsid(process.pid) == session and process.pid != os.getpid() and process.status() != "zombie":
+            if os.getsid(process.pid) != session or process.pid == os.getpid() or process.status() == "zombie":
+                continue
+            if process.ppid() != os.getpid() or "resource_tracker" not in " ".join(process.cmdline()):
                 members.append(process)
     return members
 
