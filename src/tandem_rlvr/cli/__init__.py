@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import os
 import subprocess
 import sys
@@ -20,6 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for command in COMMANDS:
         command.add_to(subcommands)
     gc.set_threshold(200_000, 20, 20)  # see stack/startup/sitecustomize.py
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a character of the user's text
     try:
         _load_site_settings()
         parsed = parser.parse_args(arguments)

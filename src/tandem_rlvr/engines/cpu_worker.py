@@ -1,14 +1,39 @@
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 from vllm.v1.sample.ops.topk_topp_sampler import TopKTopPSampler
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 from tandem_rlvr.engines.cpu_sampler import OneDrawSampler
 from tandem_rlvr.engines.paired_worker import PairsModels
+from tandem_rlvr.stack.environment import CORES_LOCK
 
 
 class Worker(PairsModels, CPUWorker):
     def init_device(self) -> None:
         super().init_device()
         self.use_one_draw_sampler(True)
+        self._cores = os.open(os.environ[CORES_LOCK], os.O_RDONLY)
+
+    @contextmanager
+    def _all_cores(self) -> Iterator[None]:
+        """A job's engines take turns step by step. Two steps at once take ten times as long, spinning at barriers."""
+        fcntl.flock(self._cores, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._cores, fcntl.LOCK_UN)
+
+    def execute_model(self, scheduler_output: Any) -> Any:
+        with self._all_cores():
+            return super().execute_model(scheduler_output)
+
+    def sample_tokens(self, grammar_output: Any) -> Any:
+        with self._all_cores():
+            return super().sample_tokens(grammar_output)
 
     def use_one_draw_sampler(self, wanted: bool) -> None:
         sampler = OneDrawSampler if wanted else TopKTopPSampler

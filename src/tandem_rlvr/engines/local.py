@@ -87,7 +87,7 @@ class LocalEngines:
             second_model=str(second.folder) if second else None,
             overrides=self.overrides,
         )
-        variables = environment.engine_variables(self.device, eager, paired=second is not None)
+        variables = environment.engine_variables(self.device, eager, second is not None, self.log)
         variables |= {"CUDA_VISIBLE_DEVICES": self.cards[card]} if self.cards else {}
         with _output_to(self.log), _variables(variables):
             from tandem_rlvr.engines.vllm_engine import VllmEngine, log_to

@@ -7,6 +7,7 @@ from pathlib import Path
 from tandem_rlvr.stack import hardware, patches, versions
 
 STARTUP_FOLDER = Path(__file__).parent / "startup"
+CORES_LOCK = "TANDEM_CORES_LOCK"  # names a file that one job's CPU engines all know: its log
 NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -24,7 +25,7 @@ def require_stack(device: hardware.Device) -> None:
     patches.require_applied()
 
 
-def engine_variables(device: hardware.Device, eager: bool, paired: bool) -> dict[str, str]:
+def engine_variables(device: hardware.Device, eager: bool, paired: bool, log: Path) -> dict[str, str]:
     """What to add to os.environ. Tuning that the user has set stays as it is."""
     defaults = {**LOOPBACK, "VLLM_WORKER_MULTIPROC_METHOD": "spawn", "TOKENIZERS_PARALLELISM": "false"}
     search_path = [str(STARTUP_FOLDER), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
@@ -37,9 +38,10 @@ def engine_variables(device: hardware.Device, eager: bool, paired: bool) -> dict
         defaults |= {
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",
             "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
-            "GOMP_SPINCOUNT": "1000",  # two engines and the trainer share the cores, so idle threads must yield
+            "GOMP_SPINCOUNT": "20000",  # processes share the cores, so idle threads must soon yield
         }
         required |= {
+            CORES_LOCK: str(log.absolute()),
             "TANDEM_KEEP_CPU_WEIGHTS": "1",
             "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # lets the worker live in the engine's process
             "TORCHDYNAMO_DISABLE": "1" if eager else "0",

@@ -137,13 +137,12 @@ def _describe(config: Config, models: dict[str, Model], problems: dict[str, list
 
 
 def _require_same_run(run: RunFolder, description: dict[str, Any]) -> None:
-    """A folder with nothing saved has nothing to resume, unless its run was told not to save."""
     if not run.description_file.exists():
         if run.metrics() or any(run.path.glob("global_step_*")):
             raise TandemError(f"{run.path} holds another program's run. Set another EXP_NAME.")
         return
     if not run.saved_steps() and not run.metrics():
-        return
+        return  # it never took a step
     before, now = _identity(run.description()), _identity(description)
     changes = [
         f"  {variables.label(key)}: was {before.get(key)}, now {now.get(key)}"
@@ -168,7 +167,7 @@ def _identity(description: dict[str, Any]) -> dict[str, Any]:
 def _driver_variables(config: Config, run: RunFolder, gpus: Sequence[hardware.Gpu]) -> dict[str, str]:
     device = settings.device(config)
     eager, paired = config.actor_rollout_ref.rollout.enforce_eager, settings.engine(config) == "paired"
-    added = environment.engine_variables(device, eager, paired) | {
+    added = environment.engine_variables(device, eager, paired, run.log_file) | {
         "VERL_ENGINE_DEVICE": "cuda",  # with the vendor, the key that our FSDP engine is registered under
         "VERL_ENGINE_VENDOR": "tandem",
         "WANDB_MODE": os.environ.get("WANDB_MODE") or ("online" if _has_wandb_key() else "offline"),
