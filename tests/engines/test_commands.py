@@ -41,9 +41,12 @@ def test_the_compiled_pair_passes_the_oracle_from_a_cold_and_a_warm_cache(tiny, 
     command = [BIN / "tandem", "rollout", "--senior", tiny[0].name, "--junior", tiny[1].name, "--problems", problems]
     command += ["--schedule", "word", "--temperature", 0, "--max-tokens", 40]
     caches = {"VLLM_CACHE_ROOT": tmp_path / "vllm", "TORCHINDUCTOR_CACHE_DIR": tmp_path / "inductor"}
-    for state, evidence in (("cold", "saved AOT compiled function"), ("warm", "Directly load AOT compilation")):
+    kernels = []
+    for state in ("cold", "warm"):
         succeed(*command, "--out", tmp_path / state, ENFORCE_EAGER="false", **caches)
         fields = ("prompt_ids", "seed", "token_ids", "senior_mask")
         rollouts = [Rollout(*(record[field] for field in fields)) for record in read_lines(tmp_path / state)]
         check_against_oracle(rollouts, Schedule("word"), *tiny)
-        assert (tmp_path / f"{state}.log").read_text().count(evidence) == 1
+        assert (tmp_path / f"{state}.log").read_text().count("saved AOT compiled function") == 1  # one graph for both
+        kernels.append({path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.so")})
+    assert kernels[0] == kernels[1] != {}

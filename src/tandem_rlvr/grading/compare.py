@@ -52,8 +52,9 @@ def _inside(text: str, brackets: str) -> tuple[str, str] | None:
 
 
 def _unwrapped(text: str) -> str:
-    """Less braces around it, a leading `x \\in`, and an approximation that follows an exact value."""
+    """Less braces around it, a leading `x \\in` or set builder, and an approximation that follows an exact value."""
     text = re.sub(r"^[a-zA-Z]\s*\\in(?![a-z])", "", text.strip()).strip()
+    text = re.sub(r"^\\\{\s*[a-zA-Z]\s*(?:\\in[^|:]*?)?(?:\||:|\\mid)(.*)\\\}$", r"\1", text).strip()
     exact, *rough = _split(text, r"\\approx")
     if len(rough) == 1 and len(_split(rough[0], ",")) == 1:
         text = rough[0] if not exact or NAME.fullmatch(exact) else exact

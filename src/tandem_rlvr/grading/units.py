@@ -17,10 +17,10 @@ SPELLINGS = {
 CANONICAL = {name: short for short, names in SPELLINGS.items() for name in (short, *names.split())}
 SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 # These change what the number before them says, so text that holds one is no unit.
-QUALIFIERS = frozenset(
-    "or and not no more less fewer least most than over under above below plus minus times pi factorial half "  # noqa: SIM905
-    "halves third thirds quarter quarters tenths dozen if unless except is wrong maybe mod".split()
-)
+QUALIFIERS = frozenset({
+    "or", "and", "not", "no", "least", "most", "than", "plus", "minus", "pi", "factorial", "half", "halves", "third",
+    "thirds", "tenths", "dozen", "if", "unless", "except", "is", "wrong", "maybe", "max", "mod",
+})  # fmt: skip
 TEXT_UNIT = re.compile(
     r"(?:\\mu\s*)?\\text\{[^{}\d]*(?:\^\{-?\d\})?\s*\}(?:\s*\^\{-?\d\})?(?:\s*(?:/|\\cdot)(?=\s*\\text))?\s*"
 )

@@ -1,5 +1,6 @@
 """The paper's benchmarks: building them, and loading them or a user's own files by name."""
 
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -120,7 +121,7 @@ def already_built() -> list[Problem]:
 
 def load_sets(names: str) -> list[tuple[str, list[Problem]]]:
     """Each benchmark of a comma-separated list of names, paths and Hub ids. One that is missing is built."""
-    entries = [entry.strip() for entry in names.split(",") if entry.strip()]
+    entries = [names] if os.path.isfile(names) else [entry.strip() for entry in names.split(",") if entry.strip()]
     sets = [(entry if entry in (*BUILDABLE, "aime24_26") else set_name(entry), load_one(entry)) for entry in entries]
     labels = [label for label, _ in sets]
     if not sets or len(set(labels)) < len(labels) or {"macro", "by_benchmark"} & set(labels):

@@ -19,6 +19,8 @@ Purpose = Literal["train", "validation"]
 
 def entries(files: str | Sequence[str]) -> list[str]:
     """A list, or text with commas, which may be in the brackets and quotes that verl's launchers use."""
+    if isinstance(files, str) and os.path.isfile(files):
+        return [files]
     names = files.strip("[]").split(",") if isinstance(files, str) else files
     return [name.strip().strip("'\"") for name in names if name.strip()]
 

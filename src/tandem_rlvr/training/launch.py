@@ -69,6 +69,7 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
     if device == "gpu":
         checks.check_card_count(config, gpus)
         checks.check_card_memory(config, gpus, senior, junior)
+    _fit_sync_bucket(config, senior)
     problems = dict(zip(("train", "validation"), data.training_and_validation(resolved, senior), strict=True))
     _settle_length(resolved, len(problems["train"]))
     print(console.banner(config, reason, {name: len(found) for name, found in problems.items()}), flush=True)
@@ -112,6 +113,15 @@ def _find_models(config: Config) -> dict[str, Model]:
     for model in models.values():
         model.require_context(config.actor_rollout_ref.rollout.max_model_len)
     return models
+
+
+def _fit_sync_bucket(config: Config, senior: Model) -> None:
+    """Weights travel to the engine in fp32, and a bucket must hold the largest, which is the embedding."""
+    sync, needed = (
+        config.actor_rollout_ref.rollout.checkpoint_engine,
+        4 * senior.shape["vocabulary"] * senior.shape["width"],
+    )
+    sync.update_weights_bucket_megabytes = max(sync.update_weights_bucket_megabytes, (needed >> 20) + 1)
 
 
 def _settle_length(resolved: Settings, problems: int) -> None:
