@@ -82,7 +82,7 @@ def _training(arms: Sequence[Arm]) -> Any:
             if points := [(row["step"], row[key]) for row in rows if row.get(key) is not None]:
                 style = {"color": COLOURS[number % len(COLOURS)], "marker": "." if len(points) < 30 else None}
                 axes.plot(*zip(*points, strict=True), label=arms[number].name, linewidth=1.2, **style)
-        axes.set(title=title, xlabel="step")
+        axes.set(title=title, xlabel="step" if axes.get_subplotspec().is_last_row() else "")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return _with_legend(figure)
 

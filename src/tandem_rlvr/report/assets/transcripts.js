@@ -14,7 +14,7 @@ function element(tag, className, text) {
 
 function shaded(text, nats) {
   const span = element("span", "surprise", text);
-  span.style.background = `rgba(213, 94, 0, ${0.75 * Math.min(1, nats / FULL_SHADE_NATS)})`;
+  span.style.background = `rgba(213, 94, 0, ${0.75 * Math.sqrt(Math.min(1, nats / FULL_SHADE_NATS))})`;
   span.title = `${nats} nats`;
   return span;
 }
@@ -72,7 +72,7 @@ for (const [name, of] of Object.entries(FIELDS)) {
 }
 // One problem's transcripts stay together, so that arms can be read side by side.
 transcripts.sort((a, b) => a.idx - b.idx || a.sample - b.sample);
-document.getElementById("scale").append(...[0, 2, 4, 8].map((nats) => shaded(` ${nats} `, nats)));
+document.getElementById("scale").append(...[0, 0.5, 2, 8].map((nats) => shaded(` ${nats} `, nats)));
 filters.addEventListener("input", () => show(0));
 filters.addEventListener("submit", (event) => event.preventDefault());
 document.getElementById("previous").addEventListener("click", () => show(page - 1));
