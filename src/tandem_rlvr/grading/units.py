@@ -16,9 +16,9 @@ SPELLINGS = {
 }  # fmt: skip
 CANONICAL = {name: short for short, names in SPELLINGS.items() for name in (short, *names.split())}
 SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
-# These change what the number before them says, so text that holds one is no unit.
+# These change what the number before them says, so text that holds one is no unit. The comma was an "or".
 QUALIFIERS = frozenset({
-    "or", "and", "not", "no", "least", "most", "than", "plus", "minus", "pi", "factorial", "half", "halves", "third",
+    ",", "or", "and", "not", "no", "least", "most", "than", "plus", "minus", "pi", "factorial", "half", "halves", "third",
     "thirds", "tenths", "dozen", "if", "unless", "except", "is", "wrong", "maybe", "max", "mod",
 })  # fmt: skip
 TEXT_UNIT = re.compile(
@@ -36,7 +36,7 @@ class Quantity:
 
 def split_unit(text: str) -> Quantity:
     value, written = _split_trailing_words(text)
-    words = re.findall(r"[a-z]+|/|-?\d", without_text_commands(written).lower().replace(".", ""))
+    words = re.findall(r"[a-z]+|[/,]|-?\d", without_text_commands(written).lower().replace(".", ""))
     if not value or QUALIFIERS.intersection(words) or words in (["squared"], ["cubed"]):
         return Quantity(text, "")
     if words and words[0] in SCALES:
