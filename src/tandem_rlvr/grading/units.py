@@ -18,8 +18,8 @@ CANONICAL = {name: short for short, names in SPELLINGS.items() for name in (shor
 SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 # These change what the number before them says, so text that holds one is no unit. The comma was an "or".
 QUALIFIERS = frozenset({
-    ",", "or", "and", "not", "no", "least", "most", "than", "plus", "minus", "pi", "factorial", "half", "halves", "third",
-    "thirds", "tenths", "dozen", "if", "unless", "except", "is", "wrong", "maybe", "max", "mod",
+    ",", "or", "and", "not", "no", "least", "most", "than", "plus", "minus", "pi", "factorial", "half", "halves",
+    "third", "thirds", "tenths", "dozen", "if", "unless", "except", "is", "wrong", "maybe", "max", "mod",
 })  # fmt: skip
 TEXT_UNIT = re.compile(
     r"(?:\\mu\s*)?\\text\{[^{}\d]*(?:\^\{-?\d\})?\s*\}(?:\s*\^\{-?\d\})?(?:\s*(?:/|\\cdot)(?=\s*\\text))?\s*"

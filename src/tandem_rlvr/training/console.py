@@ -52,7 +52,7 @@ def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, ha
         f"cut {row['tandem/truncated_frac']:3.0%}",
         f"entropy {row['actor/entropy']:.3f}",
         kl is not None and f"kl {kl:.0e}",
-        f"grad {row['actor/grad_norm']:.2f}",
+        f"grad {row['actor/grad_norm']:<5.2g}",
         f"{row['timing_s/step']:.0f}s",
         f"left {timedelta(seconds=round(seconds_left))}",
     ]
