@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tandem_rlvr.engines.local import LocalEngines
@@ -17,7 +18,8 @@ from tandem_rlvr.method.schedules import SCHEDULES, Schedule
 from tandem_rlvr.models import Model
 from tandem_rlvr.stack import environment, hardware, versions
 
-TIE = 0.15  # the gap in logits that bf16 rounding can open in the tiny models
+# In logits. bf16 rounding flips a few near ties, by up to about 0.2; the other model's choice is typically 2 or more.
+TIE, MEAN_GAP = 0.5, 0.02
 ROLLOUTS, TOKENS = 24, 48
 REMEDY = "Remove the environment and run bash env/install.sh. If that does not help, do not train on this machine."
 
@@ -63,15 +65,19 @@ def check_against_oracle(
 
     pair: list[Any] = [oracle.load(model) for model in (senior, junior)]
     telling = [0, 0]  # tokens that the other model would not have written, by author
+    gaps: list[float] = []
     for rollout in rollouts:
         mask = rollout.senior_mask
         if mask != oracle.authors(rollout.token_ids, schedule, rollout.seed, senior.tokenizer):
             raise TandemError(f"The recorded authors do not follow the {schedule.name} schedule. {REMEDY}")
         regret = oracle.regret(pair[0], pair[1], rollout.prompt_ids, rollout.token_ids, mask, len(senior.tokenizer))
-        if max(regret.author) > tie:
-            raise TandemError(f"A token lies {max(regret.author):.2f} logits below its author's choice. {REMEDY}")
+        gaps += regret.author
         for author, gap in zip(mask, regret.other, strict=True):
             telling[author] += gap > tie
+    if max(gaps) > tie or fmean(gaps) > MEAN_GAP:
+        raise TandemError(
+            f"A token lies {max(gaps):.2f} logits below its author's choice (mean {fmean(gaps):.3f}). {REMEDY}"
+        )
     if not all(telling):
         raise TandemError(f"One of the two models never visibly wrote. {REMEDY}")
     tokens, handoffs = sum(len(r.token_ids) for r in rollouts), sum(r.handoffs for r in rollouts)

@@ -103,7 +103,7 @@ def test_the_paired_engine_validates_with_the_senior_alone(teams, write):
 @pytest.mark.parametrize("engine", ["relay", "paired"])
 def test_batch_order_preemption_and_split_prefills_change_nothing(teams, write, complete, engine):
     """Also needs the seeded-prefill patch, without which the engine dies."""
-    team, sampling = replace(teams[engine], schedule=Schedule("word")), Sampling(0.7, max_tokens=70)
+    team, sampling = replace(teams[engine], schedule=Schedule("word", max_gap_tokens=4)), Sampling(0.7, max_tokens=70)
     (holder,) = teams["paired"].engines.engines
     complete(holder.llm.reset_prefix_cache(), holder.call_workers("take_work_counts"))
     crowded = write(team, sampling)
@@ -112,7 +112,7 @@ def test_batch_order_preemption_and_split_prefills_change_nothing(teams, write, 
         assert scheduled > sum(len(r.prompt_ids) + len(r.token_ids) for r in crowded), "nothing was preempted"
     assert outcome(write(team, sampling, reversed(range(48)))) == outcome(crowded)[::-1]
     assert [outcome(write(team, sampling, [seed]))[0] for seed in range(3)] == outcome(crowded[:3])
-    assert fmean(author for rollout in crowded for author in rollout.senior_mask) == pytest.approx(0.5, abs=0.08)
+    assert fmean(author for rollout in crowded for author in rollout.senior_mask) == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_cache_too_small_for_the_batch_does_not_thrash(teams, write, complete, monkeypatch):

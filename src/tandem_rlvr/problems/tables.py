@@ -1,6 +1,7 @@
 """Rows from a file of any supported format, or from a data set on the Hub."""
 
 import re
+import textwrap
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,7 +67,8 @@ def _hub_rows(source: str, usual_split: str) -> Iterator[Row]:
             config = "main"
         splits = datasets.load_dataset(name, config)
     except Exception as error:  # datasets has no common base for its failures
-        reason = f"{type(error).__name__}: {str(error).splitlines()[0][:160]}"
+        unreachable = isinstance(error, ConnectionError | FileNotFoundError)
+        reason = "no network, no access, or no such data set" if unreachable else textwrap.shorten(str(error), 200)
         raise HubUnavailable(name, reason) from error
     split = split or (next(iter(splits)) if len(splits) == 1 or usual_split == "first" else usual_split)
     if split not in splits:
