@@ -12,7 +12,9 @@ from tandem_rlvr.files import read_journal, read_json
 from tandem_rlvr.locations import CHECKOUT
 from tandem_rlvr.training import variables
 from tests.support.commands import environment, succeed
-from tests.support.training import tiny_settings, train
+from tests.support.launches import Launch
+from tests.support.proxy import recording_proxy
+from tests.support.training import tiny_settings
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
@@ -20,6 +22,7 @@ settings.load_profile("quick")
 OURS = {name for name, _, _ in variables.SETTINGS} | {
     *variables.REFUSED,
     "PROFILE",
+    "REWARD",
     "GPUS",
     "MODEL",
     "TAG",
@@ -62,8 +65,12 @@ def tiny(tmp_path_factory):
 def trained(tiny, tmp_path_factory):
     """One real run of train/tandem_grpo.sh, which many tests read and none changes."""
     settings = tiny_settings(tmp_path_factory.mktemp("trained"), tiny)
-    run, printed = train(settings)
-    return SimpleNamespace(run=run, printed=printed, settings=settings)
+    with recording_proxy() as (proxy, asked), Launch(settings | proxy) as launch:
+        ending = launch.ending(900)
+    assert (ending.status, ending.survivors) == (0, []), ending.printed
+    return SimpleNamespace(
+        run=launch.run, printed=ending.printed, settings=settings, sockets=launch.sockets, web_requests=asked
+    )
 
 
 @pytest.fixture(scope="session")

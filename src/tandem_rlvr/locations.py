@@ -4,6 +4,14 @@ import os
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+IN_CHECKOUT = (CHECKOUT / "src/tandem_rlvr").is_dir() and (CHECKOUT / "env/common.sh").is_file()
+# Holds env/ and third_party/. A wheel carries the locks, pins and patches inside the package.
+BUNDLE = CHECKOUT if IN_CHECKOUT else Path(__file__).parent / "bundled"
+
+
+def command(script: str, subcommand: str) -> str:
+    """What to tell the user to run. In a checkout `tandem` may not be on PATH, and elsewhere there are no scripts."""
+    return script if IN_CHECKOUT else f"tandem {subcommand}"
 
 
 def checkpoint_root() -> Path:
@@ -19,4 +27,5 @@ def results_root() -> Path:
 
 
 def _folder(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or CHECKOUT / default).expanduser().absolute()
+    home = CHECKOUT if IN_CHECKOUT else Path.cwd()
+    return Path(os.environ.get(variable) or home / default).expanduser().absolute()

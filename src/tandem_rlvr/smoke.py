@@ -18,10 +18,10 @@ from tandem_rlvr.method.schedules import SCHEDULES, Schedule
 from tandem_rlvr.models import Model
 from tandem_rlvr.stack import environment, hardware, versions
 
-# In logits. bf16 rounding flips a few near ties, by up to about 0.2; the other model's choice is typically 2 or more.
+# In logits. bf16 rounding flips a few near ties, by up to about 0.2.
 TIE, MEAN_GAP = 0.5, 0.02
 ROLLOUTS, TOKENS = 24, 48
-REMEDY = "Remove the environment and run bash env/install.sh. If that does not help, do not train on this machine."
+REMEDY = "Remove the environment and install it again. If that does not help, do not train on this machine."
 
 
 def smoke() -> None:

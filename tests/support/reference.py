@@ -6,10 +6,26 @@ from tandem_rlvr import oracle
 from tests.support.commands import read_lines
 
 
-def logprobs(model, record, temperature):
+def logits(model, record, temperature):
     tokens = record["token_ids"]
-    logits = model(torch.tensor([record["prompt_ids"] + tokens])).logits[0, -len(tokens) - 1 : -1] / temperature
-    return logits.log_softmax(-1)[range(len(tokens)), tokens]
+    return model(torch.tensor([record["prompt_ids"] + tokens])).logits[0, -len(tokens) - 1 : -1] / temperature
+
+
+def logprobs(model, record, temperature):
+    return logits(model, record, temperature).log_softmax(-1)[range(len(record["token_ids"])), record["token_ids"]]
+
+
+@torch.no_grad()
+def entropy(model, records, group_size=6, temperature=0.9):
+    """As a step logs it: over the senior's tokens in the groups whose rewards differ."""
+    mixed = [record for record, gain in zip(records, advantages(records, group_size), strict=True) if gain]
+    rows = torch.cat([logits(model, r, temperature)[torch.tensor(r["senior_mask"]) == 1] for r in mixed])
+    return float(torch.distributions.Categorical(logits=rows).entropy().mean())
+
+
+def kl_term(new, base):
+    gaps = (torch.cat(base) - torch.cat(new)).clamp(-20, 20)
+    return (gaps.exp() - gaps - 1).clamp(-10, 10).mean()
 
 
 def advantages(records, group_size):
@@ -24,25 +40,26 @@ def loss(new, old, advantage, masks):
         ratio = (logprob - old_logprob).clamp(-20, 20).exp()
         token_loss = torch.maximum(-gain * ratio, -gain * ratio.clamp(0.8, 1.2))
         total = total + ((token_loss.clamp(max=-3 * gain) if gain < 0 else token_loss) * torch.tensor(mask)).sum()
-    return total / max(1, sum(map(sum, masks)))
+    return total / (sum(map(sum, masks)) or 1)
 
 
-def retrain(senior, run, steps, use_masks=True):
+def retrain(senior, run, steps, junior_weight=0, kl_coef=0):
     """The weights that the run's own rollouts should have led to, with every rollout passed through the model."""
     config = run.description()["settings"]["actor_rollout_ref"]
     n, temperature = config["rollout"]["n"], config["rollout"]["temperature"]
     size = n * config["actor"]["ppo_mini_batch_size"]
-    model = oracle.load(senior)
+    model, base = oracle.load(senior), oracle.load(senior)
     optimizer = torch.optim.AdamW(model.parameters(), lr=config["actor"]["optim"]["lr"], weight_decay=0.01)
     for step in range(1, steps + 1):
         records = read_lines(run.rollouts_file(step))
         with torch.no_grad():
-            old = [logprobs(model, record, temperature) for record in records]
-        masks = [[author if use_masks else 1 for author in record["senior_mask"]] for record in records]
+            old, anchors = ([logprobs(each, record, temperature) for record in records] for each in (model, base))
+        masks = [[author or junior_weight for author in record["senior_mask"]] for record in records]
         for part in (slice(start, start + size) for start in range(0, len(records), size)):
             optimizer.zero_grad()
             new = [logprobs(model, record, temperature) for record in records[part]]
-            loss(new, old[part], advantages(records, n)[part], masks[part]).backward()
+            policy_loss = loss(new, old[part], advantages(records, n)[part], masks[part])
+            (policy_loss + kl_coef * kl_term(new, anchors[part])).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
     return model

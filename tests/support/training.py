@@ -3,15 +3,13 @@
 import json
 import sys
 
+from tandem_rlvr.locations import CHECKOUT
 from tandem_rlvr.runs import RunFolder
 from tests.support.commands import run, write_lines
 
 FLOAT32 = [
     "actor_rollout_ref.rollout.dtype=float32",
-    "+actor_rollout_ref.actor.fsdp_config.mixed_precision={param_dtype:fp32}",
     "+actor_rollout_ref.rollout.engine_kwargs.vllm.kv_cache_memory_bytes=50000000",
-    "reward.custom_reward_function.path=tests/support/reward.py",
-    "reward.custom_reward_function.name=reward",
 ]
 
 
@@ -26,6 +24,7 @@ def tiny_settings(folder, tiny, **changes):
         "JUNIOR_MODEL": tiny[1].name,
         "TRAIN_FILES": sums("train.jsonl", range(24)),
         "VAL_FILES": sums("val.jsonl", range(30, 34)),
+        "REWARD": f"{CHECKOUT}/tests/support/reward.py:reward",
         "MAX_PROMPT": 160,
         "MAX_RESPONSE": 40,
         "PPO_MAX_TOKEN": 500,

@@ -3,7 +3,6 @@
 import re
 import shutil
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -15,27 +14,58 @@ from tandem_rlvr.method.schedules import Schedule
 from tandem_rlvr.models import Model
 from tandem_rlvr.runs import RunFolder
 from tests.support import reference
-from tests.support.commands import read_lines
-from tests.support.training import probe, tiny_settings
+from tests.support.commands import read_lines, run
+from tests.support.launches import Launch, shared_memory
+from tests.support.training import FLOAT32, probe, tiny_settings
 
 pytestmark = pytest.mark.stack
 
 
 @pytest.fixture(scope="module")
-def resumed(trained, tmp_path_factory):
-    """A copy of the shared run, taken one step further and then into faults."""
-    folder = shutil.copytree(trained.run.path, tmp_path_factory.mktemp("resumed") / "run", symlinks=True)
-    shared_memory = set(Path("/dev/shm").iterdir())
-    result, seen = probe(trained.settings | {"CKPT_DIR": folder, "TOTAL_STEPS": 4}, "relay_faults")
-    left = set(Path("/dev/shm").iterdir()) - shared_memory
+def killed(trained, tmp_path_factory):
+    """A copy of the shared run goes on to step 5. In the middle of that step's save, its launcher gets SIGKILL."""
+    folder = shutil.copytree(trained.run.path, tmp_path_factory.mktemp("killed") / "run", symlinks=True)
+    settings, before = trained.settings | {"CKPT_DIR": folder, "TOTAL_STEPS": 5, "SAVE_FREQ": 5}, shared_memory()
+    with Launch(settings) as launch:
+        launch.wait_for_step(4)
+        (trainer,) = launch.named("ray::WorkerDict")
+        launch.wait_until(lambda: any(launch.run.resume_state(5).glob("actor/*.pt")))
+        trainer.suspend()
+        second = run("bash", "train/tandem_grpo.sh", *FLOAT32, **settings)
+        launch.launcher.kill()
+        ending = launch.ending()
     return SimpleNamespace(
-        run=RunFolder(folder), result=result, seen=seen, ended=time.time(), left_in_shared_memory=left
+        settings=settings,
+        second=second,
+        ending=ending,
+        files=shared_memory() - before,
+        weights=sorted(path.name for path in folder.glob("hf/*")),
+        step_4=read_lines(launch.run.rollouts_file(4)),
     )
 
 
-def test_a_resumed_run_keeps_its_optimiser_and_its_place_in_the_data(resumed, tiny):
+@pytest.fixture(scope="module")
+def resumed(killed):
+    """That run, resumed for one step and then taken into faults."""
+    before = shared_memory()
+    result, seen = probe(killed.settings | {"TOTAL_STEPS": 4}, "relay_faults")
+    run, left = RunFolder(killed.settings["CKPT_DIR"]), shared_memory() - before
+    return SimpleNamespace(run=run, result=result, seen=seen, ended=time.time(), left_in_shared_memory=left)
+
+
+def test_a_killed_launcher_takes_all_its_processes_with_it(killed):
+    assert (killed.ending.survivors, killed.files) == ([], set())
+    assert killed.weights == ["global_step_2", "global_step_3"]
+
+
+def test_a_second_launch_into_a_live_folder_is_refused(killed):
+    assert killed.second.returncode and "Another launch is training" in killed.second.stderr
+
+
+def test_a_resumed_run_keeps_its_optimiser_its_seeds_and_its_place_in_the_data(killed, resumed, tiny):
     assert resumed.seen["resumed_from"] == 3
     assert [row["step"] for row in resumed.run.metrics()] == [1, 2, 3, 4]
+    assert read_lines(resumed.run.rollouts_file(4)) == killed.step_4
     problems = {record["problem_id"] for step in range(1, 5) for record in read_lines(resumed.run.rollouts_file(step))}
     assert len(problems) == 16
     assert reference.relative_error(tiny[0], resumed.run, 4) < 0.01

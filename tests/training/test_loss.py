@@ -1,5 +1,7 @@
 """Our rollouts' fields, through verl's own advantage and loss functions."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ pytestmark = pytest.mark.stack
 MASKS = [[1, 1, 0, 0, 1], [1, 0, 0], [0, 0, 1, 1], [1, 1, 1, 0, 0, 0]]
 
 
-def through_verl(masks, rewards):
+def through_verl(masks, rewards, junior_weight=0):
     """The loss, and for each rollout its new and old log-probabilities."""
     from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage
     from verl.utils import tensordict_utils as tu
@@ -20,10 +22,12 @@ def through_verl(masks, rewards):
     from verl.workers.utils.padding import response_to_nested
 
     from tandem_rlvr.training.agent_loop import verl_fields
+    from tandem_rlvr.training.weighted_loss import with_junior_weight
 
     torch.manual_seed(0)
     rollouts = [Rollout([7, 8], 0, [3] * len(mask), mask, [0.0] * len(mask)) for mask in masks]
-    data = tu.list_of_dict_to_tensordict([verl_fields("group", *pair) for pair in zip(rollouts, rewards, strict=True)])
+    fields = [verl_fields("group", *pair, junior_weight) for pair in zip(rollouts, rewards, strict=True)]
+    data = tu.list_of_dict_to_tensordict(fields)
     for name in ("prompts", "responses", "response_mask", "rm_scores"):
         data[name] = torch.nested.as_nested_tensor(list(data[name].unbind()), layout=torch.jagged)
     padded = data.select("rm_scores", "response_mask").to_padded_tensor()
@@ -32,11 +36,14 @@ def through_verl(masks, rewards):
     new = [(row + 0.6 * torch.randn(len(row))).requires_grad_() for row in old]  # far enough to meet each clip
     data["advantages"] = response_to_nested(advantages, data["response_mask"])
     data["old_log_probs"] = torch.nested.as_nested_tensor(old, layout=torch.jagged)
-    tu.assign_non_tensor(data, dp_size=1, batch_num_tokens=int(data["loss_mask"].sum()), global_batch_size=len(masks))
+    tu.assign_non_tensor(data, dp_size=1, batch_num_tokens=float(data["loss_mask"].sum()), global_batch_size=len(masks))
     # The model's output has a row for each position, each scoring the next token.
     output = torch.nested.as_nested_tensor([torch.nn.functional.pad(row, (1, 1)) for row in new], layout=torch.jagged)
     config = ActorConfig(strategy="fsdp2", rollout_n=len(masks), use_dynamic_bsz=True)
-    return ppo_loss(config, {"log_probs": output}, data)[0], new, old
+    loss = with_junior_weight(partial(ppo_loss, config), junior_weight) if junior_weight else partial(ppo_loss, config)
+    value, metrics = loss(model_output={"log_probs": output}, data=data)
+    assert metrics["actor/pg_loss"].aggregate() == pytest.approx(value.item(), abs=1e-6)
+    return value, new, old
 
 
 def test_the_gradient_is_senior_only_grpos_and_exactly_zero_at_junior_tokens():
@@ -47,6 +54,17 @@ def test_the_gradient_is_senior_only_grpos_and_exactly_zero_at_junior_tokens():
     by_senior = torch.tensor([author for mask in MASKS for author in mask]).bool()
     assert (gradient[~by_senior] == 0).all()
     assert gradient.min() < 0 < gradient.max()
+    torch.testing.assert_close(gradient, expected)
+
+
+@pytest.mark.parametrize("weight", [0.25, 1.0])
+def test_a_junior_weight_scales_its_tokens_and_the_denominator(weight):
+    rewards = [0.0, 1.0, 0.0, 1.0]
+    loss, new, old = through_verl(MASKS, rewards, weight)
+    weights = [[author or weight for author in mask] for mask in MASKS]
+    by_hand = reference.loss(new, old, reference.advantages([{"reward": r} for r in rewards], 4), weights)
+    gradient, expected = (torch.cat(torch.autograd.grad(value, new)) for value in (loss, by_hand))
+    assert gradient[torch.tensor([author for mask in MASKS for author in mask]) == 0].any()
     torch.testing.assert_close(gradient, expected)
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from tandem_rlvr.method.schedules import Schedule
 from tandem_rlvr.models import Model
 from tests.support import reference
 from tests.support.commands import read_lines, run, succeed
+from tests.support.proxy import recording_proxy
 from tests.support.training import FLOAT32
 
 pytestmark = pytest.mark.stack
@@ -19,7 +21,7 @@ pytestmark = pytest.mark.stack
 
 def test_the_weights_are_those_of_senior_only_grpo(trained, tiny):
     assert reference.relative_error(tiny[0], trained.run, 3) < 0.01
-    assert reference.relative_error(tiny[0], trained.run, 3, use_masks=False) > 0.3
+    assert reference.relative_error(tiny[0], trained.run, 3, junior_weight=1) > 0.3
 
 
 def test_the_savings_were_in_use_and_the_metrics_say_so(trained):
@@ -71,6 +73,15 @@ def test_the_terminal_shows_settings_steps_and_results_but_no_noise(trained):
     assert len(re.findall(r"^step \d/3 .* senior .* left 0:", trained.printed, re.M)) == 3
     assert "schedule     paragraph" in trained.printed and "Best checkpoint:" in trained.printed
     assert len(trained.printed.splitlines()) < 30 < len(trained.run.log_file.read_text().splitlines())
+
+
+def test_the_run_contacted_no_other_host(trained):
+    """Its models are local, so not even the Hub. The proxy would have seen any web request."""
+    peers = {remote.ip.removeprefix("::ffff:") for _, _, remote in trained.sockets if remote}
+    assert trained.web_requests == [] and "127.0.0.1" in peers and peers <= {"127.0.0.1", "::1"}
+    with recording_proxy() as (variables, asked):
+        run(sys.executable, "-c", "import requests; requests.get('http://host.invalid')", **variables)
+    assert asked == ["GET http://host.invalid/ HTTP/1.1"]
 
 
 def test_a_rerun_does_not_redo_or_mix_runs(trained):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 
 import pytest
 from omegaconf import OmegaConf
@@ -12,8 +13,8 @@ from tandem_rlvr.method.generation import EVALUATION_SAMPLING
 from tandem_rlvr.models import Model
 from tandem_rlvr.runs import RunFolder
 from tandem_rlvr.stack import environment, hardware
-from tandem_rlvr.training import checks, launch, settings, supervisor
-from tests.support.commands import fake_gpus, write_lines
+from tandem_rlvr.training import checks, launch, settings
+from tests.support.commands import fake_gpus, succeed, write_lines
 from tests.support.training import tiny_settings
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
@@ -49,17 +50,6 @@ PAPER = {
 }
 
 
-@pytest.fixture
-def dry_run(monkeypatch, capsys):
-    def resolve(arm, *overrides, **variables):
-        for name, value in variables.items():
-            monkeypatch.setenv(name, str(value))
-        launch.dry_run(arm, overrides)
-        return OmegaConf.create(capsys.readouterr().out)
-
-    return resolve
-
-
 @pytest.mark.parametrize(
     ("profile", "schedule", "engine", "trainers", "eager"),
     [
@@ -76,16 +66,45 @@ def test_the_gpu_profiles_are_the_papers(dry_run, profile, schedule, engine, tra
     assert settings.validation_sampling(config) == EVALUATION_SAMPLING
 
 
-def test_the_control_differs_only_in_the_rollout_and_the_cards(dry_run):
-    tandem, control = (
-        dict(
-            settings.flattened(OmegaConf.to_container(dry_run(arm, PROFILE="two-gpu", EXP_NAME="one", JUNIOR_MODEL="")))
-        )
-        for arm in ("tandem_grpo", "vanilla_grpo")
-    )
-    differing = {key for key in tandem | control if tandem.get(key) != control.get(key)}
-    cards = {"trainer.n_gpus_per_node", f"{ROLLOUT}.n_gpus_per_node", f"{ROLLOUT}.gpu_memory_utilization"}
-    assert {key for key in differing if not key.startswith("tandem.team")} == {"tandem.arm", *cards}
+@pytest.mark.parametrize(
+    ("arm", "own"),
+    [
+        ("tandem_grpo", {"trainer.n_gpus_per_node": 1, f"{ROLLOUT}.gpu_memory_utilization": 0.65}),
+        ("kl_reg", {f"{ACTOR}.use_kl_loss": True, f"{ACTOR}.kl_loss_coef": 0.02}),
+        ("grpo_g16", {f"{ROLLOUT}.n": 16}),
+    ],
+)
+def test_each_arm_differs_from_the_control_only_in_what_sets_it_apart(arm, own):
+    def resolved(name):
+        variables = {"PROFILE": "two-gpu", "EXP_NAME": "one", "KL_COEF": 0.02 if name == "kl_reg" else ""}
+        printed = succeed("bash", f"train/{name}.sh", "--dry-run", **variables)
+        return dict(settings.flattened(OmegaConf.to_container(OmegaConf.create(printed))))
+
+    control, found = resolved("vanilla_grpo"), resolved(arm)
+    assert bool(found.get("tandem.team.junior")) == (arm == "tandem_grpo") and control["tandem.team"] is None
+    copies = ("tandem.team", ".rollout_n", f"{ROLLOUT}.n_gpus_per_node")  # verl repeats these two elsewhere
+    differing = {key: value for key, value in found.items() if value != control.get(key)}
+    assert {key: differing[key] for key in differing if not any(c in key for c in copies)} == own | {"tandem.arm": arm}
+
+
+@pytest.mark.parametrize(
+    ("arm", "variables", "message"),
+    [
+        ("kl_reg", {}, "needs KL_COEF above 0"),
+        ("kl_reg", {"KL_COEF": 0}, "needs KL_COEF above 0"),
+        ("kl_reg", {"KL_COEF": 0.1, "KL_LOSS_TYPE": "full"}, "none of low_var_kl, kl, abs, mse"),
+        ("vanilla_grpo", {"KL_COEF": 0.1}, "has no KL term"),
+    ],
+)
+def test_a_kl_term_is_never_left_out_in_silence(dry_run, arm, variables, message):
+    with pytest.raises(TandemError, match=message):
+        dry_run(arm, PROFILE="cpu", **variables)
+
+
+def test_a_variable_that_an_arm_has_no_use_for_is_pointed_out(monkeypatch, capsys):
+    monkeypatch.setenv("VAL_AS_TEAM", "1")
+    launch.dry_run("grpo_g16", [])
+    assert capsys.readouterr().err == "note: grpo_g16 has no use for VAL_AS_TEAM.\n"
 
 
 def test_overrides_win_over_variables_and_text_stays_text(dry_run):
@@ -113,7 +132,14 @@ def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards,
         ({"SCHEDULE": "words"}, [], "Unknown schedule 'words'"),
         ({"EXP_NAME": "${oc.env:HOME}"}, [], "reference to another setting"),
         ({"PROFILE": "gpu"}, [], "PROFILE=gpu"),
-        ({"JR_TKN_WEIGHT": 0.5}, [], "not supported"),
+        ({"BOUNDARY_IDS_PATH": "ids.json"}, [], "derived from the tokenizer"),
+        ({"FROZEN_GPU": 0}, [], "order the cards with GPUS"),
+        ({"JR_TKN_WEIGHT": -0.5}, [], "must be from 0 to 1"),
+        ({"JR_TKN_WEIGHT": 0.5}, [f"{ACTOR}.loss_agg_mode=seq-mean-token-sum"], "recipe's own loss"),
+        ({"REWARD": "rand"}, [], "none of math, random, format and FILE.py:FUNCTION"),
+        ({"DYNAMIC_SAMPLING": 1, "MAX_GEN_BATCHES": 0}, [], "for ever"),
+        ({"LORA_RANK": -1}, [], "must not be negative"),
+        ({"JUNIOR_REPLICAS": 2, "ENGINE": "paired"}, [], "is for ENGINE=relay"),
         ({"ROLLOUT_N": 1}, [], "no group"),
         ({"MINI_BATCH": 3}, [], "multiple of MINI_BATCH"),
         ({"PROFILE": "one-gpu", "ENGINE": "relay"}, [], "needs the paired engine"),
@@ -143,20 +169,6 @@ def test_cards_too_small_are_refused_with_an_estimate(dry_run, tmp_path, monkeyp
         checks.check_card_memory(config, hardware.usable_gpus(), qwen, qwen)
 
 
-@pytest.fixture
-def start(tiny, tmp_path, monkeypatch):
-    """The launcher, up to where it would start the driver. Returns the run, and the driver's variables."""
-
-    def start(*overrides, arm="tandem_grpo", **changes):
-        for name, value in tiny_settings(tmp_path, tiny, **changes).items():
-            monkeypatch.setenv(name, str(value))
-        given = {}
-        monkeypatch.setattr(supervisor, "run_driver", lambda module, run, variables, lock: given.update(variables))
-        return launch.train(arm, overrides), given
-
-    return start
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -167,6 +179,10 @@ def start(tiny, tmp_path, monkeypatch):
         ({"MAX_PROMPT": 5}, "No train problem is left"),
         ({"MAX_RESPONSE": 5000, "PPO_MAX_TOKEN": 6000}, "holds 4096"),
         ({"TRAIN_BATCH": 100}, "24 training problems"),
+        ({"NNODES": 2}, "needs a Ray cluster"),
+        ({"RAY_ADDRESS": "ray://127.0.0.1:1"}, "must be auto, or the head's HOST:PORT"),
+        ({"TENSOR_PARALLEL": 3}, "must divide the 2 heads"),
+        ({"TENSOR_PARALLEL": 2, "TRAIN_GPUS": 3}, "must be a multiple of TENSOR_PARALLEL"),
     ],
 )
 def test_missing_or_unfit_inputs_are_refused(start, tmp_path, changes, message):
@@ -186,6 +202,13 @@ def test_mismatched_tokenizers_and_shapes_are_refused(start, tiny, tmp_path):
         start(JUNIOR_MODEL=tiny_model(tmp_path / "deep", 3, num_hidden_layers=3).name, ENGINE="paired")
 
 
+def test_a_dead_cluster_address_is_refused_at_once(start):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(TandemError, match="No Ray cluster answers"):
+            start(RAY_ADDRESS=f"127.0.0.1:{deaf.getsockname()[1]}")
+
+
 def test_a_live_run_folder_is_refused(start, tmp_path):
     with exclusive(tmp_path / "run/.lock", "held"), pytest.raises(TandemError, match="Another launch"):
         start()
@@ -203,6 +226,7 @@ def test_nothing_is_set_to_leave_the_machine(start, monkeypatch, tmp_path):
     monkeypatch.delenv("WANDB_API_KEY", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     expected = {"WANDB_MODE": "offline", "RAY_USAGE_STATS_ENABLED": "0", "VLLM_NO_USAGE_STATS": "1"}
+    expected |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "WANDB_ERROR_REPORTING": "false"}
     assert expected.items() <= start()[1].items()
 
 
@@ -214,10 +238,12 @@ def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monk
 
     seen, home = {}, Path.home()
     monkeypatch.setenv("RAY_AUTH_TOKEN", "test")
+    monkeypatch.setenv("VLLM_RPC_BASE_PATH", "")  # connect sets it, for this process
     monkeypatch.setattr(
         cluster.ray, "init", lambda **a: seen.update(a, file=(Path.home() / "ray_bootstrap_config.yaml").read_text())
     )
-    cluster.start_ray(driver.verl_config(start()[0]), tmp_path)
+    run, _ = start()
+    cluster.connect(driver.verl_config(run), run, tmp_path)
     assert (seen["file"], seen["address"], seen["include_dashboard"]) == ("{}\n", "local", False)
     assert seen["runtime_env"]["env_vars"]["HOME"] == str(home) == str(Path.home())
 

@@ -17,12 +17,11 @@ from tandem_rlvr.bench.summary import interleaved
 from tandem_rlvr.files import write_json
 from tandem_rlvr.method.replicas import Replicas
 from tandem_rlvr.method.schedules import Schedule
-from tandem_rlvr.method.seeds import uniform
 from tandem_rlvr.method.vocabulary import Vocabulary
 from tandem_rlvr.method.writers import Paired
 from tandem_rlvr.training import driver
 from tandem_rlvr.training.fsdp_engine import ATTEND_PER_SEQUENCE
-from tandem_rlvr.training.rewards import math_reward
+from tandem_rlvr.training.rewards import random_reward
 from tandem_rlvr.training.servers import RemoteEngine, result_of
 from tandem_rlvr.training.team import frozen_options, start_frozen
 from tandem_rlvr.training.trainer import Trainer
@@ -31,9 +30,8 @@ CASES = ("control", "paragraph", "word", "paragraph_without_cpu_savings", "stock
 
 
 def coin_reward(data_source: str, solution_str: str, ground_truth: str, extra_info: dict[str, Any]) -> dict[str, float]:
-    """Grades, then scores by a coin. Nearly every group is then mixed, so no case gains by skipping more of them."""
-    coin = uniform("bench", extra_info.get("seed", solution_str)) < 0.5
-    return math_reward(data_source, solution_str, ground_truth) | {"score": float(coin)}
+    """Nearly every group is then mixed, so no case gains by skipping more of them. Stock rollouts have no seed."""
+    return random_reward(data_source, solution_str, ground_truth, {"seed": extra_info.get("seed", solution_str)})
 
 
 class BenchTrainer(Trainer):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from tandem_rlvr.cli import bench, data, evaluate, grade, report, rollout, stack, train
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.locations import CHECKOUT, IN_CHECKOUT
 
 COMMANDS = (train, rollout, evaluate, report, data, grade, bench, stack)
 
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _load_site_settings() -> None:
     """train/env.sh applies to `tandem` as it does to the launchers, and by the same code."""
-    if (CHECKOUT / "train/env.sh").exists():
+    if IN_CHECKOUT and (CHECKOUT / "train/env.sh").exists():
         script = 'set -e; source "$0" >&2; env -0'
         result = subprocess.run(["bash", "-c", script, str(CHECKOUT / "env/common.sh")], stdout=subprocess.PIPE)
         if result.returncode:

@@ -1,7 +1,7 @@
 import argparse
 from typing import Any
 
-ARMS = ("tandem_grpo", "vanilla_grpo")
+ARMS = ("tandem_grpo", "vanilla_grpo", "kl_reg", "grpo_g16")
 
 
 def add_to(subcommands: Any) -> None:
@@ -18,10 +18,11 @@ def _run(arguments: argparse.Namespace) -> None:
     # argparse leaves options that follow the arm among the overrides.
     if {"-h", "--help"} & set(arguments.overrides):
         return arguments.show_help()
-    from tandem_rlvr.training import console, launch
+    from tandem_rlvr.training import console, launch, supervisor
 
     overrides = [override for override in arguments.overrides if override != "--dry-run"]
     if arguments.dry_run or overrides != arguments.overrides:
         launch.dry_run(arguments.arm, overrides)
     else:
+        supervisor.stop_on_signals()
         print(console.results(launch.train(arguments.arm, overrides)))

@@ -21,7 +21,8 @@ class Worker(PairsModels, CPUWorker):
     @contextmanager
     def _all_cores(self) -> Iterator[None]:
         """A job's engines take turns step by step. Two steps at once take ten times as long, spinning at barriers."""
-        fcntl.flock(self._cores, fcntl.LOCK_EX)
+        if self.rank == 0:  # an engine's other shards run beside its first
+            fcntl.flock(self._cores, fcntl.LOCK_EX)
         try:
             yield
         finally:

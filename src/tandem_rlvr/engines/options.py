@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tandem_rlvr.stack.hardware import Device
+from tandem_rlvr.stack.hardware import Device, compute_dtype
 
 CPU_CACHE_BYTES = 1 << 30  # for each model
 RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
 
 
-def extension_arguments(device: Device, second_model: str | None = None) -> dict[str, Any]:
+def extension_arguments(device: Device, second_model: str | None = None, shards: int = 1) -> dict[str, Any]:
     """The vLLM arguments that every engine of ours has, whether we start it or verl does."""
     arguments: dict[str, Any] = {
         "scheduler_cls": "tandem_rlvr.engines.scheduler.turn_scheduler",
@@ -17,7 +17,7 @@ def extension_arguments(device: Device, second_model: str | None = None) -> dict
     }
     if device == "cpu":
         arguments |= {
-            "distributed_executor_backend": "uni",  # one process fewer to start
+            "distributed_executor_backend": "uni" if shards == 1 else "mp",  # one process fewer to start
             "block_size": 32,  # the smallest that the CPU kernels like; a handoff recomputes a partly filled block
             "kv_cache_memory_bytes": CPU_CACHE_BYTES * (2 if second_model else 1),
         }
@@ -44,7 +44,7 @@ class EngineOptions:
     def vllm_arguments(self) -> dict[str, Any]:
         return {
             "model": self.model,
-            "dtype": "bfloat16",
+            "dtype": compute_dtype(self.device),
             "max_model_len": self.max_model_len,
             "enforce_eager": self.eager,
             "gpu_memory_utilization": self.gpu_memory_share,

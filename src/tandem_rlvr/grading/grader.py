@@ -18,6 +18,7 @@ from tandem_rlvr.errors import TandemError
 from tandem_rlvr.grading.extract import final_answer
 from tandem_rlvr.grading.normalize import normalize, without_spaces
 from tandem_rlvr.grading.numbers import same_number
+from tandem_rlvr.stack.versions import REINSTALL
 
 RULE_VERSION = 1  # raise it with any change that can alter a verdict
 MAX_ANSWER_CHARACTERS = 1000
@@ -53,9 +54,7 @@ def _grader(process_id: int) -> "Grader":
 class Grader:
     def __init__(self, workers: int) -> None:
         if importlib.util.find_spec("math_verify") is None:
-            raise TandemError(
-                "math-verify is not installed, and nothing is graded without it. Run: bash env/install.sh"
-            )
+            raise TandemError(f"math-verify is not installed, and nothing is graded without it. {REINSTALL}")
         self._workers = [_Worker() for _ in range(workers)]
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # last in, first out: a second starts only under load
         for worker in self._workers:
@@ -123,7 +122,7 @@ class _Worker:
             env=variables | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
         )
         if not self._reply(START_SECONDS):
-            raise TandemError("The grading worker did not start; its error is above. Run: bash env/install.sh")
+            raise TandemError(f"The grading worker did not start; its error is above. {REINSTALL}")
 
     def _reply(self, seconds: float) -> bytes | None:
         """None if the time ran out, and empty if the process ended."""

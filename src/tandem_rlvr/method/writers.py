@@ -93,5 +93,5 @@ def _require_schedule_kept(written: list[int], scheduled: list[int]) -> None:
     if written != scheduled:
         raise TandemError(
             "A model wrote a token that the schedule gave to the other, so the engine runs without tandem's "
-            "scheduler or worker. Check it with: python env/smoke.py"
+            "scheduler or worker. Check it with: tandem smoke"
         )

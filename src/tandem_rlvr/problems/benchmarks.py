@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.locations import data_root
+from tandem_rlvr.locations import command, data_root
 from tandem_rlvr.problems import arithmetic
 from tandem_rlvr.problems.columns import ReadOptions
 from tandem_rlvr.problems.problem import Problem, write_parquet
@@ -49,6 +49,7 @@ BUILDABLE = (*PAPER_ROWS, "amc23")
 SOURCE_NAMES = (*PARTS, "amc23_25")
 AMC_YEARS = ("amc23", "amc24", "amc25")
 AIME_YEARS = ("aime24", "aime25", "aime26")
+BUILD_COMMAND = command("python data/build_evals.py", "data evals")
 DEFAULT = "aime24_26,amc23_25,minerva,olympiad"
 
 
@@ -94,9 +95,7 @@ def _read_part(name: str, source: str | None) -> list[Problem]:
     try:
         rows = dict(read_rows(source, ReadOptions(), usual_split="first"))
     except HubUnavailable as error:
-        raise error.with_remedy(
-            f"build it from a local copy: python data/build_evals.py --source {name}=FILE"
-        ) from error
+        raise error.with_remedy(f"build it from a local copy: {BUILD_COMMAND} --source {name}=FILE") from error
     file = problems_from_rows(source, rows.items())
     if file.empty_answers:
         raise TandemError(f"{source}, {file.empty_answers[0]}: a benchmark problem has no answer.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tandem_rlvr.errors import TandemError
+from tandem_rlvr.locations import command
 from tandem_rlvr.models import Model
 from tandem_rlvr.problems import audit, benchmarks
 from tandem_rlvr.problems.problem import Problem, write_parquet
@@ -55,7 +56,7 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
     elif screening.drop_near_duplicates:
         raise TandemError("--drop-near-duplicates has no benchmarks to compare with. Give --benchmarks.")
     else:
-        print(f"{title}: not checked, as none is built. Run data/build_evals.py, or give --benchmarks.")
+        print(f"{title}: not checked, as none is built. Run {benchmarks.BUILD_COMMAND}, or give --benchmarks.")
     if len(dropped) == len(problems):
         raise TandemError(f"Every problem of {file.name} was dropped.")
     return [problem for position, problem in enumerate(problems) if position not in dropped]
@@ -100,7 +101,8 @@ def build_deepscaler(
     try:
         file = read_problem_file(source or DEEPSCALER)
     except HubUnavailable as error:
-        raise error.with_remedy("build it from a local copy: python data/build_deepscaler.py --source FILE") from error
+        build = command("python data/build_deepscaler.py", "data deepscaler")
+        raise error.with_remedy(f"build it from a local copy: {build} --source FILE") from error
     if expect_rows is None and source is None:
         expect_rows = DEEPSCALER_ROWS
     if expect_rows and len(file.problems) != expect_rows:

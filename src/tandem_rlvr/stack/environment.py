@@ -25,9 +25,12 @@ def require_stack(device: hardware.Device) -> None:
     patches.require_applied()
 
 
-def engine_variables(device: hardware.Device, eager: bool, paired: bool, log: Path) -> dict[str, str]:
+def engine_variables(
+    device: hardware.Device, eager: bool, paired: bool, log: Path, loopback: bool = True
+) -> dict[str, str]:
     """What to add to os.environ. Tuning that the user has set stays as it is."""
-    defaults = {**LOOPBACK, "VLLM_WORKER_MULTIPROC_METHOD": "spawn", "TOKENIZERS_PARALLELISM": "false"}
+    defaults = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn", "TOKENIZERS_PARALLELISM": "false"}
+    defaults |= LOOPBACK if loopback else {}
     search_path = [str(STARTUP_FOLDER), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     required = {**NO_TELEMETRY, "PYTHONPATH": os.pathsep.join(dict.fromkeys(search_path))}
     if paired:
@@ -48,4 +51,4 @@ def engine_variables(device: hardware.Device, eager: bool, paired: bool, log: Pa
         }
         if tcmalloc := ctypes.util.find_library("tcmalloc_minimal"):
             defaults["LD_PRELOAD"] = tcmalloc
-    return {name: value for name, value in defaults.items() if name not in os.environ} | required
+    return {name: os.environ.get(name, value) for name, value in defaults.items()} | required

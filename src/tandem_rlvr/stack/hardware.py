@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from tandem_rlvr.errors import TandemError
@@ -30,6 +31,11 @@ def device() -> Device:
             return "gpu" if _installed_gpus() else "cpu"
         case other:
             raise TandemError(f"TANDEM_DEVICE={other} is none of cpu, gpu and auto.")
+
+
+def compute_dtype(kind: Device) -> str:
+    """A processor without bf16 instructions emulates them, at a third of float32's speed."""
+    return "bfloat16" if kind == "gpu" or "avx512_bf16" in Path("/proc/cpuinfo").read_text() else "float32"
 
 
 def usable_gpus() -> list[Gpu]:

@@ -5,13 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.locations import BUNDLE
 from tandem_rlvr.stack import hardware, versions
 
-LOCKS = CHECKOUT / "env"
+LOCKS = BUNDLE / "env"
 FLASH_ATTENTION = "flash-attn==2.8.3"
 FLASH_ATTENTION_SECONDS = 300
 
@@ -34,16 +35,16 @@ def install() -> None:
     else:
         _try_flash_attention()
     # A new interpreter sees the packages that were just installed.
-    if subprocess.run([sys.executable, "-m", "tandem_rlvr.stack.patches"]).returncode:
+    if subprocess.run([sys.executable, "-P", "-m", "tandem_rlvr.stack.patches"]).returncode:
         raise TandemError("The patches did not apply.")
     versions.require_vllm_for(device)
 
 
 def _uv_command(verb: str, *arguments: str) -> list[str]:
-    uv = os.environ.get("UV") or shutil.which("uv") or next(map(str, CHECKOUT.glob(".tools/uv-*/bin/uv")), None)
+    uv = os.environ.get("UV") or shutil.which("uv", path=sysconfig.get_path("scripts")) or shutil.which("uv")
     if not uv:
         raise TandemError("uv is not on PATH. Run: pip install uv")
-    options = ["--compile-bytecode"] if verb == "install" else []
+    options = ["--compile-bytecode"] if verb == "install" and "UV_COMPILE_BYTECODE" not in os.environ else []
     return [uv, "pip", verb, "--quiet", "--python", sys.executable, *options, *arguments]
 
 

@@ -11,10 +11,10 @@ from unidiff import PatchSet
 
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.files import replacing
-from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.locations import BUNDLE, command
 from tandem_rlvr.stack import versions
 
-PATCH_FOLDER = CHECKOUT / "third_party/patches"
+PATCH_FOLDER = BUNDLE / "third_party/patches"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def hunks() -> list[Hunk]:
                 patched = "".join(line.value for line in hunk.target_lines())
                 found.append(Hunk(patch.name, path, stock, patched))
     if not found:
-        raise TandemError(f"There are no patches in {PATCH_FOLDER}; the checkout is incomplete.")
+        raise TandemError(f"There are no patches in {PATCH_FOLDER}; the installation is incomplete.")
     return found
 
 
@@ -61,7 +61,8 @@ def _package_folder(package: str) -> Path:
 def require_applied() -> None:
     missing = sorted({hunk.patch for hunk in hunks() if not hunk.is_applied(hunk.path.read_text())})
     if missing:
-        raise TandemError(f"Patches are missing: {', '.join(missing)}. Run: bash third_party/apply_patches.sh")
+        remedy = command("bash third_party/apply_patches.sh", "setup")
+        raise TandemError(f"Patches are missing: {', '.join(missing)}. Run: {remedy}")
 
 
 def set_applied(applied: bool) -> int:

@@ -3,14 +3,15 @@
 from importlib import metadata
 
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.locations import BUNDLE, command
 from tandem_rlvr.stack.hardware import Device
 
-REINSTALL = "Run: bash env/install.sh"
+INSTALL = command("bash env/install.sh", "setup")
+REINSTALL = f"Run: {INSTALL}"
 
 
 def pins() -> dict[str, str]:
-    lines = (CHECKOUT / "third_party/pins.txt").read_text().splitlines()
+    lines = (BUNDLE / "third_party/pins.txt").read_text().splitlines()
     return dict(line.split("==") for line in lines if not line.startswith("#"))
 
 
@@ -38,5 +39,5 @@ def require_vllm_for(device: Device) -> None:
     if built_for != device:
         raise TandemError(
             f"This environment has the {built_for.upper()} build of vLLM, which cannot run on a {device.upper()}. "
-            f"Run: TANDEM_DEVICE={device} bash env/install.sh"
+            f"Run: TANDEM_DEVICE={device} {INSTALL}"
         )

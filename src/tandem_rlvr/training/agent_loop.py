@@ -6,6 +6,7 @@ It runs in the trainer's process. In verl's own workers an exception is only log
 import asyncio
 import inspect
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,7 @@ from tandem_rlvr.training.metrics import Graded
 from tandem_rlvr.training.rewards import math_reward
 from tandem_rlvr.training.settings import Config
 from tandem_rlvr.training.team import Team
+from tandem_rlvr.training.weighted_loss import JUNIOR_MASK, SENIOR_MASK
 
 VALIDATION_STEP = -1  # every validation draws the same seeds, so that checkpoints are compared on equal noise
 
@@ -57,19 +59,25 @@ class AgentLoop:
             for source, extra, messages, gold in zip(*columns, strict=True)
         ]
         task = Task(self.team.writer, settings.training_sampling(self.config), n, step, self.reward)
-        self.groups = dict(zip(batch["uid"], self._write_groups(problems, task), strict=True))
-        self._publish(step)
+        # Dynamic sampling calls this several times in a step, and may meet a problem again. That gets new seeds.
+        met = Counter(group[0].problem.id for group in self.groups.values())
+        self.groups |= dict(zip(batch["uid"], self._write_groups(problems, task, met), strict=True))
+        self._publish(list(batch["uid"]), step)
 
-    def validate(self, problems: Sequence[Problem]) -> list[list[Graded]]:
-        """The senior alone, under the true grader whatever the training reward is."""
+    def validate(self, problems: Sequence[Problem], writer: Writer) -> list[list[Graded]]:
+        """Under the true grader, whatever the training reward is."""
         n = self.config.actor_rollout_ref.rollout.val_kwargs.n
-        task = Task(self.team.solo, settings.validation_sampling(self.config), n, VALIDATION_STEP, math_reward)
-        return self._write_groups(problems, task)
+        task = Task(writer, settings.validation_sampling(self.config), n, VALIDATION_STEP, math_reward)
+        return self._write_groups(problems, task, Counter())
 
-    def _write_groups(self, problems: Sequence[Problem], task: Task) -> list[list[Graded]]:
+    def _write_groups(self, problems: Sequence[Problem], task: Task, met: Counter[str]) -> list[list[Graded]]:
         async def write_all() -> list[Graded]:
-            prompts = zip(problems, self.model.prompt_ids([problem.messages for problem in problems]), strict=True)
-            return await asyncio.gather(*(self._write(*p, i, task) for p in prompts for i in range(task.samples)))
+            jobs = []
+            for problem, ids in zip(problems, self.model.prompt_ids([p.messages for p in problems]), strict=True):
+                first = met[problem.id] * task.samples
+                met[problem.id] += 1
+                jobs += [self._write(problem, ids, first + sample, task) for sample in range(task.samples)]
+            return await asyncio.gather(*jobs)
 
         written = self._runner.run(write_all())
         return [written[start : start + task.samples] for start in range(0, len(written), task.samples)]
@@ -94,29 +102,34 @@ class AgentLoop:
             raise TandemError(f"The reward failed on {problem.id}: {type(error).__name__}: {error}") from error
         return Graded(problem, rollout, text, reward, details)
 
-    def _publish(self, step: int) -> None:
+    def _publish(self, uids: list[str], step: int) -> None:
         """In prompt order, so that a mini-batch is whole groups and does not depend on which rollouts ended first."""
-        rows = {key: (uid, graded) for uid in self.groups for key, graded in self.keyed(uid).items()}
+        rows = {key: (uid, graded) for uid in uids for key, graded in self.keyed(uid).items()}
+        weight = settings.junior_weight(self.config)
         tq.kv_batch_put(
             keys=list(rows),
             partition_id="train",
-            fields=list_of_dict_to_tensordict([verl_fields(uid, g.rollout, g.reward) for uid, g in rows.values()]),
+            fields=list_of_dict_to_tensordict(
+                [verl_fields(uid, g.rollout, g.reward, weight) for uid, g in rows.values()]
+            ),
             tags=[_tags(graded.rollout, step) for _, graded in rows.values()],
         )
-        finished = [{"status": "finished"} for _ in self.groups]
-        tq.kv_batch_put(keys=list(self.groups), partition_id="train", tags=finished)
+        finished = [{"status": "finished"} for _ in uids]
+        tq.kv_batch_put(keys=uids, partition_id="train", tags=finished)
 
     def keyed(self, uid: str) -> dict[str, Graded]:
         """A group's rollouts by their keys in the queue."""
         return {f"{uid}_{sample}_0": graded for sample, graded in enumerate(self.groups[uid])}
 
 
-def verl_fields(uid: str, rollout: Rollout, reward: float) -> dict[str, Any]:
-    """The senior's mask becomes verl's response mask, which its loss applies and divides by."""
+def verl_fields(uid: str, rollout: Rollout, reward: float, junior_weight: float = 0.0) -> dict[str, Any]:
+    """verl's loss applies `response_mask` and divides by `loss_mask`. With no junior weight both are the senior's."""
+    senior = torch.tensor(rollout.senior_mask)
+    weights = token_weights(rollout, junior_weight)
     fields = AgentLoopOutput(
         prompt_ids=rollout.prompt_ids,
         response_ids=rollout.token_ids,
-        response_mask=rollout.senior_mask,
+        response_mask=(weights > 0).long().tolist(),
         response_logprobs=rollout.logprobs,
         reward_score=reward,
         num_turns=rollout.handoffs + 2,
@@ -127,10 +140,16 @@ def verl_fields(uid: str, rollout: Rollout, reward: float) -> dict[str, Any]:
     positions = torch.arange(len(input_ids))
     return fields | {
         "uid": uid,
-        "loss_mask": fields["response_mask"],
+        "loss_mask": weights,
         "input_ids": input_ids,
         "position_ids": positions,
+        **({SENIOR_MASK: senior, JUNIOR_MASK: 1 - senior} if junior_weight else {}),
     }
+
+
+def token_weights(rollout: Rollout, junior_weight: float) -> torch.Tensor:
+    senior = torch.tensor(rollout.senior_mask)
+    return senior + junior_weight * (1 - senior) if junior_weight else senior
 
 
 def _tags(rollout: Rollout, step: int) -> dict[str, Any]:

@@ -1,25 +1,65 @@
-"""Starting a private Ray cluster that contacts no other host."""
+"""Ray for a run: a private cluster that contacts no other host, or the one at RAY_ADDRESS."""
 
+import importlib
+import json
 import os
 import secrets
+import time
 from pathlib import Path
 from typing import Any
 
 import ray
 from omegaconf import OmegaConf
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from verl.plugin.platform import get_platform
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.stack import environment, hardware
 from tandem_rlvr.training import settings
+from tandem_rlvr.training.processes import WORKER_VARIABLES
 from tandem_rlvr.training.settings import Config
 
 CPUS_PER_TRAINER = 3  # what verl's placement groups reserve
+QUEUE_CPUS = 2  # for TransferQueue's controller and storage
+QUEUE_ACTOR = {"name": "TransferQueueController", "namespace": "transfer_queue"}
 OBJECT_STORE_BYTES = 1 << 30  # only requests and batch metadata pass through it
+SETTLING_SECONDS = 30  # for nodes to join, or a killed run's actors to leave
 
 
-def ray_arguments(config: Config, scratch: Path) -> dict[str, Any]:
+def connect(config: Config, run: RunFolder, scratch: Path) -> None:
     runtime = get_ppo_ray_runtime_env(config)
-    runtime["env_vars"] |= {"TRANSFER_QUEUE_ENABLE": "1", "HOME": str(Path.home())}
-    ours = {
+    runtime["env_vars"]["TRANSFER_QUEUE_ENABLE"] = "1"
+    if settings.cluster_address(config):
+        _join(config, run, runtime)
+    else:
+        _start_private(config, scratch, runtime)
+
+
+def warm_up_server() -> None:
+    """verl starts the senior's server only after the trainer. Ray reuses an idle worker of the same environment."""
+    platform = get_platform()
+    variables = dict.fromkeys(platform.ray_noset_envvars(), "1") | platform.rollout_env_vars()
+    ray.remote(num_cpus=0, runtime_env={"env_vars": variables})(_import_server).remote()
+
+
+def _import_server() -> None:
+    importlib.import_module("tandem_rlvr.training.senior_server")
+
+
+def _with_users(config: Config, ours: dict[str, Any]) -> Any:
+    theirs = {key: value for key, value in config.ray_kwargs.ray_init.items() if value is not None}
+    return OmegaConf.to_container(OmegaConf.merge(ours, theirs))
+
+
+def _start_private(config: Config, scratch: Path, runtime: dict[str, Any]) -> None:
+    """Even with usage statistics off, Ray asks cloud metadata addresses unless its home holds a cluster file.
+
+    So its daemons get a home that does. Our own actors, and this process, keep the user's.
+    """
+    home = runtime["env_vars"]["HOME"] = str(Path.home())
+    arguments = {
         "address": "local",
         "include_dashboard": False,
         "num_cpus": CPUS_PER_TRAINER * config.trainer.n_gpus_per_node + 8,  # logical; too few would hang
@@ -28,20 +68,67 @@ def ray_arguments(config: Config, scratch: Path) -> dict[str, Any]:
         "_temp_dir": str(scratch),
         "runtime_env": runtime,
     }
-    theirs = {key: value for key, value in config.ray_kwargs.ray_init.items() if value is not None}
-    return OmegaConf.to_container(OmegaConf.merge(ours, theirs))  # type: ignore[return-value]
-
-
-def start_ray(config: Config, scratch: Path) -> None:
-    """Even with usage statistics off, Ray asks cloud metadata addresses unless its home holds a cluster file.
-
-    So its daemons get a home that does. Our own actors, and this process, keep the user's.
-    """
-    arguments, home = ray_arguments(config, scratch), str(Path.home())
     (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ["HOME"] = str(scratch)
+    os.environ["VLLM_RPC_BASE_PATH"] = str(scratch)  # so that its sockets go with the run
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # else kept in a home that the actors do not share
     try:
-        ray.init(**arguments)
+        ray.init(**_with_users(config, arguments))
     finally:
         os.environ["HOME"] = home
+
+
+def _join(config: Config, run: RunFolder, runtime: dict[str, Any]) -> None:
+    """Its workers have their node's environment and not ours, so what the engines need travels with the job."""
+    runtime["env_vars"] |= {name: os.environ[name] for name in json.loads(os.environ[WORKER_VARIABLES])}
+    ray.init(**_with_users(config, {"runtime_env": runtime}))
+    deadline = time.monotonic() + SETTLING_SECONDS
+    while obstacle := _obstacle(config):
+        if time.monotonic() > deadline:
+            raise TandemError(f"The Ray cluster at {settings.cluster_address(config)} {obstacle}")
+        time.sleep(1)
+    paths = [str(run.description_file), *(model["folder"] for model in run.description()["models"].values())]
+    check = ray.remote(num_cpus=0)(_check_node)
+    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in ray.nodes() if _has_cards(node))
+    ray.get([check.options(scheduling_strategy=place).remote(settings.device(config), paths) for place in places])
+
+
+def _has_cards(node: dict[str, Any]) -> bool:
+    return node["Alive"] and "GPU" in node["Resources"]
+
+
+def _obstacle(config: Config) -> str | None:
+    if QUEUE_ACTOR in ray.util.list_named_actors(all_namespaces=True):
+        return "is running another verl job. A cluster has one TransferQueue, so the two would mix their rollouts."
+    return shortage(config, list(ray._private.state.available_resources_per_node().values()))
+
+
+def shortage(config: Config, free_by_node: list[dict[str, float]]) -> str | None:
+    """Ray would wait for ever for what a cluster lacks."""
+    trainers, groups = config.trainer.n_gpus_per_node, config.trainer.nnodes
+    junior_size, juniors = config.actor_rollout_ref.rollout.tensor_model_parallel_size, settings.junior_engines(config)
+    nodes = [(int(node.get("GPU", 0)), int(node.get("CPU", 0))) for node in free_by_node]
+    unplaced, room_for_juniors = groups, 0
+    for cards, cpus in nodes:
+        placed = min(unplaced, min(cards, cpus // CPUS_PER_TRAINER) // trainers)
+        unplaced -= placed
+        room_for_juniors += (cards - placed * trainers) // junior_size
+    cpus_needed = CPUS_PER_TRAINER * trainers * groups + QUEUE_CPUS
+    if not unplaced and room_for_juniors >= juniors and sum(cpus for _, cpus in nodes) >= cpus_needed:
+        return None
+    found = ", ".join(f"{cards} GPU(s) and {cpus} CPU(s)" for cards, cpus in nodes)
+    return (
+        f"has too little free. Its nodes have {found}. "
+        f"The run needs {trainers} GPU(s) and {CPUS_PER_TRAINER * trainers} CPUs on each of {groups} node(s), "
+        f"{juniors * junior_size} more GPU(s) for juniors, and {QUEUE_CPUS} more CPUs."
+    )
+
+
+def _check_node(device: hardware.Device, paths: list[str]) -> None:
+    node = f"The node {ray.util.get_node_ip_address()}"
+    if missing := [path for path in paths if not os.path.exists(path)]:
+        raise TandemError(f"{node} cannot see {missing[0]}. Put CKPT_ROOT and HF_HOME on a shared file system.")
+    try:
+        environment.require_stack(device)
+    except TandemError as error:
+        raise TandemError(f"{node} is not ready: {error}") from error

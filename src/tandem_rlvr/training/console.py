@@ -1,12 +1,14 @@
 """What the terminal shows of a run."""
 
+import math
 import shlex
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from tandem_rlvr.locations import command
 from tandem_rlvr.runs import SCORE_PREFIX, RunFolder, validation_score
-from tandem_rlvr.training import data, settings
+from tandem_rlvr.training import data, rewards, settings
 from tandem_rlvr.training.settings import Config
 
 HEALTHY_KL = 0.05  # bf16 rounding alone gives about a hundredth of this
@@ -15,6 +17,7 @@ HEALTHY_KL = 0.05  # bf16 rounding alone gives about a hundredth of this
 def banner(config: Config, engine_reason: str, counts: Mapping[str, int] | None = None) -> str:
     actor, rollout, team = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout, config.tandem.team
     trainer, validation = config.trainer, settings.validation_sampling(config)
+    reward = config.reward.custom_reward_function
 
     def files(value: Any, purpose: str) -> str:
         return ", ".join(data.entries(value)) + (f" ({counts[purpose]:,} problems)" if counts else "")
@@ -23,11 +26,16 @@ def banner(config: Config, engine_reason: str, counts: Mapping[str, int] | None 
     attention = config.actor_rollout_ref.model.override_config.attn_implementation
     rows = {
         "arm": f"{config.tandem.arm}, seed {config.tandem.seed}",
-        "profile": f"{config.tandem.profile}: {cards}, {trainer.n_gpus_per_node} trainer(s), {attention} attention",
+        "profile": f"{config.tandem.profile}: {cards}, {settings.trainers(config)} trainer(s), {rollout.dtype}, "
+        f"{attention} attention",
+        "cluster": settings.cluster_address(config)
+        and f"Ray at {settings.cluster_address(config)}, {trainer.nnodes} node(s)",
         "senior": config.actor_rollout_ref.model.path,
         "junior": f"{team.junior} (frozen)" if team else "none: the model writes alone",
         "schedule": team and settings.schedule(config),
         "engine": team and f"{team.engine} ({engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
+        "reward": rewards.described(reward.path, reward.name),
+        "options": ", ".join(_options(config)),
         "train on": files(config.data.train_files, "train"),
         "validate on": files(config.data.val_files, "validation"),
         "each step": f"{config.data.train_batch_size} problems x {rollout.n} rollouts of up to "
@@ -41,11 +49,26 @@ def banner(config: Config, engine_reason: str, counts: Mapping[str, int] | None 
     return "\n".join(f"  {name:<12} {value}" for name, value in rows.items() if value)
 
 
+def _options(config: Config) -> list[str]:
+    actor, filtering = config.actor_rollout_ref.actor, config.algorithm.filter_groups
+    rank, shards = config.actor_rollout_ref.model.lora_rank, config.actor_rollout_ref.rollout.tensor_model_parallel_size
+    options = [
+        actor.use_kl_loss and f"KL term {actor.kl_loss_coef} ({actor.kl_loss_type})",
+        settings.junior_weight(config) and f"junior tokens weigh {settings.junior_weight(config)}",
+        filtering.enable and f"dynamic sampling of up to {filtering.max_num_gen_batches} batches",
+        rank and f"LoRA of rank {rank}",
+        shards > 1 and f"tensor parallel {shards}",
+        settings.junior_engines(config) > 1 and f"{settings.junior_engines(config)} juniors",
+    ]
+    return [option for option in options if option]
+
+
 def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, has_junior: bool) -> str:
     kl = row.get("rollout_corr/k3_kl")
     cells = [
         f"step {row['step']:>{len(str(total_steps))}}/{total_steps}",
         f"reward {row['critic/score/mean']:.2f}",
+        "training/filter_groups/evicted_samples" in row and f"sampled {row['tandem/sampled_groups']:.0f}",
         f"mixed {row['tandem/mixed_group_frac']:4.0%}",
         has_junior and f"senior {row['actor/tandem_senior_token_frac']:3.0%}",
         has_junior and f"handoffs {row['tandem/handoffs_per_rollout']:.1f}",
@@ -61,18 +84,23 @@ def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, ha
         lines.append(validation_line(row))
     if kl is not None and kl > HEALTHY_KL:
         lines.append("  warning: the sampler and the trainer disagree on the senior's probabilities (kl)")
+    if not math.isfinite(row["actor/grad_norm"]):
+        lines.append("  warning: a gradient was not finite, so its update was skipped")
     if has_junior and row["actor/tandem_senior_token_frac"] == 1:
         lines.append("  warning: the junior wrote nothing, so this step was plain GRPO")
     if failures := sum(
-        row.get(f"{p}/grader_{kind}", 0) for p in ("tandem", "val-aux") for kind in ("timeouts", "errors")
+        row.get(f"{p}/grader_{kind}", 0) for p in ("tandem", "val-aux", "val-team") for kind in ("timeouts", "errors")
     ):
         lines.append(f"  warning: the grader timed out or failed on {failures} answer(s), which scored 0")
     return "\n".join(lines)
 
 
 def validation_line(row: Mapping[str, Any]) -> str:
-    scores = (f"pass@{key.removeprefix(SCORE_PREFIX)} {row[key]:.3f}" for key in row if key.startswith(SCORE_PREFIX))
-    return "  validation: " + "  ".join(scores)
+    def scores(prefix: str) -> str:
+        return "  ".join(f"pass@{key.removeprefix(prefix)} {row[key]:.3f}" for key in row if key.startswith(prefix))
+
+    team = scores(SCORE_PREFIX.replace("val-core", "val-team"))
+    return f"  validation: {scores(SCORE_PREFIX)}" + (f"; as a team: {team}" if team else "")
 
 
 def results(run: RunFolder) -> str:
@@ -82,4 +110,5 @@ def results(run: RunFolder) -> str:
         return "\n".join([*lines, "No step was both saved and validated, so none is named the best."])
     metric, value = next(score for row in run.metrics() if row["step"] == best and (score := validation_score(row)))
     lines.append(f"Best checkpoint: {run.weights(best)} ({metric.rpartition('/')[2]} {value:.3f})")
-    return "\n".join([*lines, f"Evaluate it: MODEL={shlex.quote(str(run.path))} bash eval/run_all.sh"])
+    evaluate = command("bash eval/run_all.sh", "eval all")
+    return "\n".join([*lines, f"Evaluate it: MODEL={shlex.quote(str(run.path))} {evaluate}"])

@@ -4,6 +4,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from omegaconf import OmegaConf, open_dict
@@ -31,10 +32,16 @@ def verl_config(run: RunFolder) -> Config:
     saved = run.saved_steps()
     config.trainer.resume_mode = "resume_path" if saved else "disable"
     config.trainer.resume_from_path = str(run.resume_state(saved[-1])) if saved else None
+    models = config.actor_rollout_ref
+    if models.model.lora_rank:
+        models.actor.checkpoint.save_contents.remove("hf_model")  # our engine saves the merged weights instead
+    for engine in (models.actor.fsdp_config, models.ref.fsdp_config):
+        if models.rollout.dtype == "float32" and "mixed_precision" not in engine:
+            OmegaConf.update(engine, "mixed_precision.param_dtype", "fp32", force_add=True)
     second_model = config.tandem.team.junior if settings.engine(config) == "paired" else None
-    engines = config.actor_rollout_ref.rollout.engine_kwargs
-    with open_dict(engines):
-        engines.vllm = OmegaConf.merge(extension_arguments(settings.device(config), second_model), engines.vllm)
+    ours = extension_arguments(settings.device(config), second_model, models.rollout.tensor_model_parallel_size)
+    with open_dict(models.rollout.engine_kwargs) as engines:
+        engines.vllm = OmegaConf.merge(ours, engines.vllm)
     return config
 
 
@@ -57,21 +64,27 @@ def main(make_trainer: Callable[..., Any] | None = None) -> None:
 
 
 def _train(lifeline: Lifeline, make_trainer: Callable[..., Any] | None) -> None:
+    """Start-up is mostly processes importing torch and vLLM, so each is set going as early as it can be."""
     import transfer_queue as tq
+
+    from tandem_rlvr.training import cluster
+
+    config = verl_config(lifeline.run)
+    cluster.connect(config, lifeline.run, lifeline.scratch)
+    queue_started = ThreadPoolExecutor().submit(tq.init, config.transfer_queue)
+    cluster.warm_up_server()
+
     from verl.workers.rollout.replica import RolloutReplicaRegistry
 
-    from tandem_rlvr.training.cluster import start_ray
     from tandem_rlvr.training.senior_server import SeniorReplica
     from tandem_rlvr.training.trainer import Trainer
 
-    config = verl_config(lifeline.run)
     validate(config)
     RolloutReplicaRegistry.register("vllm", lambda: SeniorReplica)
     trainer = (make_trainer or Trainer)(config, lifeline.run, lifeline.say)
-    start_ray(config, lifeline.scratch)
-    tq.init(config.transfer_queue)
     threading.Thread(target=_watch, args=(trainer.team.check_health, lifeline), daemon=True).start()
     trainer.init()
+    queue_started.result()
     trainer.fit(trainer.agent_loop)
     trainer.logger.finish()
 

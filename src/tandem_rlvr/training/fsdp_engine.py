@@ -1,17 +1,20 @@
-"""verl's FSDP engine, spared the work that cannot change an update. Each saving is asked for by a flag on the batch."""
+"""verl's FSDP engine with our additions, most of which skip work that cannot change an update, if the batch asks."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from verl.utils import tensordict_utils as tu
-from verl.utils.device import get_device_id
+from verl.utils.device import get_device_id, get_device_name
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
-from tandem_rlvr.training import packed_attention
+from tandem_rlvr.training import lora, packed_attention
+from tandem_rlvr.training.weighted_loss import with_junior_weight
 
+JUNIOR_WEIGHT = "tandem_junior_weight"
 SKIP_ZERO_ADVANTAGE = "tandem_skip_zero_advantage"
 HEAD_ON_MASK_ONLY = "tandem_head_on_mask_only"
 ATTEND_PER_SEQUENCE = "tandem_attend_per_sequence"
@@ -22,13 +25,28 @@ class SavingEngine(FSDPEngineWithLMHead):
     _head_positions: torch.Tensor | None = None  # of the micro-batch in hand, within its packed tokens
     _packed_length = 0
 
+    def _build_lora_module(self, module: Any) -> Any:
+        torch.manual_seed(self.engine_config.seed)
+        return super()._build_lora_module(module)
+
+    def save_checkpoint(self, local_path: str, *arguments: Any, **keywords: Any) -> None:
+        super().save_checkpoint(local_path, *arguments, **keywords)
+        if self.model_config.lora_rank:
+            if self.is_param_offload_enabled:
+                self.to(get_device_name(), optimizer=False, grad=False)
+            lora.save_merged(self.module, Path(local_path, "huggingface"))
+            if self.is_param_offload_enabled:
+                self.to("cpu", optimizer=False, grad=False)
+
     def forward_backward_batch(self, data: Any, loss_function: Callable[..., Any], forward_only: bool = False) -> Any:
+        if not forward_only and (weight := tu.get_non_tensor_data(data, JUNIOR_WEIGHT, 0)):
+            loss_function = with_junior_weight(loss_function, weight)
         if forward_only or not tu.get_non_tensor_data(data, SKIP_ZERO_ADVANTAGE, False):
             return super().forward_backward_batch(data, loss_function, forward_only)
-        all_tokens = self._across_ranks(int(data["loss_mask"].sum()), torch.distributed.ReduceOp.SUM)
+        all_tokens = self._across_ranks(float(data["loss_mask"].sum()), torch.distributed.ReduceOp.SUM)
         idle = [not row.any() for row in data["advantages"].unbind()]
         # Ranks must make equally many passes, and at least one: AdamW moves on a zero gradient but not on none.
-        count = self._across_ranks(max(1, idle.count(False)), torch.distributed.ReduceOp.MAX)
+        count = int(self._across_ranks(max(1, idle.count(False)), torch.distributed.ReduceOp.MAX))
         kept = sorted(sorted(range(len(idle)), key=idle.__getitem__)[:count])
 
         def loss_over_all_tokens(data: Any, **arguments: Any) -> Any:
@@ -37,10 +55,10 @@ class SavingEngine(FSDPEngineWithLMHead):
 
         return super().forward_backward_batch(tu.index_select_tensor_dict(data, kept), loss_over_all_tokens)
 
-    def _across_ranks(self, value: int, operation: Any) -> int:
-        shared = torch.tensor(value, device=get_device_id())
+    def _across_ranks(self, value: float, operation: Any) -> float:
+        shared = torch.tensor(value, dtype=torch.float64, device=get_device_id())
         torch.distributed.all_reduce(shared, op=operation, group=self.get_data_parallel_group())
-        return int(shared)
+        return float(shared)
 
     def prepare_model_inputs(self, micro_batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         inputs, output_arguments = super().prepare_model_inputs(micro_batch)
@@ -50,15 +68,15 @@ class SavingEngine(FSDPEngineWithLMHead):
             for flag in (ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY)
         )
         offsets, config = micro_batch["input_ids"].offsets(), self.module.config
-        if config._attn_implementation in ("sdpa", packed_attention.NAME) and not getattr(config, "sliding_window", 0):
-            config._attn_implementation = packed_attention.NAME if per_sequence else "sdpa"
-            inputs |= {"sequence_lengths": offsets.diff().tolist()} if per_sequence else {}
         self._head_positions = _predicting_positions(offsets, micro_batch["response_mask"]) if lean_head else None
         if lean_head:
             self._packed_length = int(offsets[-1])
             inputs["logits_to_keep"] = self._head_positions
             for name in ("input_ids_rmpad_rolled", "temperature_rmpad"):
                 output_arguments[name] = output_arguments[name][self._head_positions]
+        if config._attn_implementation in ("sdpa", packed_attention.NAME) and not getattr(config, "sliding_window", 0):
+            config._attn_implementation = packed_attention.NAME if per_sequence else "sdpa"
+            inputs |= packed_attention.laid_out(inputs, offsets.diff().tolist()) if per_sequence else {}
         return inputs, output_arguments
 
     def _gather_and_unpad_packed(self, values: torch.Tensor, pad_size: int) -> torch.Tensor:

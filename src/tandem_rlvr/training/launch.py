@@ -1,7 +1,6 @@
 """`tandem train`: check everything that can be checked, describe the run in its folder, and start the driver."""
 
 import math
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,34 +16,13 @@ from tandem_rlvr.models import Model, require_same_token_ids
 from tandem_rlvr.problems.problem import Problem, content_hash, write_parquet
 from tandem_rlvr.runs import FORMAT_VERSION, RunFolder
 from tandem_rlvr.stack import environment, hardware, versions
-from tandem_rlvr.training import checks, console, data, settings, supervisor, variables
+from tandem_rlvr.training import checks, console, data, processes, resume, rewards, settings, supervisor, variables
 from tandem_rlvr.training.settings import Config, Settings
-
-# A run may go on for longer, from another folder, or with other logging and saving. Any other change is another run.
-MAY_CHANGE_ON_RESUME = (
-    "trainer.total_training_steps",
-    "trainer.total_epochs",
-    "trainer.default_local_dir",
-    "trainer.experiment_name",
-    "trainer.project_name",
-    "trainer.logger",
-    "trainer.save_freq",
-    "trainer.test_freq",
-    "trainer.max_actor_ckpt_to_keep",
-    "actor_rollout_ref.rollout.gpu_memory_utilization",
-    "actor_rollout_ref.rollout.trace.",
-    "actor_rollout_ref.rollout.prometheus.",
-    "actor_rollout_ref.model.path",  # models and data are compared by content
-    "tandem.team.junior",
-    "data.train_files",
-    "data.val_files",
-    "ray_kwargs.",
-)
 
 
 def dry_run(arm: str, overrides: Sequence[str]) -> None:
     """Prints valid YAML. Needs neither the hardware nor the data, and the models only if they are two."""
-    resolved = settings.resolve(arm, overrides)
+    resolved = _resolve(arm, overrides)
     config = resolved.config
     team, senior = config.tandem.team, config.actor_rollout_ref.model.path
     two_models = team and team.junior != senior
@@ -54,7 +32,7 @@ def dry_run(arm: str, overrides: Sequence[str]) -> None:
 
 
 def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.training.driver") -> RunFolder:
-    resolved = settings.resolve(arm, overrides)
+    resolved = _resolve(arm, overrides)
     config = resolved.config
     device = settings.device(config)
     print(f"{arm}: profile {config.tandem.profile}", flush=True)
@@ -62,13 +40,17 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
     gpus = hardware.usable_gpus() if device == "gpu" else []
     if device == "gpu":
         checks.check_card_count(config, gpus)
+    checks.check_cluster(config)
     environment.require_stack(device)
+    reward = config.reward.custom_reward_function
+    reward_hash = rewards.checked_file(reward.path, reward.name, dict(reward.get("reward_kwargs") or {}))
     models = _find_models(config)
     senior, junior = models["senior"], models.get("junior")
     reason = _settle(resolved, why_not_paired(senior, junior) if junior else None)
     if device == "gpu":
         checks.check_card_count(config, gpus)
         checks.check_card_memory(config, gpus, senior, junior)
+    checks.check_sharding(config, models.values())
     _fit_sync_bucket(config, senior)
     problems = dict(zip(("train", "validation"), data.training_and_validation(resolved, senior), strict=True))
     _settle_length(resolved, len(problems["train"]))
@@ -78,8 +60,8 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
 
     run = RunFolder(Path(config.trainer.default_local_dir))
     with exclusive(run.path / ".lock", f"Another launch is training in {run.path}. Set another EXP_NAME.") as lock:
-        description = _describe(config, models, problems)
-        _require_same_run(run, description)
+        description = _describe(config, models, problems) | {"reward_sha256": reward_hash}
+        resume.require_same_run(run, description)
         done = run.rewind()
         if done >= config.trainer.total_training_steps:
             print(f"This run already has {done} steps. Raise TOTAL_STEPS to go on, or set EXP_NAME for a new one.")
@@ -88,8 +70,15 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
                 write_parquet(run.path / f"data/{name}.parquet", found)
             write_json(run.description_file, description)
             print(f"{f'Resuming after step {done}' if done else 'Starting'}; the first step is a few minutes away.")
-            supervisor.run_driver(driver, run, _driver_variables(config, run, gpus), lock)
+            supervisor.run_driver(driver, run, processes.driver_variables(config, run, gpus), lock)
     return run
+
+
+def _resolve(arm: str, overrides: Sequence[str]) -> Settings:
+    given = variables.given_settings(arm)
+    resolved = settings.resolve(arm, overrides, given, {})
+    kept = resume.defaults_to_keep(resolved)  # only now is the run's folder known
+    return settings.resolve(arm, overrides, given, kept) if kept else resolved
 
 
 def _settle(resolved: Settings, obstacle: str | None) -> str:
@@ -144,60 +133,3 @@ def _describe(config: Config, models: dict[str, Model], problems: dict[str, list
         "data": {name: {"problems": len(found), "sha256": content_hash(found)} for name, found in problems.items()},
         "settings": OmegaConf.to_container(config, resolve=True),
     }
-
-
-def _require_same_run(run: RunFolder, description: dict[str, Any]) -> None:
-    if not run.description_file.exists():
-        if run.metrics() or any(run.path.glob("global_step_*")):
-            raise TandemError(f"{run.path} holds another program's run. Set another EXP_NAME.")
-        return
-    if not run.saved_steps() and not run.metrics():
-        return  # it never took a step
-    before, now = _identity(run.description()), _identity(description)
-    changes = [
-        f"  {variables.label(key)}: was {before.get(key)}, now {now.get(key)}"
-        for key in sorted(before.keys() | now.keys())
-        if before.get(key) != now.get(key)
-    ]
-    if changes:
-        raise TandemError(
-            "\n".join([f"{run.path} holds a run with other settings:", *changes, "Set another EXP_NAME."])
-        )
-
-
-def _identity(description: dict[str, Any]) -> dict[str, Any]:
-    fixed = settings.flattened(description["settings"])
-    return (
-        {key: value for key, value in fixed if not key.startswith(MAY_CHANGE_ON_RESUME)}
-        | {f"the {role}'s weights": model["revision"] for role, model in description["models"].items()}
-        | {f"the {name} problems": found["sha256"][:16] for name, found in description["data"].items()}
-    )
-
-
-def _driver_variables(config: Config, run: RunFolder, gpus: Sequence[hardware.Gpu]) -> dict[str, str]:
-    device = settings.device(config)
-    eager, paired = config.actor_rollout_ref.rollout.enforce_eager, settings.engine(config) == "paired"
-    added = environment.engine_variables(device, eager, paired, run.log_file) | {
-        "VERL_ENGINE_DEVICE": "cuda",  # with the vendor, the key that our FSDP engine is registered under
-        "VERL_ENGINE_VENDOR": "tandem",
-        "WANDB_MODE": os.environ.get("WANDB_MODE") or ("online" if _has_wandb_key() else "offline"),
-        "WANDB_DIR": os.environ.get("WANDB_DIR") or str(run.path),
-        "WANDB_ERROR_REPORTING": "false",
-        "WANDB_CONSOLE": "off",
-        "RAY_DEDUP_LOGS": "0",
-        "RAY_COLOR_PREFIX": "0",
-        "TQ_NUM_THREADS": "1",
-        "RAY_enable_worker_prestart": "0",
-        "RAY_prestart_worker_first_driver": "0",
-        "PYTHONUNBUFFERED": "1",
-    }
-    if device == "cpu":
-        # Unlike an entry point, this variable lets an import error through.
-        modules = [*filter(None, [os.environ.get("VERL_USE_EXTERNAL_MODULES")]), "tandem_rlvr.training.cpu_platform"]
-        return added | {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": ",".join(modules)}
-    return added | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.index for gpu in gpus[: settings.cards_needed(config)])}
-
-
-def _has_wandb_key() -> bool:
-    logins = Path.home() / ".netrc"
-    return bool(os.environ.get("WANDB_API_KEY")) or (logins.exists() and "api.wandb.ai" in logins.read_text())

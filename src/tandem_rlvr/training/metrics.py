@@ -58,7 +58,19 @@ def step_metrics(groups: Sequence[Sequence[Graded]], decode: Callable[[list[int]
     }
 
 
-def validation_metrics(groups: Sequence[Sequence[Graded]]) -> dict[str, float]:
+def sampling_metrics(groups: Sequence[Sequence[Graded]]) -> dict[str, float]:
+    """Over all that a step sampled, which under dynamic sampling is more than it trains on."""
+    everything = [graded for group in groups for graded in group]
+    metrics = {"tandem/sampled_groups": len(groups), "tandem/sampled_reward": fmean(g.reward for g in everything)}
+    accuracies = [graded.details.get("acc") for graded in everything]
+    if all(isinstance(accuracy, int | float) for accuracy in accuracies):
+        metrics["tandem/sampled_accuracy"] = fmean(accuracies)  # type: ignore[arg-type]
+    return metrics
+
+
+def validation_metrics(
+    groups: Sequence[Sequence[Graded]], core: str = "val-core", aux: str = "val-aux"
+) -> dict[str, float]:
     """True pass@k for each source, and their plain mean. verl's best@k resamples with replacement and reads lower."""
     samples = len(groups[0])
     right = defaultdict(list)
@@ -68,10 +80,10 @@ def validation_metrics(groups: Sequence[Sequence[Graded]]) -> dict[str, float]:
     for k in powers_of_two(samples):
         scores = {source: fmean(pass_at_k(samples, c, k) for c in counts) for source, counts in right.items()}
         scores["macro_avg"] = fmean(scores.values())
-        metrics |= {f"val-core/{source}/acc/pass@{k}": score for source, score in scores.items()}
+        metrics |= {f"{core}/{source}/acc/pass@{k}": score for source, score in scores.items()}
     everything = [graded for group in groups for graded in group]
     no_answer = fmean(not graded.details["answer_present"] for graded in everything)
-    return metrics | _faults("val-aux", everything) | {"val-aux/no_answer_frac": no_answer}
+    return metrics | _faults(aux, everything) | {f"{aux}/no_answer_frac": no_answer}
 
 
 def _faults(prefix: str, everything: Sequence[Graded]) -> dict[str, float]:

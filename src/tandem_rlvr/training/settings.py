@@ -22,13 +22,14 @@ from tandem_rlvr.models import base_model
 from tandem_rlvr.problems import arithmetic
 from tandem_rlvr.stack import hardware, versions
 from tandem_rlvr.stack.install import has_flash_attention
-from tandem_rlvr.training import variables
 from tandem_rlvr.training.variables import ROLLOUT, TEAM
 
 OVERLAYS = Path(__file__).parent / "profiles"
 PROFILES = ("cpu", "one-gpu", "two-gpu")
 CPU_MAX_RESPONSE = 256  # for problems other than the built-in ones
 CPU_MICRO_BATCH_TOKENS = 1280
+ARITHMETIC_MICRO_BATCH_TOKENS = 4096  # most of them are the same worked examples, which pass the model once
+MAX_GEN_BATCHES = 10
 # verl passes what is added under these on to other libraries, so it cannot know their keys.
 OPEN_SECTIONS = (
     "engine_kwargs",
@@ -47,14 +48,14 @@ class Settings:
     chosen: frozenset[str]  # the keys that the user set, as against defaults
 
 
-def resolve(arm: str, overrides: Sequence[str] = ()) -> Settings:
+def resolve(arm: str, overrides: Sequence[str], given: dict[str, Any], kept: dict[str, Any]) -> Settings:
+    """`given` is what the variables say, and `kept` the defaults that a run which resumes started under."""
     profile = _profile()
-    given = variables.given_settings()
     with initialize_config_dir(str(_verl_config_folder()), version_base=None):
         config = compose("ppo_trainer")
         with open_dict(config):
             config.merge_with(*(OmegaConf.load(OVERLAYS / f"{name}.yaml") for name in ("recipe", profile, arm)))
-        for key, value in (_defaults(arm, profile) | given).items():
+        for key, value in (_defaults(arm, profile) | kept | given).items():
             if config.tandem.team is not None or not key.startswith(TEAM):
                 OmegaConf.update(config, key, value, force_add=True)
         config = _overridden(config, overrides)
@@ -87,6 +88,7 @@ def _defaults(arm: str, profile: str) -> dict[str, Any]:
         "tandem.profile": profile,
         "actor_rollout_ref.model.path": model,
         "actor_rollout_ref.model.override_config.attn_implementation": attention,
+        f"{ROLLOUT}.dtype": hardware.compute_dtype("cpu" if profile == "cpu" else "gpu"),
         f"{TEAM}.junior": model,
         **{
             f"{ROLLOUT}.val_kwargs.{name}": getattr(EVALUATION_SAMPLING, name)
@@ -140,10 +142,18 @@ def _fill_in(settings: Settings) -> None:
         data.max_response_length = arithmetic.MAX_TOKENS if data.train_files == arithmetic.NAME else CPU_MAX_RESPONSE
     longest = data.max_prompt_length + data.max_response_length
     rollout.max_model_len = rollout.max_model_len or longest
-    actor.ppo_max_token_len_per_gpu = actor.ppo_max_token_len_per_gpu or max(longest, CPU_MICRO_BATCH_TOKENS)
+    micro_batch = ARITHMETIC_MICRO_BATCH_TOKENS if data.train_files == arithmetic.NAME else CPU_MICRO_BATCH_TOKENS
+    actor.ppo_max_token_len_per_gpu = actor.ppo_max_token_len_per_gpu or max(longest, micro_batch)
     folder = config.trainer.default_local_dir or checkpoint_root() / str(config.trainer.experiment_name)
     config.trainer.default_local_dir = str(Path(folder).expanduser().absolute())
-    if config.tandem.team:
+    filtering = config.algorithm.filter_groups
+    if filtering.enable and "algorithm.filter_groups.max_num_gen_batches" not in settings.chosen:
+        filtering.max_num_gen_batches = MAX_GEN_BATCHES
+    if config.actor_rollout_ref.model.lora_rank:
+        config.actor_rollout_ref.model.lora.merge = True  # else an engine that lacks the adapter serves the base
+        actor.fsdp_config.seed = config.tandem.seed  # draws the adapter's first weights
+    if team := config.tandem.team:
+        team.junior_replicas = config.trainer.nnodes if team.junior_replicas is None else team.junior_replicas
         schedule(config)
 
 
@@ -153,8 +163,9 @@ def settle_engine(settings: Settings, engine: str | None) -> None:
     rollout = config.actor_rollout_ref.rollout
     if engine:
         config.tandem.team.engine = engine
-    if engine == "relay" and config.tandem.profile == "two-gpu" and "trainer.n_gpus_per_node" not in settings.chosen:
-        config.trainer.n_gpus_per_node = 1
+    if "trainer.n_gpus_per_node" not in settings.chosen:
+        cards = 1 if engine == "relay" else config.trainer.n_gpus_per_node
+        config.trainer.n_gpus_per_node = max(cards, rollout.tensor_model_parallel_size)
     if rollout.enforce_eager is None:
         rollout.enforce_eager = engine == "paired"  # its CUDA graphs have not been checked on a GPU
 
@@ -171,9 +182,34 @@ def engine(config: Config) -> str | None:
     return config.tandem.team.engine if config.tandem.team else None
 
 
+def junior_weight(config: Config) -> float:
+    return config.tandem.team.junior_token_weight if config.tandem.team else 0.0
+
+
+def loss_is_plain(config: Config) -> bool:
+    """PPO's clipped term for each token, on advantages that come from the reward alone."""
+    correction = config.algorithm.rollout_correction
+    corrected = correction.rollout_is or correction.rollout_rs or correction.bypass_mode
+    vanilla = config.actor_rollout_ref.actor.policy_loss.loss_mode == "vanilla"
+    return vanilla and not corrected and not config.algorithm.use_kl_in_reward
+
+
+def junior_engines(config: Config) -> int:
+    return config.tandem.team.junior_replicas if engine(config) == "relay" else 0
+
+
+def trainers(config: Config) -> int:
+    return config.trainer.n_gpus_per_node * config.trainer.nnodes
+
+
 def cards_needed(config: Config) -> int:
-    junior = config.actor_rollout_ref.rollout.tensor_model_parallel_size if engine(config) == "relay" else 0
-    return config.trainer.n_gpus_per_node + junior
+    return trainers(config) + junior_engines(config) * config.actor_rollout_ref.rollout.tensor_model_parallel_size
+
+
+def cluster_address(config: Config) -> str | None:
+    """Of the Ray cluster to join. None if the run starts its own."""
+    address = config.ray_kwargs.ray_init.get("address")
+    return None if address in (None, "local") else str(address)
 
 
 def training_sampling(config: Config) -> Sampling:

@@ -19,6 +19,7 @@ from tandem_rlvr.runs import RunFolder
 
 FAILURE = "error: "  # opens the driver's last message when it fails
 SHARED_MEMORY = "/dev/shm/"
+NEARLY_FULL_BYTES = 1 << 20
 
 
 def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int) -> None:
@@ -26,7 +27,6 @@ def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int
     # Not TMPDIR, which may be long: Ray's socket paths must stay under 108 bytes.
     scratch = Path(tempfile.mkdtemp(prefix="tandem-", dir=os.environ.get("RAY_TMPDIR", "/tmp")))
     receiving, sending = os.pipe()
-    signal.signal(signal.SIGTERM, _stop)
     with run.log_file.open("a") as log:
         driver = subprocess.Popen(
             [sys.executable, "-P", "-m", module, str(run.path), str(scratch), str(sending)],
@@ -54,8 +54,19 @@ def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int
         raise TandemError(f"{cause}\nThe run has stopped. Its full log is {run.log_file}")
 
 
-def _stop(number: int, frame: Any) -> None:
-    raise TandemError("Stopped by SIGTERM. The same command resumes from the last save.")
+def stop_on_signals() -> None:
+    def stop(number: int, frame: Any) -> None:
+        raise TandemError(f"Stopped by {signal.Signals(number).name}. The same command resumes from the last save.")
+
+    signal.signal(signal.SIGTERM, stop)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, stop)
+
+
+def full_disks(*folders: Path) -> str:
+    """torch and Ray report a full disk in many ways, few of which say so."""
+    full = [folder for folder in folders if folder.exists() and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES]
+    return "".join(f"The disk that holds {folder} is full. Free some space, and run this again.\n" for folder in full)
 
 
 def _how_it_ended(status: int, run: RunFolder) -> str:
@@ -113,7 +124,7 @@ class Lifeline:
         with self._exiting:
             try:
                 if failure:
-                    self.say(FAILURE + failure)
+                    self.say(FAILURE + full_disks(self.run.path, self.scratch, Path(SHARED_MEMORY)) + failure)
             finally:
                 end_session(os.getsid(0), self.scratch)
                 os._exit(1 if failure else 0)

@@ -24,15 +24,14 @@ def frozen_options(config: Config) -> EngineOptions:
     rollout: Any = OmegaConf.to_container(config.actor_rollout_ref.rollout)
     shared = {name: rollout[name] for name in ("dtype", "max_num_seqs", "max_num_batched_tokens")}
     shared |= {"tensor_parallel_size": rollout["tensor_model_parallel_size"]}
-    ours = extension_arguments(settings.device(config))
+    ours, given = extension_arguments(settings.device(config)), rollout["engine_kwargs"]["vllm"]
     return EngineOptions(
         model=config.tandem.team.junior,
         device=settings.device(config),
         max_model_len=rollout["max_model_len"],
         eager=rollout["enforce_eager"],
         gpu_memory_share=rollout["gpu_memory_utilization"],
-        overrides=shared
-        | {key: value for key, value in rollout["engine_kwargs"]["vllm"].items() if ours.get(key) != value},
+        overrides=shared | {key: value for key, value in given.items() if ours.get(key) != value},
     )
 
 
@@ -57,8 +56,8 @@ class Team:
 
     def start_junior(self) -> None:
         """Returns at once, so that the junior loads while the trainer does."""
-        if settings.engine(self.config) == "relay":
-            cards = self.config.actor_rollout_ref.rollout.tensor_model_parallel_size
+        cards = self.config.actor_rollout_ref.rollout.tensor_model_parallel_size
+        for _ in range(settings.junior_engines(self.config)):
             self._starting.append(start_frozen(frozen_options(self.config), cards))
 
     def assemble(self, senior_servers: Sequence[Any], tokenizer: Any) -> None:

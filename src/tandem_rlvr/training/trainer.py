@@ -12,6 +12,7 @@ import torch
 import transfer_queue as tq
 from tensordict import TensorDict
 from verl.single_controller.ray import ResourcePoolManager
+from verl.trainer.ppo.rollout_corr_helper import compute_offpolicy_metrics
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 from verl.utils.debug import marked_timer
 from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_partitions
@@ -22,11 +23,19 @@ from tandem_rlvr.models import Model
 from tandem_rlvr.problems.reader import read_problems
 from tandem_rlvr.runs import RunFolder
 from tandem_rlvr.training import console, savings, settings
-from tandem_rlvr.training.agent_loop import AgentLoop
-from tandem_rlvr.training.fsdp_engine import ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY, SKIP_ZERO_ADVANTAGE, SavingWorker
-from tandem_rlvr.training.metrics import step_metrics, validation_metrics
+from tandem_rlvr.training.agent_loop import AgentLoop, token_weights
+from tandem_rlvr.training.fsdp_engine import (
+    ATTEND_PER_SEQUENCE,
+    HEAD_ON_MASK_ONLY,
+    JUNIOR_WEIGHT,
+    SKIP_ZERO_ADVANTAGE,
+    SavingWorker,
+)
+from tandem_rlvr.training.metrics import sampling_metrics, step_metrics, validation_metrics
+from tandem_rlvr.training.resampling import BoundedResampling
 from tandem_rlvr.training.settings import Config
 from tandem_rlvr.training.team import Team
+from tandem_rlvr.training.weighted_loss import SENIOR_MASK
 
 Metrics = dict[str, Any]
 
@@ -40,7 +49,7 @@ class EagerPools(ResourcePoolManager):
     def create_resource_pool(self) -> None:
         super().create_resource_pool()
         for pool in self.resource_pool_dict.values():
-            pool.get_placement_groups(strategy="PACK")
+            pool.get_placement_groups(strategy="STRICT_PACK")
         self.then()
 
 
@@ -54,6 +63,8 @@ class Trainer(PPOTrainerSync):
         self.model = Model.find(config.actor_rollout_ref.model.path)
         self.team = Team(config)
         self.agent_loop = AgentLoop(config, self.team, self.model)
+        if config.algorithm.filter_groups.enable:
+            self.replay_buffer = BoundedResampling(config, self.agent_loop, self._add_prompts_to_generate)
         self.forward_savings = dict.fromkeys((ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY), config.tandem.savings)
         # verl would prune the old save before the new one is whole; the run folder does it afterwards.
         self._saves_to_keep, config.trainer.max_actor_ckpt_to_keep = config.trainer.max_actor_ckpt_to_keep, None
@@ -70,18 +81,24 @@ class Trainer(PPOTrainerSync):
         self.team.assemble(self.llm_server_manager.server_handles, self.model.tokenizer)
         super().on_init_end()
         self.team.verify(self.global_steps)
-        self._first_step, self._started = self.global_steps, time.monotonic()
+
+    def on_train_begin(self) -> None:
+        self._first_step, self._started = self.global_steps - 1, time.monotonic()
 
     # A step
 
     def prepare_step(self) -> Metrics:
+        self.agent_loop.groups = {}
         with marked_timer("gen", self.timing_raw):
             return super().prepare_step()
 
     def _balance_batch(self, batch: Any, metrics: Metrics) -> Any:
         """Balances within each mini-batch, so that it holds the same groups on any number of ranks."""
+        sampled, chosen = self.agent_loop.groups, {key.split("_")[0] for key in batch.keys}
+        metrics |= sampling_metrics(list(sampled.values()))
+        self.agent_loop.groups = {uid: group for uid, group in sampled.items() if uid in chosen}
         order = [key for uid in self.agent_loop.groups for key in self.agent_loop.keyed(uid)]
-        if sorted(order) != sorted(batch.keys):
+        if sorted(order) != sorted(batch.keys) or len(chosen) != self.config.data.train_batch_size:
             raise TandemError("The batch that verl sampled is not the one that the engines wrote.")
         size = self.config.actor_rollout_ref.actor.ppo_mini_batch_size * self.config.actor_rollout_ref.rollout.n
         return self._spread(batch, [order[start : start + size] for start in range(0, len(order), size)])
@@ -125,12 +142,20 @@ class Trainer(PPOTrainerSync):
         return batch
 
     def _compute_advantage(self, batch: Any, metrics: Metrics) -> Any:
-        super()._compute_advantage(self._passed(batch), metrics)
+        passed = self._passed(batch)
+        super()._compute_advantage(passed, metrics)
+        if settings.junior_weight(self.config):  # verl would compare the senior with the junior's sampler too
+            names = ["old_log_probs", "rollout_log_probs", SENIOR_MASK]
+            data = tq.kv_batch_get(passed.keys, passed.partition_id, names).to_padded_tensor()
+            if data[SENIOR_MASK].any():
+                gaps = compute_offpolicy_metrics(*(data[name] for name in names))
+                metrics |= {f"rollout_corr/{name}": value for name, value in gaps.items()}
         return batch
 
     def _update_actor(self, batch: Any, metrics: Metrics) -> Any:
         self._require_engines_masks(batch)
         batch.extra_info[SKIP_ZERO_ADVANTAGE] = savings.may_skip_equal_groups(self.config)
+        batch.extra_info[JUNIOR_WEIGHT] = settings.junior_weight(self.config)
         return super()._update_actor(batch, metrics)
 
     def _require_engines_masks(self, batch: Any) -> None:
@@ -139,8 +164,9 @@ class Trainer(PPOTrainerSync):
         data = tq.kv_batch_get(batch.keys, batch.partition_id, ["response_mask", "loss_mask"])
         may_reject = self.config.algorithm.rollout_correction.rollout_rs
         for key, applied, counted in zip(batch.keys, data["response_mask"], data["loss_mask"], strict=True):
-            senior = torch.tensor(written[key].senior_mask)
-            if not (counted.equal(senior) and applied.equal(senior * applied if may_reject else senior)):
+            weights = token_weights(written[key], settings.junior_weight(self.config))
+            trained = (weights > 0).long()
+            if not (counted.equal(weights) and applied.equal(trained * applied if may_reject else trained)):
                 raise TandemError("The mask that reached the loss is not the engines' record of the senior's tokens.")
 
     def on_step_end(self) -> None:
@@ -150,7 +176,10 @@ class Trainer(PPOTrainerSync):
     # Recording
 
     def _validate(self) -> Metrics:
-        metrics = validation_metrics(self.agent_loop.validate(read_problems(self.config.data.val_files)))
+        problems = read_problems(self.config.data.val_files)
+        metrics = validation_metrics(self.agent_loop.validate(problems, self.team.solo))
+        if self.config.tandem.team and self.config.tandem.team.validate:
+            metrics |= validation_metrics(self.agent_loop.validate(problems, self.team.writer), "val-team", "val-team")
         if self.global_steps == 0:
             self.run.append_metrics({"step": 0, **metrics})
             self.say(console.validation_line(metrics))
@@ -164,7 +193,7 @@ class Trainer(PPOTrainerSync):
         metrics |= step_metrics(groups, self.model.text)
         records = (g.rollout.record(g.problem.id, g.text, g.reward) for group in groups for g in group)
         write_jsonl(self.run.rollouts_file(global_steps), records)
-        row = {"step": global_steps} | {key: _plain(value) for key, value in metrics.items()}
+        row = {"step": global_steps} | {key: _plain(value) for key, value in metrics.items() if not key.startswith("_")}
         self.run.append_metrics(row)
         if "save_checkpoint" in timing_raw:
             self.run.commit_save(global_steps, self._saves_to_keep)

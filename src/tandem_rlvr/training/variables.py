@@ -2,13 +2,16 @@
 
 import difflib
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 from tandem_rlvr.errors import TandemError
+from tandem_rlvr.training import rewards
 from tandem_rlvr.variables import read_variable
 
 ACTOR, ROLLOUT, TEAM = "actor_rollout_ref.actor", "actor_rollout_ref.rollout", "tandem.team"
+REWARD = "reward.custom_reward_function"
 
 # Where two variables name one setting, the later wins.
 SETTINGS: list[tuple[str, str, type]] = [
@@ -43,6 +46,14 @@ SETTINGS: list[tuple[str, str, type]] = [
     ("VAL_TEMP", f"{ROLLOUT}.val_kwargs.temperature", float),
     ("VAL_TOP_P", f"{ROLLOUT}.val_kwargs.top_p", float),
     ("VAL_TOP_K", f"{ROLLOUT}.val_kwargs.top_k", int),
+    ("DYNAMIC_SAMPLING", "algorithm.filter_groups.enable", bool),
+    ("MAX_GEN_BATCHES", "algorithm.filter_groups.max_num_gen_batches", int),
+    ("LORA_RANK", "actor_rollout_ref.model.lora_rank", int),
+    ("RAY_ADDRESS", "ray_kwargs.ray_init.address", str),
+    ("NNODES", "trainer.nnodes", int),
+    ("TENSOR_PARALLEL", f"{ROLLOUT}.tensor_model_parallel_size", int),
+    ("KL_COEF", f"{ACTOR}.kl_loss_coef", float),
+    ("KL_LOSS_TYPE", f"{ACTOR}.kl_loss_type", str),
     ("BASE_MODEL", f"{TEAM}.junior", str),
     ("JUNIOR_MODEL", f"{TEAM}.junior", str),
     ("ENGINE", f"{TEAM}.engine", str),
@@ -51,27 +62,44 @@ SETTINGS: list[tuple[str, str, type]] = [
     ("PROB_PRIMARY", f"{TEAM}.schedule.senior_probability", float),
     ("MAX_GAP_TOKENS", f"{TEAM}.schedule.max_gap_tokens", int),
     ("CHUNK_SIZE", f"{TEAM}.schedule.chunk_size", int),
+    ("JR_TKN_WEIGHT", f"{TEAM}.junior_token_weight", float),
+    ("JUNIOR_REPLICAS", f"{TEAM}.junior_replicas", int),
+    ("VAL_AS_TEAM", f"{TEAM}.validate", bool),
 ]
-READ_ELSEWHERE = ("PROFILE", "CKPT_ROOT", "DATA_ROOT", "TANDEM_ENV_BIN", "TANDEM_DEVICE")
+READ_ELSEWHERE = ("PROFILE", "REWARD", "CKPT_ROOT", "DATA_ROOT", "TANDEM_ENV_BIN", "TANDEM_DEVICE")
 # The authors' variables that mean nothing here: the values that do no harm, and why others are refused.
 REFUSED = {
     "BOUNDARY_IDS_PATH": ((), "boundary tokens are derived from the tokenizer"),
     "FROZEN_GPU": (("1",), "the junior takes the card after the trainer's; order the cards with GPUS"),
-    "JR_TKN_WEIGHT": (("0", "0.0"), "junior tokens always have weight 0"),
-    "KL_COEF": (("0", "0.0"), "these arms have no KL term; see actor_rollout_ref.actor.use_kl_loss"),
 }
 OTHER_PROGRAMS = ("SCHEDULER", "DATAROOT", "DATA_ROOTS")
+COMMON_WORDS = {"REWARD", "NNODES", "LORA_RANK", "TENSOR_PARALLEL"}  # other programs have names close to these
 
 
-def given_settings() -> dict[str, Any]:
-    """The settings that the variables give, by dotted key."""
+def given_settings(arm: str) -> dict[str, Any]:
+    """The settings that the variables give this arm, by dotted key."""
     given = {name: text.strip() for name, text in os.environ.items() if text.strip()}
     _refuse_mistakes(given)
-    return {key: read_variable(name, kind) for name, key, kind in SETTINGS if name in given}
+    found = {key: read_variable(name, kind) for name, key, kind in SETTINGS if name in given and _has(arm, key)}
+    if arm != "kl_reg" and read_variable("KL_COEF", float):
+        raise TandemError(f"KL_COEF={given['KL_COEF']} is set, but {arm} has no KL term. Run kl_reg, or unset it.")
+    if unused := [name for name, key, _ in SETTINGS if name in given and name != "BASE_MODEL" and not _has(arm, key)]:
+        print(f"note: {arm} has no use for {', '.join(unused)}.", file=sys.stderr)
+    if "REWARD" in given:
+        found |= {f"{REWARD}.{key}": value for key, value in rewards.located(given["REWARD"]).items()}
+    return found
+
+
+def _has(arm: str, key: str) -> bool:
+    if key.startswith(TEAM):
+        return arm == "tandem_grpo"
+    return arm == "kl_reg" or not key.startswith(f"{ACTOR}.kl_loss")
 
 
 def label(key: str) -> str:
     """How to call a setting in a message."""
+    if key.startswith(REWARD):
+        return f"REWARD ({key})"
     return next((f"{name} ({key})" for name, setting, _ in reversed(SETTINGS) if setting == key), key)
 
 
@@ -82,8 +110,8 @@ def _refuse_mistakes(given: Mapping[str, str]) -> None:
             raise TandemError(f"{name}={text} is not supported: {REFUSED[name][1]}.")
         if name in known and "${" in text:
             raise TandemError(f"{name}={text} holds '${{', which verl would read as a reference to another setting.")
-        if name not in known and name not in OTHER_PROGRAMS and len(name) >= 7:
-            for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.9):
+        if name not in known and name not in OTHER_PROGRAMS and len(name) >= 7 and not name.startswith("RAY_"):
+            for meant in difflib.get_close_matches(name, known - COMMON_WORDS, n=1, cutoff=0.9):
                 raise TandemError(f"{name} is set, but is no setting. Did you mean {meant}? If not, unset it.")
     if len({given[name] for name in ("SCHEDULE", "SELECTION") if name in given}) > 1:
         raise TandemError("SCHEDULE and SELECTION are one setting, and they disagree.")

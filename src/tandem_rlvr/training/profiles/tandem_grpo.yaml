@@ -2,7 +2,10 @@
 tandem:
   team:
     junior: ???  # the base model
+    junior_token_weight: 0.0
+    junior_replicas: null  # of a relay; one for each node
     engine: auto
+    validate: false  # as a team too
     schedule:
       name: paragraph
       senior_probability: 0.5

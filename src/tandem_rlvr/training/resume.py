@@ -1,0 +1,85 @@
+"""Whether a launch continues the run that its folder holds."""
+
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.training import variables
+from tandem_rlvr.training.settings import Settings, flattened
+from tandem_rlvr.training.variables import ACTOR, REWARD, ROLLOUT, TEAM
+
+# A run may go on for longer, in another place, or with other logging and saving. Any other change is another run.
+MAY_CHANGE = (
+    "trainer.total_training_steps",
+    "trainer.total_epochs",
+    "trainer.default_local_dir",
+    "trainer.experiment_name",
+    "trainer.project_name",
+    "trainer.logger",
+    "trainer.save_freq",
+    "trainer.test_freq",
+    "trainer.max_actor_ckpt_to_keep",
+    "algorithm.filter_groups.max_num_gen_batches",
+    f"{ROLLOUT}.gpu_memory_utilization",
+    f"{ROLLOUT}.trace.",
+    f"{ROLLOUT}.prometheus.",
+    f"{TEAM}.validate",
+    f"{TEAM}.junior_replicas",
+    f"{TEAM}.max_steps_without_junior",
+    "ray_kwargs.",
+)
+BY_CONTENT = ("actor_rollout_ref.model.path", f"{TEAM}.junior", "data.train_files", "data.val_files")
+# What a run did whose description is older than the setting.
+ABSENT_MEANS = {f"{TEAM}.junior_token_weight": 0}
+# Defaults of the cpu profile that differ by processor or by release. A run that started under one keeps it.
+OTHER_CPU_DEFAULTS: dict[str, tuple[Any, ...]] = {
+    f"{ROLLOUT}.dtype": ("bfloat16", "float32"),
+    f"{ACTOR}.ppo_max_token_len_per_gpu": (1280,),
+    f"{ACTOR}.optim.override_optimizer_config": (None,),
+}
+
+
+def _has_begun(run: RunFolder) -> bool:
+    return run.description_file.exists() and bool(run.saved_steps() or run.metrics())
+
+
+def defaults_to_keep(settings: Settings) -> dict[str, Any]:
+    run = RunFolder(Path(settings.config.trainer.default_local_dir))
+    if settings.config.tandem.profile != "cpu" or not _has_begun(run):
+        return {}
+    before = OmegaConf.create(run.description()["settings"])
+    used = {key: OmegaConf.select(before, key) for key in OTHER_CPU_DEFAULTS}
+    return {key: value for key, value in used.items() if value in OTHER_CPU_DEFAULTS[key]}
+
+
+def require_same_run(run: RunFolder, description: dict[str, Any]) -> None:
+    if not run.description_file.exists() and (run.metrics() or any(run.path.glob("global_step_*"))):
+        raise TandemError(f"{run.path} holds another program's run. Set another EXP_NAME.")
+    if not _has_begun(run):
+        return
+    earlier = run.description()
+    reward_is_hashed = bool(earlier.get("reward_sha256") and description["reward_sha256"])
+    before, now = (_identity(each, reward_is_hashed) for each in (earlier, description))
+    changes = [
+        f"  {variables.label(key)}: was {before.get(key)}, now {now.get(key)}"
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key)
+    ]
+    if changes:
+        raise TandemError(
+            "\n".join([f"{run.path} holds a run with other settings:", *changes, "Set another EXP_NAME."])
+        )
+
+
+def _identity(description: dict[str, Any], reward_is_hashed: bool) -> dict[str, Any]:
+    fixed = flattened(description["settings"])
+    return (
+        ABSENT_MEANS
+        | {key: value for key, value in fixed if not key.startswith(MAY_CHANGE) and key not in BY_CONTENT}
+        | {f"the {role}'s weights": model["revision"] for role, model in description["models"].items()}
+        | {f"the {name} problems": found["sha256"][:16] for name, found in description["data"].items()}
+        | ({f"{REWARD}.path": f"a file with hash {description['reward_sha256'][:16]}"} if reward_is_hashed else {})
+    )

@@ -1,0 +1,84 @@
+"""A launcher in the background: watching it, ending it, and seeing what it left."""
+
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+
+from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.runs import RunFolder
+from tests.support.commands import environment
+from tests.support.training import FLOAT32
+
+# A shell's background job ignores Ctrl-C, and so would all that it starts.
+DEFAULT_SIGNALS = ("env", "--default-signal")
+
+
+def shared_memory():
+    return set(Path("/dev/shm").iterdir())
+
+
+def living(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if process.is_running() and process.status() != "zombie" else []
+    return found
+
+
+class Launch:
+    def __init__(self, variables, *overrides, arm="tandem_grpo", before=(), usual=FLOAT32):
+        self.run = RunFolder(variables["CKPT_DIR"])
+        self.output = self.run.path.parent / "printed.txt"
+        command = [*before, *DEFAULT_SIGNALS, "bash", f"train/{arm}.sh", *usual, *overrides]
+        with self.output.open("w") as output:
+            self.launcher = psutil.Popen(
+                command, env=environment(**variables), cwd=CHECKOUT, stdout=output, stderr=subprocess.STDOUT
+            )
+        self.processes, self.sockets, self._looked = set(), set(), 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        for process in living([self.launcher, *self.processes]):
+            process.kill()
+
+    def wait_until(self, condition, seconds=900):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert self.launcher.poll() is None or condition(), self.output.read_text()
+            assert time.monotonic() < deadline, self.output.read_text()
+            if time.monotonic() > self._looked + 2:
+                self._look()
+            time.sleep(0.02)
+
+    def wait_for_step(self, step):
+        self.wait_until(lambda: any(row["step"] >= step for row in self.run.metrics()))
+        self._look()
+
+    def _look(self):
+        with suppress(psutil.NoSuchProcess):
+            self.processes |= set(self.launcher.children(recursive=True))
+        ours = {process.pid for process in self.processes}
+        self.sockets |= {(c.status, c.laddr, c.raddr) for c in psutil.net_connections() if c.pid in ours}
+        self._looked = time.monotonic()
+
+    def named(self, title):
+        return [process for process in living(self.processes) if title in " ".join(process.cmdline())]
+
+    def ending(self, seconds=60):
+        """Waits that long at most, for the launcher and for all that it started."""
+        began = time.monotonic()
+        self.wait_until(lambda: self.launcher.poll() is not None, seconds)
+        while living(self.processes) and time.monotonic() < began + seconds:
+            time.sleep(0.1)
+        return SimpleNamespace(
+            status=self.launcher.returncode,
+            printed=self.output.read_text(),
+            survivors=living(self.processes),
+            seconds=time.monotonic() - began,
+        )

@@ -1,0 +1,30 @@
+import pytest
+from omegaconf import OmegaConf
+
+from tandem_rlvr.training import launch, supervisor
+from tests.support.training import tiny_settings
+
+
+@pytest.fixture
+def dry_run(monkeypatch, capsys):
+    def resolve(arm, *overrides, **variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        launch.dry_run(arm, overrides)
+        return OmegaConf.create(capsys.readouterr().out)
+
+    return resolve
+
+
+@pytest.fixture
+def start(tiny, tmp_path, monkeypatch):
+    """The launcher, up to where it would start the driver. Returns the run, and the driver's variables."""
+
+    def start(*overrides, arm="tandem_grpo", **changes):
+        for name, value in tiny_settings(tmp_path, tiny, **changes).items():
+            monkeypatch.setenv(name, str(value))
+        given = {}
+        monkeypatch.setattr(supervisor, "run_driver", lambda module, run, variables, lock: given.update(variables))
+        return launch.train(arm, overrides), given
+
+    return start

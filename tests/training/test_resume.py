@@ -1,0 +1,51 @@
+"""Which launches continue a run. test_faults.py resumes a real one after a kill."""
+
+import pytest
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import write_json
+from tandem_rlvr.stack import hardware
+
+
+def begin(run):
+    run.append_metrics({"step": 1})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"SEED": 1}, {"JR_TKN_WEIGHT": 0.5}, {"LORA_RANK": 2}, {"REWARD": "format"}, {"DYNAMIC_SAMPLING": 1}],
+    ids=str,
+)
+def test_a_changed_setting_is_refused_by_name(start, change):
+    begin(start()[0])
+    with pytest.raises(TandemError, match=rf"other settings:(.|\n)*  {next(iter(change))} \(.*\): was"):
+        start(**change)
+
+
+def test_a_reward_file_may_move_but_not_change(start, tmp_path):
+    for name in ("one", "two"):
+        (tmp_path / f"{name}.py").write_text("def reward(**arguments): return 1")
+        begin(start(REWARD=f"{tmp_path}/{name}.py:reward")[0])
+    (tmp_path / "two.py").write_text("def reward(**arguments): return 0")
+    with pytest.raises(TandemError, match=r"REWARD .*: was a file with hash"):
+        start(REWARD=f"{tmp_path}/two.py:reward")
+
+
+def test_more_steps_more_juniors_and_team_validation_are_the_same_run(start):
+    begin(start()[0])
+    run, _ = start(TOTAL_STEPS=9, JUNIOR_REPLICAS=2, VAL_AS_TEAM=1)
+    assert run.description()["settings"]["trainer"]["total_training_steps"] == 9
+
+
+def test_a_run_of_the_first_release_resumes_with_the_defaults_that_it_had(start, monkeypatch):
+    monkeypatch.setattr(hardware, "compute_dtype", lambda device: "float32")
+    run, _ = start(PPO_MAX_TOKEN="")
+    description = run.description()
+    del description["reward_sha256"]
+    for key in ("junior_token_weight", "junior_replicas", "validate"):
+        del description["settings"]["tandem"]["team"][key]
+    models = description["settings"]["actor_rollout_ref"]
+    models["rollout"]["dtype"], models["actor"]["optim"]["override_optimizer_config"] = "bfloat16", None
+    write_json(run.description_file, description)
+    begin(run)
+    assert start(PPO_MAX_TOKEN="")[0].description()["settings"]["actor_rollout_ref"] == models
