@@ -16,6 +16,7 @@ from tests.support.launches import Launch
 from tests.support.proxy import recording_proxy
 from tests.support.training import tiny_settings
 
+os.environ["OMP_NUM_THREADS"] = "1"  # with tiny models a second thread only waits, and for long on a busy machine
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
 

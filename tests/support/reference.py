@@ -3,6 +3,7 @@
 import torch
 
 from tandem_rlvr import oracle
+from tandem_rlvr.tiny_models import PADDING_IDS
 from tests.support.commands import read_lines
 
 
@@ -16,11 +17,20 @@ def logprobs(model, record, temperature):
 
 
 @torch.no_grad()
-def entropy(model, records, group_size=6, temperature=0.9):
-    """As a step logs it: over the senior's tokens in the groups whose rewards differ."""
+def _logged_logits(model, records, group_size=6, temperature=0.9):
+    """What a step's entropy and KL cover: the senior's tokens in the groups whose rewards differ."""
     mixed = [record for record, gain in zip(records, advantages(records, group_size), strict=True) if gain]
-    rows = torch.cat([logits(model, r, temperature)[torch.tensor(r["senior_mask"]) == 1] for r in mixed])
-    return float(torch.distributions.Categorical(logits=rows).entropy().mean())
+    return torch.cat([logits(model, r, temperature)[torch.tensor(r["senior_mask"]) == 1] for r in mixed])
+
+
+def entropy(model, records):
+    return float(torch.distributions.Categorical(logits=_logged_logits(model, records)).entropy().mean())
+
+
+def sampler_kl(model, records):
+    """Of a sampler that holds this very model, and differs only in banning the padding ids."""
+    allowed = _logged_logits(model, records).softmax(-1)[:, :-PADDING_IDS].sum(-1)
+    return float((allowed - allowed.log() - 1).mean())
 
 
 def kl_term(new, base):

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tandem_rlvr.stack.environment import LOOPBACK, NO_TELEMETRY
+from tandem_rlvr.stack.environment import NO_TELEMETRY
 from tests.support import reference
 from tests.support.commands import BIN, environment, read_lines
 from tests.support.launches import Launch, living, shared_memory
@@ -22,25 +22,26 @@ from tests.support.training import tiny_settings, train
 
 @contextmanager
 def two_nodes():
-    """A Ray cluster on loopback, whose nodes each have room for one trainer and one junior."""
+    """A Ray cluster on loopback, whose nodes each have room for one trainer and one junior.
+
+    Ray would swap 127.0.0.1 for the machine's public address, and leaves these two alone.
+    """
     with closing(socket.create_server(("127.0.0.1", 0))) as probe:
         port = probe.getsockname()[1]
     home = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    client = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_ADDRESS": f"127.0.0.1:{port}"}
-    quiet = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": LOOPBACK["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], **NO_TELEMETRY}
-    variables = environment(**client | quiet, HOME=home, RAY_enable_worker_prestart=0, PYTHONUNBUFFERED=1)
+    client = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_ADDRESS": f"127.0.0.2:{port}"}
+    variables = environment(**client | NO_TELEMETRY, HOME=home, RAY_enable_worker_prestart=0, PYTHONUNBUFFERED=1)
     del variables["RAY_ADDRESS"]
     shared = [
         "--block",
-        "--node-ip-address=127.0.0.1",
         "--num-cpus=5",
         "--num-gpus=2",
         f"--object-store-memory={10**8}",
     ]
     roles = [
-        ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={home}"],
-        [f"--address={client['RAY_ADDRESS']}", "--dashboard-agent-listen-port=0"],
+        ["--node-ip-address=127.0.0.2", "--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={home}"],
+        ["--node-ip-address=127.0.0.3", f"--address={client['RAY_ADDRESS']}", "--dashboard-agent-listen-port=0"],
     ]
     nodes = []
     try:

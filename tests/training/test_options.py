@@ -37,7 +37,8 @@ def test_a_fractional_junior_weight_gives_the_weighted_update(resampled, tiny):
     assert reference.relative_error(tiny[0], resampled.run, 3, junior_weight=0.3) < 0.01
     for other in (0, 1):
         assert reference.relative_error(tiny[0], resampled.run, 3, junior_weight=other) > 0.1
-    assert max(row["rollout_corr/k3_kl"] for row in resampled.rows) < 0.02
+    on_seniors_tokens = reference.sampler_kl(oracle.load(tiny[0]), read_lines(resampled.run.rollouts_file(1)))
+    assert resampled.rows[0]["rollout_corr/k3_kl"] == pytest.approx(on_seniors_tokens, rel=0.01)
 
 
 def test_dynamic_sampling_trains_on_full_batches_of_mixed_groups(resampled):
@@ -82,7 +83,7 @@ def test_an_adapter_is_saved_as_the_model_that_was_trained(adapted, tiny):
     at_step_2 = oracle.load(Model.find(str(adapted.run.weights(2))))
     assert reference.entropy(at_step_2, records) == pytest.approx(logged["actor/entropy"], abs=1e-3)
     assert reference.entropy(base, records) != pytest.approx(logged["actor/entropy"], abs=3e-3)
-    assert logged["rollout_corr/k3_kl"] < 0.02
+    assert logged["rollout_corr/k3_kl"] == pytest.approx(reference.sampler_kl(at_step_2, records), abs=2e-3)
 
 
 @pytest.mark.full

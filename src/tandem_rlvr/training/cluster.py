@@ -1,6 +1,5 @@
 """Ray for a run: a private cluster that contacts no other host, or the one at RAY_ADDRESS."""
 
-import importlib
 import json
 import os
 import secrets
@@ -11,7 +10,6 @@ from typing import Any
 import ray
 from omegaconf import OmegaConf
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-from verl.plugin.platform import get_platform
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
 from tandem_rlvr.errors import TandemError
@@ -35,17 +33,6 @@ def connect(config: Config, run: RunFolder, scratch: Path) -> None:
         _join(config, run, runtime)
     else:
         _start_private(config, scratch, runtime)
-
-
-def warm_up_server() -> None:
-    """verl starts the senior's server only after the trainer. Ray reuses an idle worker of the same environment."""
-    platform = get_platform()
-    variables = dict.fromkeys(platform.ray_noset_envvars(), "1") | platform.rollout_env_vars()
-    ray.remote(num_cpus=0, runtime_env={"env_vars": variables})(_import_server).remote()
-
-
-def _import_server() -> None:
-    importlib.import_module("tandem_rlvr.training.senior_server")
 
 
 def _with_users(config: Config, ours: dict[str, Any]) -> Any:
@@ -100,6 +87,9 @@ def _has_cards(node: dict[str, Any]) -> bool:
 def _obstacle(config: Config) -> str | None:
     if QUEUE_ACTOR in ray.util.list_named_actors(all_namespaces=True):
         return "is running another verl job. A cluster has one TransferQueue, so the two would mix their rollouts."
+    hosts = {node["NodeManagerAddress"] for node in ray.nodes() if _has_cards(node)}
+    if settings.on_loopback(config) and len(hosts) > 1 and not all(host.startswith("127.") for host in hosts):
+        return "spans several machines, and a loopback address keeps a run to one. Give the head's own address."
     return shortage(config, list(ray._private.state.available_resources_per_node().values()))
 
 

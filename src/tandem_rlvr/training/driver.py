@@ -64,7 +64,7 @@ def main(make_trainer: Callable[..., Any] | None = None) -> None:
 
 
 def _train(lifeline: Lifeline, make_trainer: Callable[..., Any] | None) -> None:
-    """Start-up is mostly processes importing torch and vLLM, so each is set going as early as it can be."""
+    """Start-up is mostly processes importing torch and vLLM, so the queue starts beside our own imports."""
     import transfer_queue as tq
 
     from tandem_rlvr.training import cluster
@@ -72,7 +72,6 @@ def _train(lifeline: Lifeline, make_trainer: Callable[..., Any] | None) -> None:
     config = verl_config(lifeline.run)
     cluster.connect(config, lifeline.run, lifeline.scratch)
     queue_started = ThreadPoolExecutor().submit(tq.init, config.transfer_queue)
-    cluster.warm_up_server()
 
     from verl.workers.rollout.replica import RolloutReplicaRegistry
 

@@ -32,10 +32,9 @@ def driver_variables(config: Config, run: RunFolder, gpus: Sequence[hardware.Gpu
 
 
 def _worker_variables(config: Config, run: RunFolder) -> dict[str, str]:
-    device, address = settings.device(config), settings.cluster_address(config)
+    device = settings.device(config)
     eager, paired = config.actor_rollout_ref.rollout.enforce_eager, settings.engine(config) == "paired"
-    loopback = not address or address.startswith(("127.", "localhost:"))
-    variables = environment.engine_variables(device, eager, paired, run.log_file, loopback) | {
+    variables = environment.engine_variables(device, eager, paired, run.log_file, settings.on_loopback(config)) | {
         "VERL_ENGINE_DEVICE": "cuda",  # with the vendor, the key that our FSDP engine is registered under
         "VERL_ENGINE_VENDOR": "tandem",
         "TQ_NUM_THREADS": "1",

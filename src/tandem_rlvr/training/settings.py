@@ -212,6 +212,10 @@ def cluster_address(config: Config) -> str | None:
     return None if address in (None, "local") else str(address)
 
 
+def on_loopback(config: Config) -> bool:
+    return (cluster_address(config) or "localhost:").startswith(("127.", "localhost:"))
+
+
 def training_sampling(config: Config) -> Sampling:
     rollout = config.actor_rollout_ref.rollout
     return Sampling(rollout.temperature, rollout.top_p, rollout.top_k, config.data.max_response_length)
