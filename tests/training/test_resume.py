@@ -45,7 +45,7 @@ def test_a_run_of_the_first_release_resumes_with_the_defaults_that_it_had(start,
     for key in ("junior_token_weight", "junior_replicas", "validate"):
         del description["settings"]["tandem"]["team"][key]
     models = description["settings"]["actor_rollout_ref"]
-    models["rollout"]["dtype"], models["actor"]["optim"]["override_optimizer_config"] = "bfloat16", None
+    models["rollout"]["dtype"] = "bfloat16"
     description["settings"]["distillation"]["teacher_models"]["teacher_model"]["inference"]["dtype"] = "bfloat16"
     write_json(run.description_file, description)
     begin(run)

@@ -49,6 +49,7 @@ def provenance(target_origin: dict[str, Any], **models: Model) -> dict[str, Any]
         "finished": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "versions": versions.versions(),
         "hardware": [gpu.name for gpu in hardware.usable_gpus()] or ["cpu"],
+        "dtype": hardware.compute_dtype(hardware.device()),
         "models": {role: model.identity() for role, model in models.items()},
         "interval_method": statistics.METHOD,
         **target_origin,

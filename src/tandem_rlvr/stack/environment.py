@@ -8,7 +8,12 @@ from tandem_rlvr.stack import hardware, patches, versions
 
 STARTUP_FOLDER = Path(__file__).parent / "startup"
 CORES_LOCK = "TANDEM_CORES_LOCK"  # names a file that one job's CPU engines all know: its log
-NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+NO_TELEMETRY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",  # `datasets` would report each local parquet file that verl opens to S3
+}
 LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "VLLM_HOST_IP": "127.0.0.1",

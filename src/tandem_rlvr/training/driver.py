@@ -38,9 +38,15 @@ def verl_config(run: RunFolder) -> Config:
     for engine in (models.actor.fsdp_config, models.ref.fsdp_config):
         if models.rollout.dtype == "float32" and "mixed_precision" not in engine:
             OmegaConf.update(engine, "mixed_precision.param_dtype", "fp32", force_add=True)
+    optim = models.actor.optim
+    if settings.device(config) == "cpu" and (optim.optimizer_impl, optim.optimizer) == ("torch.optim", "AdamW"):
+        optim.override_optimizer_config = optim.override_optimizer_config or {
+            "fused": True
+        }  # one pass over the weights
     second_model = config.tandem.team.junior if settings.engine(config) == "paired" else None
     ours = extension_arguments(settings.device(config), second_model, models.rollout.tensor_model_parallel_size)
-    with open_dict(models.rollout.engine_kwargs) as engines:
+    engines = models.rollout.engine_kwargs
+    with open_dict(engines):
         engines.vllm = OmegaConf.merge(ours, engines.vllm)
     return config
 

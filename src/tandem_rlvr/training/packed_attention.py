@@ -27,7 +27,7 @@ class PrefixTree:
         """None if it would be too large."""
         nodes: dict[tuple[int, int], int] = {}  # by parent and token id
         node_of: list[int] = []
-        token_of = []
+        token_of: list[int] = []
         for sequence in sequences:
             node = -1
             for token_id in sequence:

@@ -38,7 +38,6 @@ ABSENT_MEANS = {f"{TEAM}.junior_token_weight": 0}
 OTHER_CPU_DEFAULTS: dict[str, tuple[Any, ...]] = {
     f"{ROLLOUT}.dtype": ("bfloat16", "float32"),
     f"{ACTOR}.ppo_max_token_len_per_gpu": (1280,),
-    f"{ACTOR}.optim.override_optimizer_config": (None,),
 }
 
 

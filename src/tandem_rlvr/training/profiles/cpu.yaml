@@ -13,8 +13,6 @@ actor_rollout_ref:
     use_torch_compile: false
     optim:
       lr: 1.0e-5
-      override_optimizer_config:
-        fused: true
     fsdp_config:
       param_offload: false
       use_torch_compile: false
