@@ -87,7 +87,9 @@ def test_a_run_spans_two_nodes_and_leaves_the_cluster_as_it_found_it(trained, ti
 
 @pytest.mark.full
 def test_a_pair_is_sharded_over_two_ranks(tiny, tmp_path):
+    before = shared_memory()
     run, printed = train(tiny_settings(tmp_path, tiny, TENSOR_PARALLEL=2, SCHEDULE="word"))
+    assert shared_memory() - before == set()
     assert "2 trainer(s)" in printed and "tensor parallel 2" in printed
     assert max(row["rollout_corr/k3_kl"] for row in run.metrics()) < 0.02
     assert reference.relative_error(tiny[0], run, 3) < 0.01

@@ -8,11 +8,12 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from tandem_rlvr.cli import bench, data, evaluate, grade, report, rollout, stack, train
+from tandem_rlvr.cli import bench, data, evaluate, grade, miniature, report, rollout, stack, train
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.locations import CHECKOUT, IN_CHECKOUT
+from tandem_rlvr.stack.environment import NO_TELEMETRY
 
-COMMANDS = (train, rollout, evaluate, report, data, grade, bench, stack)
+COMMANDS = (train, rollout, evaluate, report, miniature, data, grade, bench, stack)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -25,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a character of the user's text
     try:
         _load_site_settings()
+        os.environ.update(NO_TELEMETRY)
         parsed = parser.parse_args(arguments)
         parsed.run(parsed)
     except (TandemError, OSError) as error:

@@ -16,9 +16,9 @@ import psutil
 
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.training import shared_memory
 
 FAILURE = "error: "  # opens the driver's last message when it fails
-SHARED_MEMORY = "/dev/shm/"
 NEARLY_FULL_BYTES = 1 << 20
 
 
@@ -78,19 +78,17 @@ def _how_it_ended(status: int, run: RunFolder) -> str:
 
 def end_session(session: int, scratch: Path) -> None:
     """Kill the session's processes other than the caller, and remove the files that they had no chance to."""
-    leftovers: set[str] = set()
+    leftovers: set[Path] = set()
     deadline = time.monotonic() + 20
     while (members := _members(session)) and time.monotonic() < deadline:
+        leftovers |= shared_memory.mapped_by(process.pid for process in members)
         for process in members:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # it may be on its way out
-                paths = (region.path for region in process.memory_maps())
-                leftovers.update(p for p in paths if p.startswith((f"{SHARED_MEMORY}psm_", f"{SHARED_MEMORY}verl_")))
                 # Python's resource trackers remove their dead owners' semaphores, and then end by themselves.
                 if "resource_tracker" not in " ".join(process.cmdline()) or time.monotonic() > deadline - 15:
                     process.kill()
         time.sleep(0.1)
-    for path in leftovers:
-        Path(path).unlink(missing_ok=True)
+    shared_memory.unlink(leftovers)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
@@ -124,7 +122,7 @@ class Lifeline:
         with self._exiting:
             try:
                 if failure:
-                    self.say(FAILURE + full_disks(self.run.path, self.scratch, Path(SHARED_MEMORY)) + failure)
+                    self.say(FAILURE + full_disks(self.run.path, self.scratch, shared_memory.FOLDER) + failure)
             finally:
                 end_session(os.getsid(0), self.scratch)
                 os._exit(1 if failure else 0)

@@ -22,7 +22,7 @@ from tandem_rlvr.files import write_jsonl
 from tandem_rlvr.models import Model
 from tandem_rlvr.problems.reader import read_problems
 from tandem_rlvr.runs import RunFolder
-from tandem_rlvr.training import console, savings, settings
+from tandem_rlvr.training import console, savings, settings, shared_memory
 from tandem_rlvr.training.agent_loop import AgentLoop, token_weights
 from tandem_rlvr.training.fsdp_engine import (
     ATTEND_PER_SEQUENCE,
@@ -81,6 +81,8 @@ class Trainer(PPOTrainerSync):
         self.team.assemble(self.llm_server_manager.server_handles, self.model.tokenizer)
         super().on_init_end()
         self.team.verify(self.global_steps)
+        actors = [*self.actor_rollout_wg.workers, *(engine.actor for engine in self.team.seniors + self.team.juniors)]
+        ray.get([actor.__ray_call__.remote(shared_memory.unlink_own) for actor in actors])
 
     def on_train_begin(self) -> None:
         self._first_step, self._started = self.global_steps - 1, time.monotonic()

@@ -1,0 +1,36 @@
+"""The files in shared memory that vLLM and verl make, and that outlive a process which is killed."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+FOLDER = Path("/dev/shm")
+PATTERNS = ("psm_*", "sem.mp-*", "verl_*", "*-cpushm*")
+
+
+def mapped_by(pids: Iterable[int]) -> set[Path]:
+    """By inode, since a semaphore is mapped under another name than the one that it keeps."""
+    inodes = set()
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):  # it may be on its way out
+            regions = Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
+            inodes |= {int(region.split()[4]) for region in regions if f" {FOLDER}/" in region}
+    found = set()
+    for path in (path for pattern in PATTERNS for path in FOLDER.glob(pattern)):
+        with suppress(FileNotFoundError):
+            found |= {path} if path.stat().st_ino in inodes else set()
+    return found
+
+
+def unlink_own(actor: object) -> None:
+    """Run in an actor that is up, whose files need names no more. On a cluster, nothing of ours outlives it."""
+    process = psutil.Process()
+    unlink(mapped_by(each.pid for each in (process, *process.children(recursive=True))))
+
+
+def unlink(paths: Iterable[Path]) -> None:
+    """Processes that have one mapped keep it, and the memory is freed when the last of them ends."""
+    for path in paths:
+        path.unlink(missing_ok=True)
