@@ -1,10 +1,12 @@
 """Running the study through `tandem train`, `tandem eval all` and `tandem report`, each of which resumes by itself."""
 
 import os
-import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from tandem_rlvr.errors import TandemError
@@ -40,54 +42,74 @@ SMALL_MODELS = {
 }
 
 
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    steps: int
+    variables: dict[str, str]
+
+    def prepare(self) -> None:
+        for split in task.SPLITS:
+            write_parquet(self.folder / f"data/{split}.parquet", task.problems(split))
+        if not (self.folder / "models").exists():
+            from tandem_rlvr.miniature.pretraining import pretrain
+
+            pretrain(self.folder / "models")
+
+    def train(self, arm: str, seed: int) -> RunFolder:
+        launcher, own = ARMS[arm]
+        run, data, models = (
+            RunFolder(self.folder / f"runs/{arm}_seed_{seed}"),
+            self.folder / "data",
+            self.folder / "models",
+        )
+        settings = BUDGET | own | {"SEED": seed, "TOTAL_STEPS": self.steps, "CKPT_DIR": run.path}
+        settings |= {"TRAIN_FILES": data / "train.parquet", "VAL_FILES": data / "validation.parquet"}
+        settings |= {"BASE_MODEL": models / "junior", "POLICY_MODEL": models / "senior"}
+        self.tandem(["train", launcher], settings)
+        return run
+
+    def evaluating(self, model: Path, results: Path) -> AbstractContextManager[None]:
+        flags = {"model": model, "junior": self.folder / "models/junior", "tag": results.name, "n": SAMPLES}
+        flags |= {"benchmarks": self.folder / "data/heldout.parquet", "max-tokens": task.MAX_TOKENS}
+        arguments = ["eval", "all", *(f"--{name}={value}" for name, value in flags.items())]
+        return self.running(arguments, {"RESULTS_ROOT": results.parent}, self.folder / "evaluation.log")
+
+    def tandem(self, arguments: list[str], settings: Mapping[str, object]) -> None:
+        with self.running(arguments, settings):
+            pass
+
+    @contextmanager
+    def running(self, arguments: list[str], settings: Mapping[str, object], log: Path | None = None) -> Iterator[None]:
+        """A `tandem` command, which runs beside the block and is waited for at its end."""
+        # The kernel stops the command when we end, even by SIGKILL, so that it frees its folder for the rerun.
+        command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "tandem_rlvr", *arguments]
+        variables = self.variables | {name: str(value) for name, value in settings.items()}
+        with log.open("a") if log else nullcontext() as output:
+            process = subprocess.Popen(command, env=variables, stdout=output, stderr=output)
+        yield
+        if process.wait():
+            raise TandemError(
+                f"`tandem {arguments[0]}` failed; its error is {f'at the end of {log}' if log else 'above'}. "
+                "The same command resumes the study."
+            )
+
+
 def run_study(folder: Path, seeds: Sequence[int], steps: int, ignored: Sequence[str]) -> None:
     """`ignored` names the variables that the caller may have set for other runs."""
     environment.require_stack("cpu")
-    variables = os.environ | dict.fromkeys(ignored, "") | SMALL_MODELS
+    study = Study(folder, steps, os.environ | dict.fromkeys(ignored, "") | SMALL_MODELS)
     with exclusive(folder / ".lock", f"Another study is running in {folder}."):
-        _prepare(folder)
-        results = {"before": [_evaluate(folder, folder / "models/senior", "before", variables)]}
-        for seed in seeds:
-            for arm in ARMS:
-                run = _train(folder, arm, seed, steps, variables)
-                tag = f"{run.path.name}_step_{steps}"
-                results.setdefault(arm, []).append(_evaluate(folder, run.weights(steps), tag, variables))
-        everything = [str(path) for paths in results.values() for path in paths]
-        _tandem(["report", *everything, "--out", str(folder / "report.html")], variables)
-        print(summary.write(results, folder))
-
-
-def _prepare(folder: Path) -> None:
-    for split in task.SPLITS:
-        write_parquet(folder / f"data/{split}.parquet", task.problems(split))
-    if not (folder / "models").exists():
-        from tandem_rlvr.miniature.pretraining import pretrain
-
-        pretrain(folder / "models")
-
-
-def _train(folder: Path, arm: str, seed: int, steps: int, variables: dict[str, str]) -> RunFolder:
-    launcher, own = ARMS[arm]
-    run = RunFolder(folder / f"runs/{arm}_seed_{seed}")
-    settings = BUDGET | own | {"SEED": seed, "TOTAL_STEPS": steps, "CKPT_DIR": run.path}
-    settings |= {"TRAIN_FILES": folder / "data/train.parquet", "VAL_FILES": folder / "data/validation.parquet"}
-    settings |= {"BASE_MODEL": folder / "models/junior", "POLICY_MODEL": folder / "models/senior"}
-    _tandem(["train", launcher], variables | {name: str(value) for name, value in settings.items()})
-    return run
-
-
-def _evaluate(folder: Path, model: Path, tag: str, variables: dict[str, str]) -> Path:
-    flags = {"model": model, "junior": folder / "models/junior", "benchmarks": folder / "data/heldout.parquet"}
-    arguments = [f"--{name}={value}" for name, value in flags.items()]
-    arguments += [f"--tag={tag}", f"--n={SAMPLES}", f"--max-tokens={task.MAX_TOKENS}"]
-    # Forked engines skip their imports, which are most of so small an evaluation. With one thread it is safe.
-    own = {"RESULTS_ROOT": str(folder / "results"), "VLLM_WORKER_MULTIPROC_METHOD": "fork"}
-    _tandem(["eval", "all", *arguments], variables | own)
-    return folder / "results" / tag
-
-
-def _tandem(arguments: list[str], variables: dict[str, str]) -> None:
-    # setpriv has the kernel stop the command if we are killed, so that it frees its folder for the rerun.
-    follow_us = ["setpriv", "--pdeathsig", signal.SIGTERM.name]
-    if subprocess.run([*follow_us, sys.executable, "-P", "-m", "tandem_rlvr", *arguments], env=variables).returncode:
-        raise TandemError(f"`tandem {arguments[0]}` failed; its error is above. The same command resumes the study.")
+        study.prepare()
+        model, results = folder / "models/senior", folder / "results/before"
+        by_arm = {"before": [results]}
+        for seed, arm in product(seeds, ARMS):
+            with study.evaluating(model, results):  # the one before, on the core that training leaves idle
+                run = study.train(arm, seed)
+            model, results = run.weights(steps), folder / f"results/{run.path.name}_step_{steps}"
+            by_arm.setdefault(arm, []).append(results)
+        with study.evaluating(model, results):
+            print("Evaluating the last run", flush=True)
+        everything = [str(path) for paths in by_arm.values() for path in paths]
+        study.tandem(["report", *everything, "--out", str(folder / "report.html")], {})
+        print(summary.write(by_arm, folder))

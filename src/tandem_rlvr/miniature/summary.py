@@ -72,7 +72,7 @@ def table(scores: Scores) -> str:
 
 
 def _figure(scores: Scores) -> Any:
-    figure = Figure(figsize=(9, 2.5), layout="constrained")
+    figure = Figure(figsize=(11, 2.7), layout="constrained")
     for column, (axes, (name, (scale, _))) in enumerate(zip(figure.subplots(1, 4), MEASURES.items(), strict=True)):
         for place, (values, colour) in enumerate(zip(scores.values(), ("#999999", *COLOURS), strict=False)):
             seeds = scale * values[:, column].mean(axis=1)

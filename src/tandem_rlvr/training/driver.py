@@ -109,7 +109,15 @@ def _fail(lifeline: Lifeline, error: BaseException) -> None:
     try:
         traceback.print_exception(error)
     finally:  # the log's disk may be full
-        lifeline.exit(str(cause) if isinstance(cause, TandemError) else f"{type(cause).__name__}: {str(cause)[-800:]}")
+        lifeline.exit(_in_words(cause))
+
+
+def _in_words(cause: BaseException) -> str:
+    if isinstance(cause, TandemError):
+        return str(cause)
+    if type(cause).__name__ == "ActorDiedError" and "WorkerDict" in str(cause):
+        return "A trainer process died: it was killed, often for want of memory, or its node was lost."
+    return f"{type(cause).__name__}: {str(cause)[-800:]}"
 
 
 if __name__ == "__main__":
