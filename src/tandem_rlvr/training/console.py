@@ -22,6 +22,9 @@ def banner(config: Config, engine_reason: str, counts: Mapping[str, int] | None 
     def files(value: Any, purpose: str) -> str:
         return ", ".join(data.entries(value)) + (f" ({counts[purpose]:,} problems)" if counts else "")
 
+    def how_often(steps: int) -> str:
+        return f"every {steps}" if steps > 0 else "never"
+
     cards = "CPU" if settings.device(config) == "cpu" else f"{settings.cards_needed(config)} GPU(s)"
     attention = config.actor_rollout_ref.model.override_config.attn_implementation
     rows = {
@@ -42,8 +45,8 @@ def banner(config: Config, engine_reason: str, counts: Mapping[str, int] | None 
         f"{config.data.max_response_length} tokens, temperature {rollout.temperature}",
         "update": f"{config.algorithm.adv_estimator}, mini-batches of {actor.ppo_mini_batch_size} problems, "
         f"learning rate {actor.optim.lr:g}",
-        "length": f"{trainer.total_training_steps} steps; saves every {trainer.save_freq}, validates every "
-        f"{trainer.test_freq} (alone, {rollout.val_kwargs.n} samples, temperature {validation.temperature})",
+        "length": f"{trainer.total_training_steps} steps; saves {how_often(trainer.save_freq)}, validates "
+        f"{how_often(trainer.test_freq)} (alone, {rollout.val_kwargs.n} samples, temperature {validation.temperature})",
         "run folder": trainer.default_local_dir,
     }
     return "\n".join(f"  {name:<12} {value}" for name, value in rows.items() if value)
