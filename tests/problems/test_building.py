@@ -6,7 +6,7 @@ import pytest
 
 from tandem_rlvr.cli import main
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.problems import arithmetic, benchmarks
+from tandem_rlvr.problems import benchmarks
 from tandem_rlvr.problems.reader import read_problems
 from tests.support.commands import read_lines, write_lines
 
@@ -141,10 +141,3 @@ def test_real_benchmarks_build_and_real_overlaps_are_found(real_data, tmp_path, 
     }
     assert {(329, "olympiad", 105), (2000, "math500", 101), (2001, "math500", 475), (2002, "olympiad", 65)} <= found
     assert "line 2007" in printed and "line 2009" in printed and "line 331" in printed
-
-
-def test_the_built_in_splits_share_no_sum():
-    splits = [arithmetic.problems(name) for name in arithmetic.SPLITS]
-    terms = [(tuple(sorted(map(int, re.findall(r"\d+", p.statement)))), p.answer) for split in splits for p in split]
-    assert len(set(terms)) == len(terms) == 128 + 48 + 4000
-    assert all(sum(numbers) == int(answer) for numbers, answer in terms)

@@ -39,7 +39,7 @@ def test_more_steps_more_juniors_and_team_validation_are_the_same_run(start):
 
 def test_a_run_of_the_first_release_resumes_with_the_defaults_that_it_had(start, monkeypatch):
     monkeypatch.setattr(hardware, "compute_dtype", lambda device: "float32")
-    run, _ = start(PPO_MAX_TOKEN="")
+    run, _ = start(PPO_MAX_TOKEN="", LR=1e-5)
     description = run.description()
     del description["reward_sha256"]
     for key in ("junior_token_weight", "junior_replicas", "validate"):
@@ -49,4 +49,18 @@ def test_a_run_of_the_first_release_resumes_with_the_defaults_that_it_had(start,
     description["settings"]["distillation"]["teacher_models"]["teacher_model"]["inference"]["dtype"] = "bfloat16"
     write_json(run.description_file, description)
     begin(run)
-    assert start(PPO_MAX_TOKEN="")[0].description()["settings"]["actor_rollout_ref"] == models
+    assert start(PPO_MAX_TOKEN="", LR="")[0].description()["settings"]["actor_rollout_ref"] == models
+
+
+def test_a_run_keeps_its_edition_of_the_built_in_task(start):
+    built_in = {"TRAIN_FILES": "arithmetic", "VAL_FILES": "arithmetic", "MAX_PROMPT": 400}
+    few = "data.train_max_samples=8"
+    run, _ = start(few, "tandem.arithmetic_edition=1", **built_in)
+    description = run.description()
+    del description["settings"]["tandem"]["arithmetic_edition"]
+    write_json(run.description_file, description)
+    begin(run)
+    assert start(few, **built_in)[0].description()["data"] == description["data"]
+    begin(run)
+    with pytest.raises(TandemError, match=r"arithmetic_edition: was 1, now 2(.|\n)*the train problems"):
+        start(few, "tandem.arithmetic_edition=2", **built_in)

@@ -78,6 +78,7 @@ def add_to(subcommands: Any) -> None:
 
 def _add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--benchmarks", metavar="NAME_OR_FILE,...", help="default: the paper's, or a cpu run's task")
+    parser.add_argument("--arithmetic-edition", type=positive, help="of the built-in task; default: the run's")
     parser.add_argument("--n", type=positive, default=protocol.SAMPLES, help="samples for each problem")
     parser.add_argument("--limit", type=count, default=0, help="the first so many problems of all; 0 for all")
     parser.add_argument("--limit-per-benchmark", type=count, default=0, help="the first so many of each")
@@ -98,7 +99,7 @@ def _add_team(parser: argparse.ArgumentParser) -> None:
     add_team_arguments(parser)
 
 
-def _selection(arguments: argparse.Namespace, target: "Target") -> "Selection":
+def _selection(arguments: argparse.Namespace, target: "Target", *results: Path) -> "Selection":
     from tandem_rlvr.evaluation.plan import Selection
 
     decoding = {name: getattr(arguments, name) for name in ("temperature", "top_p", "top_k")}
@@ -110,6 +111,7 @@ def _selection(arguments: argparse.Namespace, target: "Target") -> "Selection":
         seed=arguments.seed,
         sampling=replace(protocol.SAMPLING, **decoding),
         max_tokens=arguments.max_tokens or (None if arguments.benchmarks else target.own_token_budget()),
+        arithmetic_edition=arguments.arithmetic_edition or target.arithmetic_edition(*results),
     )
 
 
@@ -125,8 +127,8 @@ def _solo(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.sampled import Hardware, solo
     from tandem_rlvr.evaluation.targets import Target
 
-    target = Target.find(arguments.model)
-    solo(target, _selection(arguments, target), arguments.out, Hardware(arguments.gpu_util, arguments.single_gpu))
+    target, machine = Target.find(arguments.model), Hardware(arguments.gpu_util, arguments.single_gpu)
+    solo(target, _selection(arguments, target, arguments.out), arguments.out, machine)
     print_result(arguments.out)
 
 
@@ -135,7 +137,8 @@ def _handoff(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.targets import Target
 
     target, machine = Target.find(arguments.model), Hardware(arguments.gpu_util, arguments.single_gpu)
-    handoff(target, _team(arguments, target), _selection(arguments, target), arguments.out, machine, arguments.solo)
+    selection = _selection(arguments, target, arguments.out, *filter(None, [arguments.solo]))
+    handoff(target, _team(arguments, target), selection, arguments.out, machine, arguments.solo)
     print_result(arguments.out)
 
 
@@ -168,10 +171,10 @@ def _all(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.targets import Target
 
     target = Target.find(arguments.model)
-    selection, team = _selection(arguments, target), _team(arguments, target)
+    folder = results_root() / (arguments.tag or target.tag)
+    selection, team = _selection(arguments, target, folder / "solo.json"), _team(arguments, target)
     check_team(target.model, team)  # now, and not after hours of solo sampling
     machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", bool, False))
-    folder = results_root() / (arguments.tag or target.tag)
     print(f"Evaluating {target.model.name} on {selection.benchmarks}, into {folder}", flush=True)
     solo(target, selection, folder / "solo.json", machine)
     print_result(folder / "solo.json")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.evaluation.results import require_same_settings
+from tandem_rlvr.evaluation.results import read_header, require_same_settings
 from tandem_rlvr.files import exclusive, json_line
 
 Key = tuple[int, int]  # problem and sample
@@ -54,10 +54,28 @@ class Journal:
         self._file.flush()
 
 
+def _journal_path(out: Path) -> Path:
+    return out.with_name(f"{out.stem}.partial.jsonl")
+
+
+def stored_settings(out: Path) -> dict[str, Any] | None:
+    """Of the result at `out`, finished or begun."""
+    if out.exists():
+        return read_header(out)["settings"]
+    if not (path := _journal_path(out)).exists():
+        return None
+    with path.open("rb") as file:
+        first, has_samples = file.readline(), file.readline().endswith(b"\n")
+    try:
+        return json.loads(first) if has_samples else None
+    except ValueError as error:
+        raise TandemError(f"{path} is damaged in its first line. Delete it.") from error
+
+
 @contextmanager
 def journal_for(out: Path, settings: dict[str, Any]) -> Iterator[Journal]:
     """Removed once the block, which writes `out`, has succeeded."""
-    path = out.with_name(f"{out.stem}.partial.jsonl")
+    path = _journal_path(out)
     with exclusive(path, f"Another evaluation is writing {out}."), path.open("a+b") as file:
         yield Journal(path, file, settings)
         path.unlink()

@@ -21,6 +21,7 @@ class Selection:
     seed: int = protocol.SEED
     sampling: Sampling = protocol.SAMPLING
     max_tokens: int | None = None  # in place of each benchmark's own budget
+    arithmetic_edition: int = arithmetic.EDITION
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Plan:
         """The first model's template makes the prompts."""
         chosen = [
             (name, problem)
-            for name, problems in benchmarks.load_sets(selection.benchmarks)
+            for name, problems in benchmarks.load_sets(selection.benchmarks, selection.arithmetic_edition)
             for problem in problems[: selection.limit_per_benchmark or None]
         ][: selection.limit or None]
         budgets = {
@@ -79,6 +80,7 @@ class Plan:
         hashes = {
             name: content_hash([i.problem for i in self.items if i.benchmark == name]) for name in self.benchmarks
         }
+        edition = self.selection.arithmetic_edition if arithmetic.NAME in hashes else arithmetic.UNSTATED_EDITION
         return {
             "benchmarks": self.benchmarks,
             "problems_sha256": hashes,
@@ -87,4 +89,4 @@ class Plan:
             "context_tokens": self.context_tokens,
             "n": self.selection.samples,
             "seed": self.selection.seed,
-        }
+        } | ({} if edition == arithmetic.UNSTATED_EDITION else {"arithmetic_edition": edition})

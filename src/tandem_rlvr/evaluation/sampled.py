@@ -27,7 +27,7 @@ from tandem_rlvr.models import Model, require_same_token_ids
 from tandem_rlvr.stack import hardware, versions
 
 # What two results must share for their problems to be paired.
-PAIRING = ("benchmarks", "problems_sha256", "sampling", "context_tokens", "grader")
+PAIRING = ("benchmarks", "arithmetic_edition", "problems_sha256", "sampling", "context_tokens", "grader")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tandem_rlvr.errors import TandemError
+from tandem_rlvr.evaluation.journal import stored_settings
 from tandem_rlvr.locations import checkpoint_root
 from tandem_rlvr.models import Model, base_model
 from tandem_rlvr.problems import arithmetic, benchmarks
@@ -47,6 +48,15 @@ class Target:
 
     def default_benchmarks(self) -> str:
         return self.own_task or (arithmetic.NAME if not self.run and hardware.device() == "cpu" else benchmarks.DEFAULT)
+
+    def arithmetic_edition(self, *results: Path) -> int:
+        """That of the first of these results to have been begun, else the run's, else the newest."""
+        for stored in filter(None, map(stored_settings, results)):
+            if arithmetic.NAME in stored.get("benchmarks", ()):
+                return stored.get("arithmetic_edition", arithmetic.UNSTATED_EDITION)
+        if self.run:
+            return self.run.description()["settings"]["tandem"].get("arithmetic_edition", arithmetic.UNSTATED_EDITION)
+        return arithmetic.EDITION
 
     def own_token_budget(self) -> int | None:
         if self.run and self.own_task not in (None, arithmetic.NAME):

@@ -118,11 +118,11 @@ def already_built() -> list[Problem]:
     return [problem for path in sorted(default_folder().glob("*/test.parquet")) for problem in read_problems(str(path))]
 
 
-def load_sets(names: str) -> list[tuple[str, list[Problem]]]:
+def load_sets(names: str, arithmetic_edition: int = arithmetic.EDITION) -> list[tuple[str, list[Problem]]]:
     """Each benchmark of a comma-separated list of names, paths and Hub ids. One that is missing is built."""
     entries = [names] if os.path.isfile(names) else [entry.strip() for entry in names.split(",") if entry.strip()]
-    sets = [(entry if entry in (*BUILDABLE, "aime24_26") else set_name(entry), load_one(entry)) for entry in entries]
-    labels = [label for label, _ in sets]
+    labels = [entry if entry in (*BUILDABLE, "aime24_26") else set_name(entry) for entry in entries]
+    sets = [(label, load_one(entry, arithmetic_edition)) for label, entry in zip(labels, entries, strict=True)]
     if not sets or len(set(labels)) < len(labels) or {"macro", "by_benchmark"} & set(labels):
         raise TandemError(f"Benchmarks need distinct names other than 'macro' and 'by_benchmark', and have {labels}.")
     return sets
@@ -132,9 +132,9 @@ def load(names: str) -> list[Problem]:
     return [problem for _, problems in load_sets(names) for problem in problems]
 
 
-def load_one(entry: str) -> list[Problem]:
+def load_one(entry: str, arithmetic_edition: int = arithmetic.EDITION) -> list[Problem]:
     if entry == arithmetic.NAME:
-        return arithmetic.problems("heldout")
+        return arithmetic.problems("heldout", arithmetic_edition)
     if entry == "aime24_26":
         return [problem for year in AIME_YEARS for problem in load_one(year)]
     if entry in BUILDABLE:

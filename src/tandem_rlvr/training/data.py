@@ -12,7 +12,7 @@ from tandem_rlvr.models import Model
 from tandem_rlvr.problems import arithmetic, audit, benchmarks, training_sets
 from tandem_rlvr.problems.problem import Problem
 from tandem_rlvr.problems.reader import listed, read_problems
-from tandem_rlvr.training.settings import Settings
+from tandem_rlvr.training.settings import Config, Settings
 
 Purpose = Literal["train", "validation"]
 
@@ -27,11 +27,11 @@ def entries(files: str | Sequence[str]) -> list[str]:
 
 def training_and_validation(settings: Settings, model: Model) -> tuple[list[Problem], list[Problem]]:
     data = settings.config.data
-    train = _load(entries(data.train_files), "train", model, data.max_prompt_length)
+    train = _load(entries(data.train_files), "train", model, settings.config)
     if "data.train_files" in settings.chosen and "data.val_files" not in settings.chosen:
         train, validation = _own_validation(settings, train, model)
     else:
-        validation = _load(entries(data.val_files), "validation", model, data.max_prompt_length)
+        validation = _load(entries(data.val_files), "validation", model, settings.config)
     train = train[: data.train_max_samples] if data.train_max_samples > 0 else train
     validation = validation[: data.val_max_samples] if data.val_max_samples > 0 else validation
     if len(train) < data.train_batch_size:
@@ -52,16 +52,16 @@ def _own_validation(settings: Settings, train: list[Problem], model: Model) -> t
             files[0].endswith("train.parquet") and os.path.exists(beside)
         ):
             data.val_files = beside if files[0].endswith("train.parquet") else files[0]
-            return train, _load([data.val_files], "validation", model, data.max_prompt_length)
+            return train, _load([data.val_files], "validation", model, settings.config)
     held = min(1000, max(1, len(train) // 20), max(1, len(train) - data.train_batch_size))
     data.val_files = f"{held} held out of the training files"
     return training_sets.split(train, held, seed=0, group_repeats=True)
 
 
-def _load(files: list[str], purpose: Purpose, model: Model, max_prompt_tokens: int) -> list[Problem]:
-    kept = []
+def _load(files: list[str], purpose: Purpose, model: Model, config: Config) -> list[Problem]:
+    kept, max_prompt_tokens = [], config.data.max_prompt_length
     for entry in files:
-        problems = _read(entry, purpose, model)
+        problems = _read(entry, purpose, model, config.tandem.arithmetic_edition)
         overlong = audit.overlong(problems, lambda: model, max_prompt_tokens)
         if overlong:
             places = listed([finding.message for finding in overlong])
@@ -75,9 +75,9 @@ def _load(files: list[str], purpose: Purpose, model: Model, max_prompt_tokens: i
     return kept
 
 
-def _read(entry: str, purpose: Purpose, model: Model) -> list[Problem]:
+def _read(entry: str, purpose: Purpose, model: Model, arithmetic_edition: int) -> list[Problem]:
     if entry == arithmetic.NAME:
-        return arithmetic.problems(purpose)
+        return arithmetic.problems(purpose, arithmetic_edition)
     if entry == "deepscaler":
         folder = data_root() / "deepscaler"
         if not (folder / "heldout.parquet").exists() or not (folder / "train.parquet").exists():

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
 from tandem_rlvr.errors import TandemError
+from tandem_rlvr.problems import arithmetic
 from tandem_rlvr.runs import RunFolder
 from tandem_rlvr.training import variables
 from tandem_rlvr.training.settings import Settings, flattened
@@ -32,12 +31,14 @@ MAY_CHANGE = (
     "ray_kwargs.",
 )
 BY_CONTENT = ("actor_rollout_ref.model.path", f"{TEAM}.junior", "data.train_files", "data.val_files")
+EDITION = "tandem.arithmetic_edition"
 # What a run did whose description is older than the setting.
-ABSENT_MEANS = {f"{TEAM}.junior_token_weight": 0}
+ABSENT_MEANS = {f"{TEAM}.junior_token_weight": 0, EDITION: arithmetic.UNSTATED_EDITION}
 # Defaults of the cpu profile that differ by processor or by release. A run that started under one keeps it.
 OTHER_CPU_DEFAULTS: dict[str, tuple[Any, ...]] = {
     f"{ROLLOUT}.dtype": ("bfloat16", "float32"),
     f"{ACTOR}.ppo_max_token_len_per_gpu": (1280,),
+    f"{ACTOR}.optim.lr": (1e-5,),
 }
 
 
@@ -47,11 +48,11 @@ def _has_begun(run: RunFolder) -> bool:
 
 def defaults_to_keep(settings: Settings) -> dict[str, Any]:
     run = RunFolder(Path(settings.config.trainer.default_local_dir))
-    if settings.config.tandem.profile != "cpu" or not _has_begun(run):
+    if not _has_begun(run):
         return {}
-    before = OmegaConf.create(run.description()["settings"])
-    used = {key: OmegaConf.select(before, key) for key in OTHER_CPU_DEFAULTS}
-    return {key: value for key, value in used.items() if value in OTHER_CPU_DEFAULTS[key]}
+    used = ABSENT_MEANS | dict(flattened(run.description()["settings"]))
+    others = OTHER_CPU_DEFAULTS if settings.config.tandem.profile == "cpu" else {}
+    return {EDITION: used[EDITION]} | {key: used[key] for key, values in others.items() if used.get(key) in values}
 
 
 def require_same_run(run: RunFolder, description: dict[str, Any]) -> None:

@@ -86,6 +86,7 @@ def _defaults(arm: str, profile: str) -> dict[str, Any]:
     return {
         "tandem.arm": arm,
         "tandem.profile": profile,
+        "tandem.arithmetic_edition": arithmetic.EDITION,
         "actor_rollout_ref.model.path": model,
         "actor_rollout_ref.model.override_config.attn_implementation": attention,
         f"{ROLLOUT}.dtype": hardware.compute_dtype("cpu" if profile == "cpu" else "gpu"),

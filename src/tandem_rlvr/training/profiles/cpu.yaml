@@ -12,7 +12,7 @@ actor_rollout_ref:
     ppo_max_token_len_per_gpu: null  # room for the longest rollout
     use_torch_compile: false
     optim:
-      lr: 1.0e-5
+      lr: 3.0e-6
     fsdp_config:
       param_offload: false
       use_torch_compile: false

@@ -3,6 +3,7 @@ tandem:
   arm: ???
   profile: ???
   seed: 0
+  arithmetic_edition: ???  # of the built-in task; the newest
   savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
   team: null  # set by an arm that has a junior
 
