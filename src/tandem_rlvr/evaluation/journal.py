@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.evaluation.results import read_header, require_same_settings
-from tandem_rlvr.files import exclusive, json_line
+from tandem_rlvr.files import exclusive, json_line, read_journal
 
 Key = tuple[int, int]  # problem and sample
 
@@ -62,14 +63,8 @@ def stored_settings(out: Path) -> dict[str, Any] | None:
     """Of the result at `out`, finished or begun."""
     if out.exists():
         return read_header(out)["settings"]
-    if not (path := _journal_path(out)).exists():
-        return None
-    with path.open("rb") as file:
-        first, has_samples = file.readline(), file.readline().endswith(b"\n")
-    try:
-        return json.loads(first) if has_samples else None
-    except ValueError as error:
-        raise TandemError(f"{path} is damaged in its first line. Delete it.") from error
+    opening = list(islice(read_journal(_journal_path(out)), 2))
+    return opening[0] if len(opening) == 2 else None  # without a sample, the journal starts afresh
 
 
 @contextmanager

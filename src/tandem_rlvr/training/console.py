@@ -77,7 +77,7 @@ def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, ha
         has_junior and f"handoffs {row['tandem/handoffs_per_rollout']:.1f}",
         f"cut {row['tandem/truncated_frac']:3.0%}",
         f"entropy {row['actor/entropy']:.3f}",
-        kl is not None and f"kl {kl:.0e}",
+        kl is not None and f"kl {max(kl, 0):.0e}",  # rounding can take it just below 0
         f"grad {row['actor/grad_norm']:<5.2g}",
         f"{row['timing_s/step']:.0f}s",
         f"left {timedelta(seconds=round(seconds_left))}",

@@ -29,6 +29,7 @@ PROFILES = ("cpu", "one-gpu", "two-gpu")
 CPU_MAX_RESPONSE = 256  # for problems other than the built-in ones
 CPU_MICRO_BATCH_TOKENS = 1280
 ARITHMETIC_MICRO_BATCH_TOKENS = 4096  # most of them are the same worked examples, which pass the model once
+CPU_SHORT_RUN_STEPS = 30
 MAX_GEN_BATCHES = 10
 # verl passes what is added under these on to other libraries, so it cannot know their keys.
 OPEN_SECTIONS = (
@@ -141,6 +142,9 @@ def _fill_in(settings: Settings) -> None:
     data, actor, rollout = config.data, config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
     if config.tandem.profile == "cpu" and "data.max_response_length" not in settings.chosen:
         data.max_response_length = arithmetic.MAX_TOKENS if data.train_files == arithmetic.NAME else CPU_MAX_RESPONSE
+    is_long = (config.trainer.total_training_steps or 0) > CPU_SHORT_RUN_STEPS
+    if config.tandem.profile == "cpu" and is_long and not {"trainer.test_freq", "trainer.save_freq"} & settings.chosen:
+        config.trainer.test_freq *= 2  # a validation takes longer than a step
     longest = data.max_prompt_length + data.max_response_length
     rollout.max_model_len = rollout.max_model_len or longest
     micro_batch = ARITHMETIC_MICRO_BATCH_TOKENS if data.train_files == arithmetic.NAME else CPU_MICRO_BATCH_TOKENS
