@@ -137,7 +137,7 @@ def _handoff(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.targets import Target
 
     target, machine = Target.find(arguments.model), Hardware(arguments.gpu_util, arguments.single_gpu)
-    selection = _selection(arguments, target, arguments.out, *filter(None, [arguments.solo]))
+    selection = _selection(arguments, target, arguments.out, arguments.solo or arguments.out.with_name("solo.json"))
     handoff(target, _team(arguments, target), selection, arguments.out, machine, arguments.solo)
     print_result(arguments.out)
 
