@@ -13,6 +13,11 @@ from tandem_rlvr.stack import hardware
 
 PAPER_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The commits that the documented figures come from. A name without @REVISION means these.
+PINNED_REVISIONS = {
+    CPU_MODEL: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",
+}
 SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
 Messages = list[dict[str, str]]
 
@@ -25,7 +30,10 @@ class Model:
 
     @classmethod
     def find(cls, name: str, hub_revision: str | None = None) -> "Model":
-        """Fetches a Hub model's configuration and tokenizer. Its weights wait for `fetch_weights`."""
+        """A folder, a Hub id or `ID@REVISION`. `hub_revision` is for an id that names none.
+
+        Fetches a Hub model's configuration and tokenizer. Its weights wait for `fetch_weights`.
+        """
         folder = Path(name).expanduser()
         if folder.exists() or name.startswith((".", "/", "~")):
             if not (folder / "config.json").is_file():
@@ -33,7 +41,10 @@ class Model:
             model = cls(str(folder.resolve()), folder.resolve())
             model._weight_files()
             return model
-        folder = _download(name, hub_revision, SMALL_FILES)
+        name, at, named_revision = name.partition("@")
+        if at and (not named_revision or Path(name).is_dir()):
+            raise TandemError(f"{name}@{named_revision}: @ goes between a Hub id and its commit, tag or branch.")
+        folder = _download(name, named_revision or hub_revision or PINNED_REVISIONS.get(name), SMALL_FILES)
         if not (folder / "config.json").is_file():
             raise TandemError(f"{name} on the Hub has no config.json, so it is no Transformers model.")
         return cls(name, folder, hub_revision=folder.name)
@@ -59,6 +70,11 @@ class Model:
             with path.open("rb") as weights:
                 digest.update(hashlib.file_digest(weights, "sha256").digest())
         return f"sha256:{digest.hexdigest()}"
+
+    @property
+    def reference(self) -> str:
+        """The name under which `find` gives these very files."""
+        return f"{self.name}@{self.hub_revision}" if self.hub_revision else self.name
 
     def identity(self) -> dict[str, str]:
         return {"name": self.name, "revision": self.revision}
@@ -161,4 +177,5 @@ def _download(name: str, revision: str | None, patterns: list[str], show_progres
         return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
     except (OSError, ValueError, httpx.HTTPError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise TandemError(f"Model {name} is no local folder, and the Hub did not supply it: {reason}") from error
+        asked = f"{name}@{revision}" if revision else name
+        raise TandemError(f"Model {asked} is no local folder, and the Hub did not supply it: {reason}") from error

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from tandem_rlvr.bench.summary import interleaved, write_summary
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.problems.text_files import json_rows, read_text
+from tandem_rlvr.problems.text_files import all_readable, json_rows, read_text
 
 
 def bench_grade(file: Path, repeats: int, out: Path) -> None:
-    rows = [row for _, row in json_rows(read_text(file), str(file))]
+    rows = [row for _, row in all_readable(json_rows(read_text(file), str(file)), str(file))]
     if not rows or not all({"response", "gold"} <= row.keys() for row in rows):
         raise TandemError(f"Each line of {file} needs a response and a gold.")
     pairs = [(row["response"], row["gold"]) for row in rows]

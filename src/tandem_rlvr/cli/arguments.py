@@ -4,6 +4,7 @@ import argparse
 
 from tandem_rlvr.engines.choice import ENGINES
 from tandem_rlvr.method.schedules import SCHEDULES, Schedule
+from tandem_rlvr.variables import read_variable
 
 
 def positive(text: str) -> int:
@@ -25,6 +26,18 @@ def add_team_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-gap-tokens", type=positive, default=default.max_gap_tokens, help="word")
     parser.add_argument("--chunk-size", type=positive, default=default.chunk_size, help="chunk")
     parser.add_argument("--engine", choices=ENGINES, default="auto")
+
+
+def add_odd_rows_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--drop-odd-rows",
+        action="store_true",
+        help="leave out a problem file's odd rows instead of refusing it; also DROP_ODD_ROWS=1",
+    )
+
+
+def drops_odd_rows(arguments: argparse.Namespace) -> bool:
+    return arguments.drop_odd_rows or read_variable("DROP_ODD_ROWS", bool, False)
 
 
 def schedule_of(arguments: argparse.Namespace) -> Schedule:

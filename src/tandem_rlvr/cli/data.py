@@ -3,7 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tandem_rlvr.cli.arguments import count, positive
+from tandem_rlvr.cli.arguments import add_odd_rows_flag, count, drops_odd_rows, positive
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.locations import data_root
 
@@ -50,13 +50,14 @@ def _add_screening(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--drop-conflicts", action="store_true", help="drop repeats whose answers disagree")
     parser.add_argument("--drop-overlong", action="store_true", help="drop prompts over --max-prompt")
     parser.add_argument("--drop-near-duplicates", action="store_true", help="drop near-duplicates of benchmarks")
+    add_odd_rows_flag(parser)
 
 
 def _screening(arguments: argparse.Namespace) -> "Screening":
     from tandem_rlvr.models import base_model
     from tandem_rlvr.problems.training_sets import Screening
 
-    drops = arguments.drop_conflicts, arguments.drop_overlong, arguments.drop_near_duplicates
+    drops = arguments.drop_conflicts, arguments.drop_overlong, arguments.drop_near_duplicates, drops_odd_rows(arguments)
     return Screening(arguments.model or base_model(), arguments.max_prompt, arguments.benchmarks, *drops)
 
 
@@ -69,6 +70,7 @@ def _convert(arguments: argparse.Namespace) -> None:
     if arguments.out.suffix != ".parquet" or arguments.out.resolve() == Path(arguments.file).resolve():
         raise TandemError(f"--out {arguments.out} must end in .parquet, and not be the input.")
     options = ReadOptions(arguments.problem_column, arguments.answer_column, arguments.sheet, arguments.encoding)
+    options = replace(options, odd_rows="drop") if drops_odd_rows(arguments) else options
     problems = screen(read_problem_file(arguments.file, options), _screening(arguments))
     write_parquet(arguments.out, [replace(p, source=arguments.name) for p in problems] if arguments.name else problems)
     print(f"Wrote {len(problems):,} problems to {arguments.out}")

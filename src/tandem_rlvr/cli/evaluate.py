@@ -1,10 +1,18 @@
 import argparse
 import shlex
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tandem_rlvr.cli.arguments import add_team_arguments, count, positive, schedule_of
+from tandem_rlvr.cli.arguments import (
+    add_odd_rows_flag,
+    add_team_arguments,
+    count,
+    drops_odd_rows,
+    positive,
+    schedule_of,
+)
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.evaluation.printing import print_result
@@ -16,13 +24,13 @@ if TYPE_CHECKING:
     from tandem_rlvr.evaluation.sampled import TeamChoice
     from tandem_rlvr.evaluation.targets import Target
 
-MODEL_HELP = "a Hub id, a checkpoint, or a run folder (its best step); default: the latest run"
+MODEL_HELP = "a Hub id[@REVISION], a checkpoint, or a run folder (its best step); default: the latest run"
 JUNIOR_HELP = "default: the run's, else this hardware's base model"
 # `tandem eval all` takes these flags' defaults from the environment.
 VARIABLES = {
     "MODEL": "model", "TAG": "tag", "JUNIOR": "junior", "BENCHMARKS": "benchmarks", "N": "n", "LIMIT": "limit",
     "LIMIT_PER_BENCHMARK": "limit_per_benchmark", "MAX_TOKENS": "max_tokens", "GPU_UTIL": "gpu_util",
-    "HANDOFF_SCHEDULE": "schedule",
+    "HANDOFF_SCHEDULE": "schedule", "EXAMPLES_FROM": "examples_from",
 }  # fmt: skip
 
 
@@ -60,7 +68,7 @@ def add_to(subcommands: Any) -> None:
     everything = phases.add_parser(
         "all",
         help="solo, handoff and legibility",
-        epilog=f"Variables: {', '.join(VARIABLES)}, RESULTS_ROOT, SINGLE_GPU.",
+        epilog=f"Variables: {', '.join(VARIABLES)}, RESULTS_ROOT, SINGLE_GPU, DROP_ODD_ROWS.",
     )
     everything.add_argument("--model", help=MODEL_HELP)
     everything.add_argument("--tag", help="the folder under RESULTS_ROOT; default: named after the model")
@@ -79,6 +87,8 @@ def add_to(subcommands: Any) -> None:
 def _add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--benchmarks", metavar="NAME_OR_FILE,...", help="default: the paper's, or a cpu run's task")
     parser.add_argument("--arithmetic-edition", type=positive, help="of the built-in task; default: the run's")
+    parser.add_argument("--examples-from", type=Path, metavar="RUN", help="use that run's worked examples")
+    add_odd_rows_flag(parser)
     parser.add_argument("--n", type=positive, default=protocol.SAMPLES, help="samples for each problem")
     parser.add_argument("--limit", type=count, default=0, help="the first so many problems of all; 0 for all")
     parser.add_argument("--limit-per-benchmark", type=count, default=0, help="the first so many of each")
@@ -101,7 +111,15 @@ def _add_team(parser: argparse.ArgumentParser) -> None:
 
 def _selection(arguments: argparse.Namespace, target: "Target", *results: Path) -> "Selection":
     from tandem_rlvr.evaluation.plan import Selection
+    from tandem_rlvr.evaluation.targets import examples_of
 
+    examples = examples_of(target.run, arguments.examples_from)
+    if (asked := read_variable("EXAMPLES", int)) not in (None, len(examples) // 2):
+        print(
+            f"note: EXAMPLES={asked} is for training. Evaluation shows the run's own, here {len(examples) // 2}; "
+            "EXAMPLES_FROM=RUN takes another run's.",
+            file=sys.stderr,
+        )
     decoding = {name: getattr(arguments, name) for name in ("temperature", "top_p", "top_k")}
     return Selection(
         benchmarks=arguments.benchmarks or target.default_benchmarks(),
@@ -112,6 +130,8 @@ def _selection(arguments: argparse.Namespace, target: "Target", *results: Path) 
         sampling=replace(protocol.SAMPLING, **decoding),
         max_tokens=arguments.max_tokens or (None if arguments.benchmarks else target.own_token_budget()),
         arithmetic_edition=arguments.arithmetic_edition or target.arithmetic_edition(*results),
+        examples=examples,
+        drop_odd_rows=drops_odd_rows(arguments),
     )
 
 

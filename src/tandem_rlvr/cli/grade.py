@@ -17,13 +17,13 @@ def add_to(subcommands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.grading.grader import grade
-    from tandem_rlvr.problems.reader import answer_text
-    from tandem_rlvr.problems.text_files import decode, json_rows
+    from tandem_rlvr.problems.cells import answer_text
+    from tandem_rlvr.problems.text_files import all_readable, decode, json_rows
 
     name = arguments.file
     text = decode(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes(), name)
     rows, golds = [], []
-    for place, row in json_rows(text, name, keep_numbers_as_text=False):
+    for place, row in all_readable(json_rows(text, name, keep_numbers_as_text=False), name):
         try:
             if not isinstance(row.get("response"), str) or "gold" not in row:
                 raise ValueError(f"needs a response that is text and a gold, and has {', '.join(row) or 'nothing'}.")

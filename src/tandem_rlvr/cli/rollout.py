@@ -2,7 +2,14 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.cli.arguments import add_team_arguments, count, positive, schedule_of
+from tandem_rlvr.cli.arguments import (
+    add_odd_rows_flag,
+    add_team_arguments,
+    count,
+    drops_odd_rows,
+    positive,
+    schedule_of,
+)
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.method.generation import EVALUATION_SAMPLING, Sampling
 
@@ -13,6 +20,7 @@ def add_to(subcommands: Any) -> None:
     parser.add_argument("--junior", required=True, metavar="MODEL")
     parser.add_argument("--problems", required=True, metavar="FILE", help="a problem file, or a benchmark's name")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="rollout records, as JSON lines")
+    add_odd_rows_flag(parser)
     add_team_arguments(parser)
     parser.add_argument("--n", type=positive, default=1, help="rollouts for each problem")
     parser.add_argument("--limit", type=count, default=0, help="the first so many problems; 0 for all")
@@ -32,7 +40,7 @@ def _run(arguments: argparse.Namespace) -> None:
     job = RolloutJob(
         schedule=schedule_of(arguments),
         sampling=Sampling(arguments.temperature, max_tokens=arguments.max_tokens),
-        problems=load_one(arguments.problems)[: arguments.limit or None],
+        problems=load_one(arguments.problems, drop_odd_rows=drops_odd_rows(arguments))[: arguments.limit or None],
         senior=Model.find(arguments.senior),
         junior=Model.find(arguments.junior),
         engine=arguments.engine,

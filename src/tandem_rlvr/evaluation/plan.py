@@ -1,14 +1,15 @@
 """The problems of an evaluation, with their prompts and token budgets."""
 
-from dataclasses import asdict, dataclass, replace
+import sys
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.files import sha256_of
 from tandem_rlvr.method.generation import Sampling
-from tandem_rlvr.models import Model
-from tandem_rlvr.problems import arithmetic, benchmarks
+from tandem_rlvr.models import Messages, Model
+from tandem_rlvr.problems import arithmetic, benchmarks, examples
 from tandem_rlvr.problems.problem import Problem, content_hash
 
 
@@ -22,6 +23,8 @@ class Selection:
     sampling: Sampling = protocol.SAMPLING
     max_tokens: int | None = None  # in place of each benchmark's own budget
     arithmetic_edition: int = arithmetic.EDITION
+    examples: Messages = field(default_factory=list)
+    drop_odd_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,11 @@ class Plan:
     @classmethod
     def make(cls, selection: Selection, *models: Model) -> "Plan":
         """The first model's template makes the prompts."""
+        sets = benchmarks.load_sets(selection.benchmarks, selection.arithmetic_edition, selection.drop_odd_rows)
         chosen = [
             (name, problem)
-            for name, problems in benchmarks.load_sets(selection.benchmarks, selection.arithmetic_edition)
-            for problem in problems[: selection.limit_per_benchmark or None]
+            for name, problems in sets
+            for problem in _with_examples(name, problems, selection.examples)[: selection.limit_per_benchmark or None]
         ][: selection.limit or None]
         budgets = {
             name: selection.max_tokens
@@ -90,3 +94,12 @@ class Plan:
             "n": self.selection.samples,
             "seed": self.selection.seed,
         } | ({} if edition == arithmetic.UNSTATED_EDITION else {"arithmetic_edition": edition})
+
+
+def _with_examples(name: str, problems: list[Problem], shown: Messages) -> list[Problem]:
+    kept = examples.shown_before(problems, shown)
+    if not kept:
+        raise TandemError(f"Every problem of {name} is one of the run's worked examples.")
+    if len(kept) < len(problems):
+        print(f"note: {name}: left out {len(problems) - len(kept)} problem(s) that are examples.", file=sys.stderr)
+    return kept

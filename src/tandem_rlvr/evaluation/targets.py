@@ -6,7 +6,7 @@ from pathlib import Path
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.evaluation.journal import stored_settings
 from tandem_rlvr.locations import checkpoint_root
-from tandem_rlvr.models import Model, base_model
+from tandem_rlvr.models import Messages, Model, base_model
 from tandem_rlvr.problems import arithmetic, benchmarks
 from tandem_rlvr.runs import RunFolder
 from tandem_rlvr.stack import hardware
@@ -17,6 +17,7 @@ class Target:
     model: Model
     run: RunFolder | None = None
     step: int | None = None
+    names_revision: bool = False
 
     @classmethod
     def find(cls, name: str | None) -> "Target":
@@ -31,11 +32,15 @@ class Target:
             return cls(Model.find(str(run.weights(step))), run, step)
         model = Model.find(str(name))
         owner, number = RunFolder(model.folder.parent.parent), model.folder.name.removeprefix("global_step_")
-        return cls(model, owner, int(number)) if owner.description_file.exists() and number.isdigit() else cls(model)
+        if owner.description_file.exists() and number.isdigit():
+            return cls(model, owner, int(number))
+        return cls(model, names_revision=bool(model.hub_revision) and "@" in str(name))
 
     @property
     def tag(self) -> str:
-        return f"{self.run.path.name}_step_{self.step}" if self.run else Path(self.model.name).name
+        if self.run:
+            return f"{self.run.path.name}_step_{self.step}"
+        return Path(self.model.name).name + (f"@{self.model.revision[:8]}" if self.names_revision else "")
 
     @property
     def own_task(self) -> str | None:
@@ -71,6 +76,14 @@ class Target:
             "step": self.step,
             "arm": self.run.description()["settings"]["tandem"]["arm"],
         }
+
+
+def examples_of(run: RunFolder | None, chosen: Path | None) -> Messages:
+    """The worked examples of the `chosen` run, else of the one that is evaluated."""
+    run = RunFolder(chosen.expanduser()) if chosen else run
+    if run and not run.description_file.exists():
+        raise TandemError(f"{run.path} is no run folder, so it has no examples to lend.")
+    return run.description().get("examples", []) if run else []
 
 
 def junior_of(run: RunFolder | None, chosen: str | None) -> Model:

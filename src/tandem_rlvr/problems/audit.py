@@ -24,7 +24,7 @@ def repeats(problems: Sequence[Problem]) -> list[list[int]]:
     """The positions of each problem that occurs more than once, white space aside."""
     positions = defaultdict(list)
     for position, problem in enumerate(problems):
-        positions["".join(problem.statement.split())].append(position)
+        positions[problem.key].append(position)
     return [group for group in positions.values() if len(group) > 1]
 
 

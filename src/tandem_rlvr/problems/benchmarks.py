@@ -4,14 +4,14 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.locations import command, data_root
 from tandem_rlvr.problems import arithmetic
-from tandem_rlvr.problems.columns import ReadOptions
 from tandem_rlvr.problems.problem import Problem, write_parquet
-from tandem_rlvr.problems.reader import problems_from_rows, read_problems, set_name
+from tandem_rlvr.problems.reader import AS_PUBLISHED, problems_from_rows, read_problems, read_together, set_name
 from tandem_rlvr.problems.tables import SUFFIXES, HubUnavailable, read_rows
 
 
@@ -82,7 +82,8 @@ def build(name: str, folder: Path, sources: Mapping[str, str]) -> Path:
     parts = AMC_YEARS if name == "amc23_25" and name not in sources else (name,)
     found = [problem for part in parts for problem in _read_part(part, sources.get(part))]
     path = folder / name / "test.parquet"
-    write_parquet(path, [replace(problem, source=name, index=i) for i, problem in enumerate(found)], ability="MATH")
+    numbered = [replace(problem, source=name, index=i, solution=None) for i, problem in enumerate(found)]
+    write_parquet(path, numbered, ability="MATH")
     note = f" The paper has {PAPER_ROWS[name]}." if len(found) != PAPER_ROWS.get(name, len(found)) else ""
     if note and name == "olympiad":
         note += " Its subset has no public source; this is the public set, so scores differ from the paper's."
@@ -93,10 +94,12 @@ def build(name: str, folder: Path, sources: Mapping[str, str]) -> Path:
 def _read_part(name: str, source: str | None) -> list[Problem]:
     source = source or PARTS[name].hub_id
     try:
-        rows = dict(read_rows(source, ReadOptions(), usual_split="first"))
+        rows = dict(read_rows(source, AS_PUBLISHED, usual_split="first"))
     except HubUnavailable as error:
         raise error.with_remedy(f"build it from a local copy: {BUILD_COMMAND} --source {name}=FILE") from error
-    file = problems_from_rows(source, rows.items())
+    file = problems_from_rows(source, rows.items(), AS_PUBLISHED)
+    for row in file.odd_rows:
+        print(f"note: kept as published: {source}, {row}", file=sys.stderr)
     if file.empty_answers:
         raise TandemError(f"{source}, {file.empty_answers[0]}: a benchmark problem has no answer.")
     if name not in AMC_YEARS:
@@ -118,21 +121,24 @@ def already_built() -> list[Problem]:
     return [problem for path in sorted(default_folder().glob("*/test.parquet")) for problem in read_problems(str(path))]
 
 
-def load_sets(names: str, arithmetic_edition: int = arithmetic.EDITION) -> list[tuple[str, list[Problem]]]:
+def load_sets(
+    names: str, arithmetic_edition: int = arithmetic.EDITION, drop_odd_rows: bool = False
+) -> list[tuple[str, list[Problem]]]:
     """Each benchmark of a comma-separated list of names, paths and Hub ids. One that is missing is built."""
     entries = [names] if os.path.isfile(names) else [entry.strip() for entry in names.split(",") if entry.strip()]
     labels = [entry if entry in (*BUILDABLE, "aime24_26") else set_name(entry) for entry in entries]
-    sets = [(label, load_one(entry, arithmetic_edition)) for label, entry in zip(labels, entries, strict=True)]
+    found = read_together(partial(load_one, entry, arithmetic_edition, drop_odd_rows) for entry in entries)
+    sets = list(zip(labels, found, strict=True))
     if not sets or len(set(labels)) < len(labels) or {"macro", "by_benchmark"} & set(labels):
         raise TandemError(f"Benchmarks need distinct names other than 'macro' and 'by_benchmark', and have {labels}.")
     return sets
 
 
-def load(names: str) -> list[Problem]:
-    return [problem for _, problems in load_sets(names) for problem in problems]
+def load(names: str, drop_odd_rows: bool = False) -> list[Problem]:
+    return [problem for _, problems in load_sets(names, drop_odd_rows=drop_odd_rows) for problem in problems]
 
 
-def load_one(entry: str, arithmetic_edition: int = arithmetic.EDITION) -> list[Problem]:
+def load_one(entry: str, arithmetic_edition: int = arithmetic.EDITION, drop_odd_rows: bool = False) -> list[Problem]:
     if entry == arithmetic.NAME:
         return arithmetic.problems("heldout", arithmetic_edition)
     if entry == "aime24_26":
@@ -143,4 +149,4 @@ def load_one(entry: str, arithmetic_edition: int = arithmetic.EDITION) -> list[P
     if "/" not in entry and "." not in entry:
         known = ", ".join((arithmetic.NAME, "aime24_26", *BUILDABLE))
         raise TandemError(f"Unknown benchmark {entry!r}. Give a problem file, a Hub id, or one of: {known}.")
-    return read_problems(entry, usual_split="test")
+    return read_problems(entry, "test", drop_odd_rows)

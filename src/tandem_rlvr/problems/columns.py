@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 # Names within a group are equally likely, so if a file has two of them they must agree. Earlier groups win.
 PROBLEM_NAMES = (
@@ -28,6 +29,7 @@ class ReadOptions:
     answer_column: str | None = None
     sheet: str | None = None
     encoding: str | None = None
+    odd_rows: Literal["refuse", "drop", "keep"] = "refuse"  # a published set keeps all that its paper does
 
 
 def plain_name(name: object) -> str:

@@ -12,6 +12,8 @@ INSTRUCTION = (
     r"Put your final answer inside \boxed{}, like \boxed{42} or \boxed{\frac{1}{2}}."
 )
 
+CHECKED_MARK = b"tandem_rlvr.checked"  # in a parquet file's metadata: we wrote it, and its answers are final
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -21,6 +23,7 @@ class Problem:
     answer: str
     place: str = ""  # where the user finds it, such as "line 12"
     subset: str | None = None
+    solution: str | None = None  # the file's own worked text, from which an example can be made
 
     @property
     def id(self) -> str:
@@ -29,6 +32,15 @@ class Problem:
     @property
     def statement(self) -> str:
         return self.messages[-1]["content"].removesuffix(INSTRUCTION).strip()
+
+    @property
+    def key(self) -> str:
+        return key_of(self.messages[-1]["content"])
+
+
+def key_of(question: str) -> str:
+    """What copies of one problem share, whatever their white space."""
+    return "".join(question.removesuffix(INSTRUCTION).split())
 
 
 def as_chat(statement: str) -> Messages:
@@ -50,9 +62,10 @@ def write_parquet(path: Path, problems: Sequence[Problem], ability: str = "math"
             "prompt": problem.messages,
             "ability": ability,
             "reward_model": {"ground_truth": problem.answer, "style": "rule"},
-            "extra_info": {"index": problem.index} | ({"subset": problem.subset} if problem.subset else {}),
+            "extra_info": {"index": problem.index}
+            | {name: text for name, text in (("subset", problem.subset), ("solution", problem.solution)) if text},
         }
         for problem in problems
     ]
     with replacing(path) as temporary:
-        pq.write_table(pa.Table.from_pylist(rows), temporary)
+        pq.write_table(pa.Table.from_pylist(rows, metadata={CHECKED_MARK: b"1"}), temporary)

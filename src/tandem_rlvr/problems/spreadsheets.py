@@ -12,7 +12,7 @@ from typing import Any
 
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.problems.columns import ReadOptions, find_columns, missing_columns
-from tandem_rlvr.problems.text_files import Row, read_text
+from tandem_rlvr.problems.text_files import Row, Unreadable, read_text
 
 HEADER_SEARCH_ROWS = 50
 Cells = tuple[str, list[Any]]  # where a row is, and its values
@@ -109,8 +109,9 @@ def _below_header(path: Path, rows: Iterable[Cells], options: ReadOptions) -> It
     width = max(at for at, name in enumerate(header, 1) if name.strip())
     for place, cells in rows:
         if path.suffix.lower() != ".xlsx" and any(cell.strip() for cell in cells[max(width, len(header)) :]):
-            raise TandemError(
-                f"{path}, {place}: {len(cells)} cells under a header of {width}. Quote cells that hold the delimiter."
+            yield (
+                place,
+                Unreadable(f"{len(cells)} cells under a header of {width}. Quote cells that hold the delimiter."),
             )
-        if cells != header:  # files that were joined repeat it
+        elif cells != header:  # files that were joined repeat it
             yield place, dict(zip(header, cells + [""] * len(header), strict=False))

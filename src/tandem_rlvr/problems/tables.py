@@ -5,15 +5,21 @@ import textwrap
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.problems import spreadsheets
 from tandem_rlvr.problems.columns import ReadOptions
+from tandem_rlvr.problems.problem import CHECKED_MARK
 from tandem_rlvr.problems.text_files import Row, json_rows, read_text
 
 MAX_BYTES = 2 << 30
 SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".xlsx")
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?::[\w.-]+){0,2}")
+
+
+class Checked(dict[str, Any]):
+    """A row that we wrote. It was judged when it was first read, and is not judged again."""
 
 
 def read_rows(source: str, options: ReadOptions, usual_split: str) -> Iterator[Row]:
@@ -50,7 +56,8 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     try:
         file = pq.ParquetFile(path)
         _require_within_limit(path, sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
-        rows = (row for batch in file.iter_batches() for row in batch.to_pylist())
+        kind = Checked if CHECKED_MARK in (file.schema_arrow.metadata or {}) else dict
+        rows = (kind(row) for batch in file.iter_batches() for row in batch.to_pylist())
         yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
     except (pa.ArrowException, OSError) as error:
         raise TandemError(f"{path} is no readable parquet file: {error}") from error

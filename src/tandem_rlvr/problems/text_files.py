@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,17 @@ BYTE_ORDER_MARKS = (
 NOT_WESTERN = re.compile(rb"[\xc2-\xc3][\xa0-\xbf]|\xe2[\x80-\xbf]{2}|[\xa1-\xff]{4}|[a-z]\xd5[a-z]|[a-z]\x8e")
 # Numbers stay as they were written, and a raw tab inside a string is let through.
 JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda name: None, strict=False)
+ONE_DOCUMENT = re.compile(r"\[|\{\s*\n")
+RECORD = re.compile(r'\S.*(?:\n+[ \t]*["}\]].*)*')  # a line, with the fields and closing brackets below it
+
+
+class Unreadable(dict[str, Any]):
+    """Stands for a row that could not be split into cells, so that the rows after it are still read."""
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+
+
 Row = tuple[str, dict[str, Any]]  # where it is, and its cells
 
 
@@ -57,6 +68,13 @@ def _unknown_encoding(raw: bytes, offset: int, name: str) -> TandemError:
     return TandemError(f"{name}, line {line}: the encoding is unclear. Save the file as UTF-8, or give --encoding.")
 
 
+def all_readable(rows: Iterable[Row], name: str) -> Iterator[Row]:
+    for place, row in rows:
+        if isinstance(row, Unreadable):
+            raise TandemError(f"{name}, {place}: {row.cause}")
+        yield place, row
+
+
 def json_rows(text: str, name: str, keep_numbers_as_text: bool = True) -> Iterator[Row]:
     """Rows of JSON Lines, of an array, of an object that holds one array, or of an object of columns."""
     values = _json_values(text, name, JSON if keep_numbers_as_text else json.JSONDecoder(strict=False))
@@ -67,23 +85,35 @@ def json_rows(text: str, name: str, keep_numbers_as_text: bool = True) -> Iterat
         rows = ((f"line {line}", value) for part in (filter(None, (first, second)), values) for line, value in part)
     for place, value in rows:
         if not isinstance(value, dict):
-            raise TandemError(f"{name}, {place}: expected an object with named fields, not {str(value)[:40]!r}.")
+            value = Unreadable(f"expected an object with named fields, not {str(value)[:40]!r}.")
         yield place, value
 
 
 def _json_values(text: str, name: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
     gap = re.compile(r"[\s,\ufeff]*")
-    end, counted, line = 0, 0, 1
+    end, counted, line, damaged = 0, 0, 1, False
     while (start := gap.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start
+        # Each error counts the lines before it, so after the first the decoder is given one record at a time.
+        offset, part = (start, _record_at(text, start)) if damaged else (0, text)
         try:
-            value, end = decoder.raw_decode(text, start)
+            value, end = decoder.raw_decode(part, start - offset)
+            end += offset
         except json.JSONDecodeError as error:
-            where = line if text.startswith('{"', start) else error.lineno
-            raise TandemError(f"{name}, line {where}: not valid JSON ({error.msg}).") from error
+            if not end and ONE_DOCUMENT.match(text, start):
+                raise TandemError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}).") from error
+            value, end, damaged = (
+                Unreadable(f"not valid JSON ({error.msg})."),
+                start + len(_record_at(text, start)),
+                True,
+            )
         except RecursionError as error:
             raise TandemError(f"{name}, line {line}: the JSON is nested too deeply.") from error
         yield line, value
+
+
+def _record_at(text: str, start: int) -> str:
+    return RECORD.match(text, start)[0]  # type: ignore[index]
 
 
 def _items(document: Any) -> list[Any] | None:

@@ -7,13 +7,13 @@ from tandem_rlvr.errors import TandemError
 from tandem_rlvr.locations import command
 from tandem_rlvr.models import Model
 from tandem_rlvr.problems import audit, benchmarks
+from tandem_rlvr.problems.cells import LOST_BACKSLASH
 from tandem_rlvr.problems.problem import Problem, write_parquet
-from tandem_rlvr.problems.reader import LOST_BACKSLASH, ProblemFile, read_problem_file
+from tandem_rlvr.problems.reader import AS_PUBLISHED, SHOWN_ROWS, ProblemFile, read_problem_file
 from tandem_rlvr.problems.tables import HubUnavailable
 
 DEEPSCALER = "agentica-org/DeepScaleR-Preview-Dataset"
 DEEPSCALER_ROWS = 40_309
-SHOWN_FINDINGS = 200
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Screening:
     drop_conflicts: bool = False
     drop_overlong: bool = False
     drop_near_duplicates: bool = False
+    drop_odd_rows: bool = False  # of a user's own benchmark files
 
 
 def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
@@ -37,6 +38,7 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
 
     print(f"{file.name}: {len(problems):,} problems")
     _print_findings("Empty answers", file.empty_answers, "dropped")
+    _print_findings("Odd rows", file.odd_rows, "kept, as the paper keeps them" if file.keeps_odd_rows else "dropped")
     damaged = [problem.place for problem in problems if LOST_BACKSLASH.search(problem.statement)]
     _print_findings("Problems with a control character where a LaTeX command was meant", damaged, "kept")
     report("Repeats with conflicting answers", audit.conflicts(problems), screening.drop_conflicts, "--drop-conflicts")
@@ -48,7 +50,11 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
         if screening.drop_overlong:
             raise
         print(f"{title}: not checked. {error}")
-    tests = benchmarks.load(screening.benchmarks) if screening.benchmarks else benchmarks.already_built()
+    tests = (
+        benchmarks.load(screening.benchmarks, screening.drop_odd_rows)
+        if screening.benchmarks
+        else benchmarks.already_built()
+    )
     title = "Near-duplicates of benchmark problems"
     if tests:
         found = audit.near_duplicates(problems, tests)
@@ -64,10 +70,10 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
 
 def _print_findings(title: str, messages: list[str], fate: str) -> None:
     print(f"{title}: {len(messages)} ({fate})" if messages else f"{title}: none")
-    for message in messages[:SHOWN_FINDINGS]:
+    for message in messages[:SHOWN_ROWS]:
         print(f"  {message}")
-    if len(messages) > SHOWN_FINDINGS:
-        print(f"  and {len(messages) - SHOWN_FINDINGS} more")
+    if len(messages) > SHOWN_ROWS:
+        print(f"  and {len(messages) - SHOWN_ROWS} more")
 
 
 def split(
@@ -99,7 +105,7 @@ def build_deepscaler(
     group_repeats: bool = False,
 ) -> None:
     try:
-        file = read_problem_file(source or DEEPSCALER)
+        file = read_problem_file(source or DEEPSCALER, AS_PUBLISHED)
     except HubUnavailable as error:
         build = command("python data/build_deepscaler.py", "data deepscaler")
         raise error.with_remedy(f"build it from a local copy: {build} --source FILE") from error

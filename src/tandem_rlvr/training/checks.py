@@ -41,6 +41,7 @@ FIXED = {
     f"{ROLLOUT}.data_parallel_size": (1, "each replica's cache is budgeted by itself"),
 }
 POSITIVE = (
+    "tandem.most_held_out",
     "data.train_batch_size",
     "data.max_prompt_length",
     "data.max_response_length",
@@ -114,6 +115,7 @@ def check_settings(config: Config) -> None:
 
 def _option_rules(config: Config) -> Iterator[tuple[object, str]]:
     actor, team, filtering = config.actor_rollout_ref.actor, config.tandem.team, config.algorithm.filter_groups
+    yield config.tandem.examples >= 0, "EXAMPLES must not be negative."
     yield config.actor_rollout_ref.model.lora_rank >= 0, "LORA_RANK must not be negative; 0 trains all weights."
     if config.tandem.arm == "kl_reg":
         yield (

@@ -59,6 +59,7 @@ def _options(config: Config) -> list[str]:
         actor.use_kl_loss and f"KL term {actor.kl_loss_coef} ({actor.kl_loss_type})",
         settings.junior_weight(config) and f"junior tokens weigh {settings.junior_weight(config)}",
         filtering.enable and f"dynamic sampling of up to {filtering.max_num_gen_batches} batches",
+        config.tandem.examples and f"{config.tandem.examples} worked example(s) before each problem",
         rank and f"LoRA of rank {rank}",
         shards > 1 and f"tensor parallel {shards}",
         settings.junior_engines(config) > 1 and f"{settings.junior_engines(config)} juniors",

@@ -3,18 +3,25 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.locations import data_root
-from tandem_rlvr.models import Model
-from tandem_rlvr.problems import arithmetic, audit, benchmarks, training_sets
+from tandem_rlvr.models import Messages, Model
+from tandem_rlvr.problems import arithmetic, audit, benchmarks, examples, training_sets
 from tandem_rlvr.problems.problem import Problem
-from tandem_rlvr.problems.reader import listed, read_problems
+from tandem_rlvr.problems.reader import AS_PUBLISHED, listed, read_problem_file, read_problems, read_together
 from tandem_rlvr.training.settings import Config, Settings
 
 Purpose = Literal["train", "validation"]
+
+
+@dataclass(frozen=True)
+class RunData:
+    problems: dict[str, list[Problem]]  # by purpose, with the examples in their prompts
+    examples: Messages
 
 
 def entries(files: str | Sequence[str]) -> list[str]:
@@ -25,13 +32,23 @@ def entries(files: str | Sequence[str]) -> list[str]:
     return [name.strip().strip("'\"") for name in names if name.strip()]
 
 
-def training_and_validation(settings: Settings, model: Model) -> tuple[list[Problem], list[Problem]]:
-    data = settings.config.data
-    train = _load(entries(data.train_files), "train", model, settings.config)
+def prepare(settings: Settings, model: Model) -> RunData:
+    config, data = settings.config, settings.config.data
     if "data.train_files" in settings.chosen and "data.val_files" not in settings.chosen:
-        train, validation = _own_validation(settings, train, model)
-    else:
-        validation = _load(entries(data.val_files), "validation", model, settings.config)
+        data.val_files = _companion(entries(data.train_files))  # the user's kind of problem, and not the profile's
+    train, validation = read_together(
+        partial(_load, files, purpose, model, config)
+        for purpose, files in (("train", data.train_files), ("validation", data.val_files))
+    )
+    if not data.val_files:
+        spare = len(train) - data.train_batch_size - config.tandem.examples
+        held = max(1, min(config.tandem.most_held_out, len(train) // 20, spare))
+        data.val_files = f"{held} held out of the training files"
+        train, validation = training_sets.split(train, held, seed=0, group_repeats=True)
+    shown = examples.choose(train, config.tandem.examples)
+    if shown:
+        train = _after_examples(train, shown, "train", model, config)
+        validation = _after_examples(validation, shown, "validation", model, config)
     train = train[: data.train_max_samples] if data.train_max_samples > 0 else train
     validation = validation[: data.val_max_samples] if data.val_max_samples > 0 else validation
     if len(train) < data.train_batch_size:
@@ -39,48 +56,69 @@ def training_and_validation(settings: Settings, model: Model) -> tuple[list[Prob
     trained_on = {problem.statement for problem in train}
     if seen := sum(problem.statement in trained_on for problem in validation):
         print(f"note: {seen} of the {len(validation)} validation problems are also trained on.", file=sys.stderr)
-    return train, validation
+    parts = {"train": train, "validation": validation}
+    return RunData({name: [replace(problem, solution=None) for problem in parts[name]] for name in parts}, shown)
 
 
-def _own_validation(settings: Settings, train: list[Problem], model: Model) -> tuple[list[Problem], list[Problem]]:
-    """With TRAIN_FILES alone, validation should be on the user's kind of problem and not on the profile's."""
-    data = settings.config.data
-    files = entries(data.train_files)
-    if len(files) == 1:
-        beside = files[0].removesuffix("train.parquet") + "heldout.parquet"
-        if files[0] in (arithmetic.NAME, "deepscaler") or (
-            files[0].endswith("train.parquet") and os.path.exists(beside)
-        ):
-            data.val_files = beside if files[0].endswith("train.parquet") else files[0]
-            return train, _load([data.val_files], "validation", model, settings.config)
-    held = min(1000, max(1, len(train) // 20), max(1, len(train) - data.train_batch_size))
-    data.val_files = f"{held} held out of the training files"
-    return training_sets.split(train, held, seed=0, group_repeats=True)
+def _companion(files: list[str]) -> str | None:
+    """The validation set that goes with these training files, if there is one."""
+    if len(files) != 1:
+        return None
+    if files[0] in (arithmetic.NAME, "deepscaler"):
+        return files[0]
+    beside = files[0].removesuffix("train.parquet") + "heldout.parquet"
+    return beside if files[0].endswith("train.parquet") and os.path.exists(beside) else None
 
 
-def _load(files: list[str], purpose: Purpose, model: Model, config: Config) -> list[Problem]:
-    kept, max_prompt_tokens = [], config.data.max_prompt_length
-    for entry in files:
-        problems = _read(entry, purpose, model, config.tandem.arithmetic_edition)
-        overlong = audit.overlong(problems, lambda: model, max_prompt_tokens)
-        if overlong:
-            places = listed([finding.message for finding in overlong])
-            print(f"note: {entry}: left out for being over MAX_PROMPT={max_prompt_tokens}: {places}", file=sys.stderr)
-        dropped = {finding.positions[0] for finding in overlong}
-        kept += [problem for position, problem in enumerate(problems) if position not in dropped]
+def _load(files: str | Sequence[str] | None, purpose: Purpose, model: Model, config: Config) -> list[Problem]:
+    if purpose == "validation" and not files:
+        return []
+    names = entries(files or [])
+    found = read_together(partial(_read, name, purpose, model, config) for name in names)
+    kept = [each for name, problems in zip(names, found, strict=True) for each in _short(name, problems, model, config)]
     if not kept:
-        raise TandemError(f"No {purpose} problem is left; all are over MAX_PROMPT={max_prompt_tokens} tokens.")
+        raise TandemError(
+            f"No {purpose} problem is left; all are over MAX_PROMPT={config.data.max_prompt_length} tokens."
+        )
     if len({problem.id for problem in kept}) < len(kept):
         kept = [replace(problem, index=index) for index, problem in enumerate(kept)]
     return kept
 
 
-def _read(entry: str, purpose: Purpose, model: Model, arithmetic_edition: int) -> list[Problem]:
+def _after_examples(
+    problems: list[Problem], shown: Messages, purpose: str, model: Model, config: Config
+) -> list[Problem]:
+    kept = _short(f"{purpose} problems with their examples", examples.shown_before(problems, shown), model, config)
+    if not kept:
+        raise TandemError(
+            f"No {purpose} problem is left: each is an example, or is over MAX_PROMPT={config.data.max_prompt_length} "
+            f"tokens with the {len(model.prompt_ids([shown])[0])} of the examples. Raise that, or lower EXAMPLES."
+        )
+    return kept
+
+
+def _short(name: str, problems: list[Problem], model: Model, config: Config) -> list[Problem]:
+    limit = config.data.max_prompt_length
+    overlong = audit.overlong(problems, lambda: model, limit)
+    if overlong:
+        places = listed([finding.message for finding in overlong])
+        print(f"note: {name}: left out for being over MAX_PROMPT={limit}: {places}", file=sys.stderr)
+    dropped = {finding.positions[0] for finding in overlong}
+    return [problem for position, problem in enumerate(problems) if position not in dropped]
+
+
+def _read(entry: str, purpose: Purpose, model: Model, config: Config) -> list[Problem]:
+    drop_odd_rows = config.tandem.drop_odd_rows
     if entry == arithmetic.NAME:
-        return arithmetic.problems(purpose, arithmetic_edition)
+        return arithmetic.problems(purpose, config.tandem.arithmetic_edition)
     if entry == "deepscaler":
         folder = data_root() / "deepscaler"
         if not (folder / "heldout.parquet").exists() or not (folder / "train.parquet").exists():
-            training_sets.build_deepscaler(folder, training_sets.Screening(model.name))
-        return read_problems(str(folder / ("train.parquet" if purpose == "train" else "heldout.parquet")))
-    return read_problems(entry) if purpose == "train" else benchmarks.load_one(entry)
+            training_sets.build_deepscaler(folder, training_sets.Screening(model.reference))
+        path = folder / ("train.parquet" if purpose == "train" else "heldout.parquet")
+        return read_problem_file(str(path), AS_PUBLISHED).problems
+    if entry.removesuffix(":train") == training_sets.DEEPSCALER:
+        return read_problem_file(entry, AS_PUBLISHED).problems
+    if purpose == "train":
+        return read_problems(entry, drop_odd_rows=drop_odd_rows)
+    return benchmarks.load_one(entry, drop_odd_rows=drop_odd_rows)

@@ -52,7 +52,8 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
         checks.check_card_memory(config, gpus, senior, junior)
     checks.check_sharding(config, models.values())
     _fit_sync_bucket(config, senior)
-    problems = dict(zip(("train", "validation"), data.training_and_validation(resolved, senior), strict=True))
+    prepared = data.prepare(resolved, senior)
+    problems = prepared.problems
     _settle_length(resolved, len(problems["train"]))
     print(console.banner(config, reason, {name: len(found) for name, found in problems.items()}), flush=True)
     for model in models.values():
@@ -60,7 +61,10 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
 
     run = RunFolder(Path(config.trainer.default_local_dir))
     with exclusive(run.path / ".lock", f"Another launch is training in {run.path}. Set another EXP_NAME.") as lock:
-        description = _describe(config, models, problems) | {"reward_sha256": reward_hash}
+        description = _describe(config, models, problems) | {
+            "reward_sha256": reward_hash,
+            "examples": prepared.examples,
+        }
         resume.require_same_run(run, description)
         done = run.rewind()
         if done >= config.trainer.total_training_steps:
@@ -92,12 +96,18 @@ def _settle(resolved: Settings, obstacle: str | None) -> str:
 
 
 def _find_models(config: Config) -> dict[str, Model]:
+    begun_with = resume.models_begun_with(config)
+
+    def find(role: str, name: str) -> Model:
+        recorded = begun_with.get(role, {})
+        return Model.find(name, recorded["revision"] if recorded.get("name") == name else None)
+
     name = str(config.actor_rollout_ref.model.path)
-    models = {"senior": Model.find(name)}
+    models = {"senior": find("senior", name)}
     if team := config.tandem.team:
         if not team.junior:
             raise TandemError("tandem.team.junior is empty, and tandem needs a junior.")
-        models["junior"] = models["senior"] if team.junior == name else Model.find(str(team.junior))
+        models["junior"] = models["senior"] if team.junior == name else find("junior", str(team.junior))
         require_same_token_ids(*models.values())
     for model in models.values():
         model.require_context(config.actor_rollout_ref.rollout.max_model_len)

@@ -7,7 +7,7 @@ from tandem_rlvr.errors import TandemError
 from tandem_rlvr.problems import arithmetic
 from tandem_rlvr.runs import RunFolder
 from tandem_rlvr.training import variables
-from tandem_rlvr.training.settings import Settings, flattened
+from tandem_rlvr.training.settings import Config, Settings, flattened
 from tandem_rlvr.training.variables import ACTOR, REWARD, ROLLOUT, TEAM
 
 # A run may go on for longer, in another place, or with other logging and saving. Any other change is another run.
@@ -28,17 +28,24 @@ MAY_CHANGE = (
     f"{TEAM}.validate",
     f"{TEAM}.junior_replicas",
     f"{TEAM}.max_steps_without_junior",
+    "tandem.drop_odd_rows",  # the problems themselves are compared
     "ray_kwargs.",
 )
 BY_CONTENT = ("actor_rollout_ref.model.path", f"{TEAM}.junior", "data.train_files", "data.val_files")
 EDITION = "tandem.arithmetic_edition"
 # What a run did whose description is older than the setting.
-ABSENT_MEANS = {f"{TEAM}.junior_token_weight": 0, EDITION: arithmetic.UNSTATED_EDITION}
+ABSENT_MEANS = {
+    f"{TEAM}.junior_token_weight": 0,
+    EDITION: arithmetic.UNSTATED_EDITION,
+    "tandem.examples": 0,
+    "tandem.most_held_out": 1000,
+}
 # Defaults of the cpu profile that differ by processor or by release. A run that started under one keeps it.
 OTHER_CPU_DEFAULTS: dict[str, tuple[Any, ...]] = {
     f"{ROLLOUT}.dtype": ("bfloat16", "float32"),
     f"{ACTOR}.ppo_max_token_len_per_gpu": (1280,),
     f"{ACTOR}.optim.lr": (1e-5,),
+    "tandem.most_held_out": (1000,),
 }
 
 
@@ -53,6 +60,12 @@ def defaults_to_keep(settings: Settings) -> dict[str, Any]:
     used = ABSENT_MEANS | dict(flattened(run.description()["settings"]))
     others = OTHER_CPU_DEFAULTS if settings.config.tandem.profile == "cpu" else {}
     return {EDITION: used[EDITION]} | {key: used[key] for key, values in others.items() if used.get(key) in values}
+
+
+def models_begun_with(config: Config) -> dict[str, dict[str, str]]:
+    """Each role's name and revision, so that a run keeps its weights wherever a branch or a pin has moved."""
+    run = RunFolder(Path(config.trainer.default_local_dir))
+    return run.description()["models"] if _has_begun(run) else {}
 
 
 def require_same_run(run: RunFolder, description: dict[str, Any]) -> None:

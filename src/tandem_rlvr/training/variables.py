@@ -19,6 +19,8 @@ SETTINGS: list[tuple[str, str, type]] = [
     ("POLICY_MODEL", "actor_rollout_ref.model.path", str),
     ("TRAIN_FILES", "data.train_files", str),
     ("VAL_FILES", "data.val_files", str),
+    ("EXAMPLES", "tandem.examples", int),
+    ("DROP_ODD_ROWS", "tandem.drop_odd_rows", bool),
     ("SEED", "tandem.seed", int),
     ("LR", f"{ACTOR}.optim.lr", float),
     ("CLIP_RATIO", f"{ACTOR}.clip_ratio", float),
@@ -73,7 +75,8 @@ REFUSED = {
     "FROZEN_GPU": (("1",), "the junior takes the card after the trainer's; order the cards with GPUS"),
 }
 OTHER_PROGRAMS = ("SCHEDULER", "DATAROOT", "DATA_ROOTS")
-COMMON_WORDS = {"REWARD", "NNODES", "LORA_RANK", "TENSOR_PARALLEL"}  # other programs have names close to these
+# Other programs have names close to these.
+COMMON_WORDS = {"EXAMPLES", "REWARD", "NNODES", "LORA_RANK", "TENSOR_PARALLEL"}
 
 
 def given_settings(arm: str) -> dict[str, Any]:

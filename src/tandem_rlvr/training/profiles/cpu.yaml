@@ -1,4 +1,7 @@
 # 2 cores and 16 GB: the same trainer, agent loop and engines, with a small model and task.
+tandem:
+  most_held_out: 48
+
 data:
   train_files: arithmetic
   val_files: arithmetic

@@ -4,6 +4,9 @@ tandem:
   profile: ???
   seed: 0
   arithmetic_edition: ???  # of the built-in task; the newest
+  examples: 0  # worked solutions before each problem
+  drop_odd_rows: false  # of a user's problem files, instead of refusing them
+  most_held_out: 1000  # of the training problems, if no validation set is named
   savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
   team: null  # set by an arm that has a junior
 
