@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check the installation by co-generating on this hardware. Runs `tandem smoke`; see --help."""
+"""Try on this machine all that a study will need. Runs `tandem smoke`; see --help."""
 
 import sys
 from pathlib import Path

@@ -20,6 +20,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # with tiny models a second thread only wai
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
 
+SLURM_CARDS = {"ROCR_VISIBLE_DEVICES": "0,1"}  # which verl's workers refuse
 OURS = {name for name, _, _ in variables.SETTINGS} | {
     *variables.REFUSED,
     "PROFILE",
@@ -66,11 +67,16 @@ def tiny(tmp_path_factory):
 def trained(tiny, tmp_path_factory):
     """One real run of train/tandem_grpo.sh, which many tests read and none changes."""
     settings = tiny_settings(tmp_path_factory.mktemp("trained"), tiny)
-    with recording_proxy() as (proxy, asked), Launch(settings | proxy) as launch:
+    with recording_proxy() as (proxy, asked), Launch(settings | proxy | SLURM_CARDS) as launch:
         ending = launch.ending(900)
     assert (ending.status, ending.survivors) == (0, []), ending.printed
     return SimpleNamespace(
-        run=launch.run, printed=ending.printed, settings=settings, sockets=launch.sockets, web_requests=asked
+        run=launch.run,
+        printed=ending.printed,
+        settings=settings,
+        peak_memory=launch.peak_memory,
+        sockets=launch.sockets,
+        web_requests=asked,
     )
 
 

@@ -23,8 +23,9 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
     echo '{}' >"$ray_home/ray_bootstrap_config.yaml"  # without it, the head asks cloud metadata addresses
     HOME=$ray_home "$ENV_BIN/ray" start --head --port="$port" --include-dashboard=false --num-cpus="$SLURM_CPUS_PER_TASK"
     export RAY_ADDRESS=$SLURMD_NODENAME:$port
-    srun --nodes=$((NNODES - 1)) --ntasks=$((NNODES - 1)) --exclude="$SLURMD_NODENAME" \
-        "$ENV_BIN/ray" start --address="$RAY_ADDRESS" --num-cpus="$SLURM_CPUS_PER_TASK" --block &
+    # srun does not inherit --cpus-per-task from sbatch, and would give each node one.
+    srun --nodes=$((NNODES - 1)) --ntasks=$((NNODES - 1)) --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+        --exclude="$SLURMD_NODENAME" "$ENV_BIN/ray" start --address="$RAY_ADDRESS" --num-cpus="$SLURM_CPUS_PER_TASK" --block &
 fi
 
 "$ENV_BIN/tandem" train "$@" &

@@ -76,5 +76,12 @@ def exclusive(lock: Path, busy: str) -> Iterator[int]:
         yield handle.fileno()
 
 
+def require_unlocked(lock: Path, busy: str) -> None:
+    """Creates nothing."""
+    if lock.exists():
+        with exclusive(lock, busy):
+            pass
+
+
 def sha256_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -136,14 +136,6 @@ class Model:
             "vocabulary": config["vocab_size"],
         }
 
-    @property
-    def estimated_parameters(self) -> int:
-        """For a dense decoder with a gated MLP."""
-        shape = self.shape
-        layer = 2 * shape["head size"] * (shape["heads"] + shape["key-value heads"]) + 3 * shape["mlp width"]
-        embeddings = shape["vocabulary"] * (1 if self.config.get("tie_word_embeddings") else 2)
-        return shape["width"] * (shape["layers"] * layer + embeddings)
-
     def require_context(self, tokens: int) -> None:
         limit = self.config.get("max_position_embeddings", tokens)
         if tokens > limit:

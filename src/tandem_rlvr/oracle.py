@@ -1,6 +1,5 @@
 """A plain Transformers account of tandem decoding, for checking the engines. It shares no code with the schedules."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -35,22 +34,11 @@ def authors(token_ids: list[int], schedule: Schedule, seed: int, tokenizer: Any)
     return mask
 
 
-@dataclass(frozen=True)
-class Regret:
-    """For each token, how far its logit lies below the greedy choice, under its author and under the other model."""
-
-    author: list[float]
-    other: list[float]
-
-
 @torch.no_grad()
-def regret(
-    senior: Any, junior: Any, prompt_ids: list[int], token_ids: list[int], mask: list[int], known: int
-) -> Regret:
-    """One pass over the finished text gives what a token-by-token loop would see, and a near tie cannot derail it."""
-    gaps = []
-    for model in (senior, junior):
-        logits = model(torch.tensor([prompt_ids + token_ids]), logits_to_keep=len(token_ids) + 1).logits[0, :-1, :known]
-        gaps.append(logits.max(dim=-1).values - logits[range(len(token_ids)), token_ids])
-    by_senior = torch.tensor(mask, dtype=torch.bool)
-    return Regret(gaps[0].where(by_senior, gaps[1]).tolist(), gaps[1].where(by_senior, gaps[0]).tolist())
+def logits(model: Any, prompt_ids: list[int], token_ids: list[int]) -> torch.Tensor:
+    """A row for each token. One pass over the finished text sees what a loop would, and a near tie cannot derail it."""
+    return model(torch.tensor([prompt_ids + token_ids]), logits_to_keep=len(token_ids) + 1).logits[0, :-1]
+
+
+def chosen(logprobs: torch.Tensor, token_ids: list[int]) -> torch.Tensor:
+    return logprobs[range(len(token_ids)), token_ids]

@@ -73,7 +73,7 @@ async def _generate(job: RolloutJob, engine: str, log: Path) -> list[dict[str, A
             records[key] = rollout.record(problem.id, text, float(verdict.correct)) | {"grader": verdict.status}
 
         keys = [(position, sample) for position in range(len(prompts)) for sample in range(job.samples)]
-        await run_all(write, keys, "rollouts", len(keys))
+        await run_all(write, keys, "rollouts", len(keys), at_once=engines.requests_at_once)
     return [records[key] for key in keys]
 
 

@@ -49,6 +49,10 @@ class RunFolder:
     def resume_state(self, step: int) -> Path:
         return self.path / f"global_step_{step}"
 
+    def unfinished_weights(self, step: int) -> Path:
+        """Where verl leaves them, until `commit_save`."""
+        return self.resume_state(step) / "actor/huggingface"
+
     def description(self) -> dict[str, Any]:
         description = read_json(self.description_file)
         if description.get("format_version") != FORMAT_VERSION:
@@ -75,7 +79,7 @@ class RunFolder:
         """Call once the step's metrics are written. Older resume states go only after the new one is whole."""
         state = self.resume_state(step)
         self.weights(step).parent.mkdir(exist_ok=True)
-        (state / "actor/huggingface").rename(self.weights(step))
+        self.unfinished_weights(step).rename(self.weights(step))
         (state / "complete").touch()
         self._name_best()
         for old in self.saved_steps()[:-keep] if keep else ():

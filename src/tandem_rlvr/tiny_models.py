@@ -39,12 +39,10 @@ def tiny_tokenizer() -> Any:
 def tiny_model(folder: Path, seed: int, model_type: str = "qwen3", **changes: Any) -> Model:
     tokenizer = tiny_tokenizer()
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "head_dim": 64}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": len(tokenizer) + PADDING_IDS}
     config = AutoConfig.for_model(
         model_type,
         **sizes | changes,
-        num_attention_heads=2,
-        num_key_value_heads=1,
-        vocab_size=len(tokenizer) + PADDING_IDS,
         max_position_embeddings=4096,
         initializer_range=0.1,  # wide enough that the next token depends on the context, and rarely on a tie
         bos_token_id=None,

@@ -1,8 +1,10 @@
 import pytest
 
 from tandem_rlvr.engines.choice import choose_engine
+from tandem_rlvr.engines.options import extension_arguments
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.method.schedules import Schedule
+from tests.support.commands import fake_gpus
 
 
 @pytest.mark.parametrize(
@@ -30,3 +32,9 @@ def test_auto_follows_schedule_pair_and_hardware(schedule, obstacle, one_card, e
 def test_what_cannot_run_is_refused(asked, obstacle, one_card, message):
     with pytest.raises(TandemError, match=message):
         choose_engine(asked, Schedule(), obstacle, one_card)
+
+
+@pytest.mark.parametrize(("capability", "backend"), [(9.0, None), (10.0, "FLASH_ATTN")])
+def test_no_card_gets_flashinfers_attention(tmp_path, monkeypatch, capability, backend):
+    fake_gpus(tmp_path, monkeypatch, 80, capability=capability)
+    assert extension_arguments("gpu").get("attention_backend") == backend

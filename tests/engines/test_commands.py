@@ -4,16 +4,32 @@ import sys
 
 import pytest
 
-from tests.support.commands import BIN, read_lines, succeed, write_lines
+from tests.support.commands import BIN, fake_gpus, read_lines, run, succeed, write_lines
+from tests.support.training import tiny_settings
 
 pytestmark = pytest.mark.stack
 OTHER_PYTHON = f"{sys.base_prefix}/bin/python3"
 
 
-def test_smoke_passes_from_another_interpreter():
-    printed = succeed(OTHER_PYTHON, "env/smoke.py")
+def test_smoke_passes_from_another_interpreter_and_leaves_only_its_report(tiny, tmp_path):
+    """The run is set up as on a GPU wherever a CPU can follow."""
+    settings = tiny_settings(tmp_path, tiny, TOTAL_STEPS=200, OFFLOAD="true", EXPORT_DTYPE="bfloat16", LORA_RANK=4)
+    printed = succeed(
+        OTHER_PYTHON, "env/smoke.py", CKPT_ROOT=tmp_path / "a b", RESULTS_ROOT=tmp_path, timeout=900, **settings
+    )
     assert printed.count("agree with Transformers") == 8
-    assert "INFO" not in printed
+    for check in ("scoring engine", "an update at full size", "weight sync", "a validation, and a save"):
+        assert f"ok  {check}" in printed
+    report = (tmp_path / "smoke.txt").read_text()
+    assert "INFO" not in printed and "All checks passed." in report and len(report.splitlines()) < 50
+    assert not settings["CKPT_DIR"].exists() and not list((tmp_path / "a b").iterdir())
+
+
+def test_a_failed_smoke_check_writes_its_cause(tmp_path, monkeypatch):
+    fake_gpus(tmp_path, monkeypatch, 80)
+    assert run(BIN / "tandem", "smoke", "--out", tmp_path / "report.txt").returncode
+    report = (tmp_path / "report.txt").read_text()
+    assert "card 0: Test Card, 80.0 GiB" in report and "FAILED: This environment has the CPU build" in report
 
 
 def test_rollout_writes_records_and_shows_authors(tiny, tmp_path):
@@ -35,7 +51,8 @@ def test_rollout_writes_records_and_shows_authors(tiny, tmp_path):
 def test_the_compiled_pair_passes_the_oracle_from_a_cold_and_a_warm_cache(tiny, tmp_path):
     from tandem_rlvr.method.rollout import Rollout
     from tandem_rlvr.method.schedules import Schedule
-    from tandem_rlvr.smoke import check_against_oracle
+    from tandem_rlvr.smoke.agreement import check_rollouts
+    from tandem_rlvr.stack.hardware import compute_dtype
 
     problems = write_lines(tmp_path / "sums.jsonl", [{"problem": f"{n} + 1?", "answer": n + 1} for n in range(12)])
     command = [BIN / "tandem", "rollout", "--senior", tiny[0].name, "--junior", tiny[1].name, "--problems", problems]
@@ -46,7 +63,7 @@ def test_the_compiled_pair_passes_the_oracle_from_a_cold_and_a_warm_cache(tiny, 
         succeed(*command, "--out", tmp_path / state, ENFORCE_EAGER="false", **caches)
         fields = ("prompt_ids", "seed", "token_ids", "senior_mask")
         rollouts = [Rollout(*(record[field] for field in fields)) for record in read_lines(tmp_path / state)]
-        check_against_oracle(rollouts, Schedule("word"), *tiny)
+        check_rollouts(rollouts, Schedule("word"), *tiny, compute_dtype("cpu"))
         assert (tmp_path / f"{state}.log").read_text().count("saved AOT compiled function") == 1  # one graph for both
         kernels.append({path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.so")})
     assert kernels[0] == kernels[1] != {}

@@ -16,7 +16,7 @@ from tandem_rlvr.method.generation import Sampling
 from tandem_rlvr.method.replicas import Replicas
 from tandem_rlvr.method.schedules import SCHEDULES, Schedule
 from tandem_rlvr.method.writers import Solo
-from tandem_rlvr.smoke import check_against_oracle
+from tandem_rlvr.smoke.agreement import check_rollouts
 
 pytestmark = pytest.mark.stack
 
@@ -52,13 +52,13 @@ def outcome(rollouts):
 def test_every_greedy_token_is_its_authors_on_both_engines(teams, write, tiny, name):
     schedule = Schedule(name, max_gap_tokens=6, chunk_size=4)
     relayed, paired = (write(replace(team, schedule=schedule)) for team in teams.values())
-    check_against_oracle(relayed, schedule, *tiny, tie=1e-3)
+    check_rollouts(relayed, schedule, *tiny, "float32")
     assert outcome(paired) == outcome(relayed)
 
 
 def test_the_oracle_notices_swapped_models(teams, write, tiny):
     with pytest.raises(TandemError, match="below its author's choice"):
-        check_against_oracle(write(teams["relay"], seeds=range(4)), Schedule(), *reversed(tiny))
+        check_rollouts(write(teams["relay"], seeds=range(4)), Schedule(), *reversed(tiny), "bfloat16")
 
 
 @pytest.mark.parametrize("engine", ["relay", "paired"])
@@ -98,6 +98,17 @@ def test_p_of_one_is_solo_even_when_sampling(teams, write, engine):
 
 def test_the_paired_engine_validates_with_the_senior_alone(teams, write):
     assert outcome(write(Solo(teams["paired"].engines))) == outcome(write(Solo(teams["relay"].seniors)))
+
+
+def test_solo_requests_run_one_body_and_leave_a_team_no_half_written_cache(teams, write, complete, tiny):
+    (holder,) = teams["paired"].engines.engines
+    complete(holder.llm.reset_prefix_cache(), holder.call_workers("take_work_counts"))
+    write(Solo(teams["paired"].engines), seeds=range(4))
+    alone = complete(holder.call_workers("take_work_counts"))[0][0]
+    together = write(teams["paired"], seeds=range(4))
+    both = complete(holder.call_workers("take_work_counts"))[0][0]
+    assert (alone["body_rows"] / alone["tokens"], both["body_rows"] / both["tokens"]) == (1, 2)
+    check_rollouts(together, Schedule(), *tiny, "float32")
 
 
 @pytest.mark.parametrize("engine", ["relay", "paired"])

@@ -37,9 +37,10 @@ def write_lines(path, rows):
     return path
 
 
-def fake_gpus(folder, monkeypatch, *gibibytes):
+def fake_gpus(folder, monkeypatch, *gibibytes, used=0, capability=9.0, driver="580.95.05"):
     """Put an nvidia-smi on PATH that reports these cards."""
-    cards = "".join(f"{index}, GPU-{index}, Test Card, {size << 10}\\n" for index, size in enumerate(gibibytes))
+    rest = f"{used << 10}, {capability}, {driver}"
+    cards = "".join(f"{n}, GPU-{n}, Test Card, {int(size * 1024)}, {rest}\\n" for n, size in enumerate(gibibytes))
     program = folder / "nvidia-smi"
     program.write_text(f"#!/bin/sh\nprintf '{cards}'\n")
     program.chmod(0o755)

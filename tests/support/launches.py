@@ -29,6 +29,13 @@ def living(processes):
     return found
 
 
+def _own_memory(process):
+    with suppress(psutil.NoSuchProcess):
+        memory = process.memory_info()
+        return memory.rss - memory.shared
+    return 0
+
+
 class Launch:
     def __init__(self, variables, *overrides, arm="tandem_grpo", before=(), usual=FLOAT32):
         self.run = RunFolder(variables["CKPT_DIR"])
@@ -39,6 +46,7 @@ class Launch:
                 command, env=environment(**variables), cwd=CHECKOUT, stdout=output, stderr=subprocess.STDOUT
             )
         self.processes, self.sockets, self._looked = set(), set(), 0
+        self.peak_memory = 0  # of all its processes together, less the files that they map
 
     def __enter__(self):
         return self
@@ -65,6 +73,7 @@ class Launch:
             self.processes |= set(self.launcher.children(recursive=True))
         ours = {process.pid for process in self.processes}
         self.sockets |= {(c.status, c.laddr, c.raddr) for c in psutil.net_connections() if c.pid in ours}
+        self.peak_memory = max(self.peak_memory, sum(map(_own_memory, [self.launcher, *self.processes])))
         self._looked = time.monotonic()
 
     def named(self, title):

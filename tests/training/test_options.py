@@ -51,6 +51,7 @@ def test_dynamic_sampling_trains_on_full_batches_of_mixed_groups(resampled):
 
 def test_dynamic_sampling_stops_at_its_bound(resampled):
     assert resampled.ending.status and "Only 0 of 28 groups had differing rewards" in resampled.ending.printed
+    assert "Of 168 rollouts: " in resampled.ending.printed and "% truncated" in resampled.ending.printed
 
 
 def test_the_team_is_validated_beside_the_senior(resampled):
@@ -62,8 +63,10 @@ def test_the_team_is_validated_beside_the_senior(resampled):
 
 @pytest.fixture(scope="module")
 def adapted(tiny, tmp_path_factory):
-    """A LoRA run of two steps, which is resumed, and whose senior's engine is then killed."""
-    settings = tiny_settings(tmp_path_factory.mktemp("lora"), tiny, SCHEDULE="word", LORA_RANK=4, LR=5e-3)
+    """A LoRA run of two steps under OFFLOAD, which is resumed, and whose senior's engine is then killed."""
+    settings = tiny_settings(
+        tmp_path_factory.mktemp("lora"), tiny, SCHEDULE="word", LORA_RANK=4, LR=5e-3, OFFLOAD="true"
+    )
     train(settings | {"TOTAL_STEPS": 2})
     before = shared_memory()
     with Launch(settings | {"TOTAL_STEPS": 1000}) as launch:

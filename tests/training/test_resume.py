@@ -37,9 +37,15 @@ def test_more_steps_more_juniors_and_team_validation_are_the_same_run(start):
     assert run.description()["settings"]["trainer"]["total_training_steps"] == 9
 
 
+def test_a_run_that_ran_out_of_memory_or_disk_may_take_the_advice(start):
+    begin(start()[0])
+    run, _ = start(PPO_MAX_TOKEN=300, OFFLOAD="true", EXPORT_DTYPE="bfloat16", ROLLOUT_GPU_UTIL=0.5)
+    assert run.description()["settings"]["actor_rollout_ref"]["actor"]["ppo_max_token_len_per_gpu"] == 300
+
+
 def test_a_run_of_the_first_release_resumes_with_the_defaults_that_it_had(start, monkeypatch):
     monkeypatch.setattr(hardware, "compute_dtype", lambda device: "float32")
-    run, _ = start(PPO_MAX_TOKEN="", LR=1e-5)
+    run, _ = start("actor_rollout_ref.model.enable_gradient_checkpointing=false", PPO_MAX_TOKEN=1280, LR=1e-5)
     description = run.description()
     del description["reward_sha256"]
     for key in ("junior_token_weight", "junior_replicas", "validate"):

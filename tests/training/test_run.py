@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shutil
 import sys
 
 import pytest
@@ -82,6 +83,28 @@ def test_the_run_contacted_no_other_host(trained):
     with recording_proxy() as (variables, asked):
         run(sys.executable, "-c", "import requests; requests.get('http://host.invalid')", **variables)
     assert asked == ["GET http://host.invalid/ HTTP/1.1"]
+
+
+def test_nothing_listens_beyond_loopback(trained):
+    listening = {local.ip.removeprefix("::ffff:") for status, local, _ in trained.sockets if status == "LISTEN"}
+    assert listening == {"127.0.0.1"}
+
+
+def test_the_estimate_of_host_memory_is_within_a_tenth_of_the_peak(trained):
+    estimate = float(re.search(r"host memory +([\d.]+) of", trained.printed)[1])
+    assert estimate == pytest.approx(trained.peak_memory / 2**30, rel=0.1)
+
+
+def test_saved_weights_load_in_the_precision_that_they_have(trained, tmp_path):
+    from transformers import AutoModelForCausalLM
+
+    from tandem_rlvr.training import export
+
+    export.set_precision(shutil.copytree(trained.run.weights(3), tmp_path / "half"), "bfloat16")
+    whole, half = (AutoModelForCausalLM.from_pretrained(path) for path in (trained.run.weights(3), tmp_path / "half"))
+    assert (whole.dtype, half.dtype) == (torch.float32, torch.bfloat16)
+    assert half.lm_head.weight.equal(whole.lm_head.weight.bfloat16())
+    assert (tmp_path / "half/model.safetensors").stat().st_size < 2.1 * half.num_parameters()
 
 
 def test_a_rerun_does_not_redo_or_mix_runs(trained):

@@ -1,6 +1,5 @@
 """Resolving settings, and all that is refused before Ray starts."""
 
-import json
 import shutil
 import socket
 
@@ -12,8 +11,8 @@ from tandem_rlvr.files import exclusive
 from tandem_rlvr.method.generation import EVALUATION_SAMPLING
 from tandem_rlvr.models import Model
 from tandem_rlvr.runs import RunFolder
-from tandem_rlvr.stack import environment, hardware
-from tandem_rlvr.training import checks, launch, settings
+from tandem_rlvr.stack import environment
+from tandem_rlvr.training import launch, settings
 from tests.support.commands import fake_gpus, succeed, write_lines
 from tests.support.training import tiny_settings
 
@@ -74,7 +73,7 @@ def test_a_long_cpu_run_validates_less_often_unless_told_when(dry_run, given, ev
 @pytest.mark.parametrize(
     ("arm", "own"),
     [
-        ("tandem_grpo", {"trainer.n_gpus_per_node": 1, f"{ROLLOUT}.gpu_memory_utilization": 0.65}),
+        ("tandem_grpo", {"trainer.n_gpus_per_node": 1}),
         ("kl_reg", {f"{ACTOR}.use_kl_loss": True, f"{ACTOR}.kl_loss_coef": 0.02}),
         ("grpo_g16", {f"{ROLLOUT}.n": 16}),
     ],
@@ -143,6 +142,8 @@ def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards,
         ({"JR_TKN_WEIGHT": 0.5}, [f"{ACTOR}.loss_agg_mode=seq-mean-token-sum"], "recipe's own loss"),
         ({"REWARD": "rand"}, [], "none of math, random, format and FILE.py:FUNCTION"),
         ({"DYNAMIC_SAMPLING": 1, "MAX_GEN_BATCHES": 0}, [], "for ever"),
+        ({"EXAMPLES": -1}, [], "must not be negative"),
+        ({"EXPORT_DTYPE": "fp8"}, [], "float32 or bfloat16"),
         ({"LORA_RANK": -1}, [], "must not be negative"),
         ({"JUNIOR_REPLICAS": 2, "ENGINE": "paired"}, [], "is for ENGINE=relay"),
         ({"ROLLOUT_N": 1}, [], "no group"),
@@ -159,19 +160,6 @@ def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards,
 def test_bad_settings_are_refused(dry_run, variables, overrides, message):
     with pytest.raises(TandemError, match=message):
         dry_run("tandem_grpo", *overrides, **{"PROFILE": "cpu"} | variables)
-
-
-def test_cards_too_small_are_refused_with_an_estimate(dry_run, tmp_path, monkeypatch):
-    sizes = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "num_attention_heads": 32}
-    sizes |= {"num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936, "tie_word_embeddings": True}
-    (tmp_path / "config.json").write_text(json.dumps(sizes | {"architectures": ["Qwen3ForCausalLM"]}))
-    qwen, config = Model("Qwen3-4B", tmp_path), dry_run("tandem_grpo", PROFILE="two-gpu")
-    assert qwen.estimated_parameters == pytest.approx(4.02e9, rel=0.01)
-    fake_gpus(tmp_path, monkeypatch, 80, 80)
-    checks.check_card_memory(config, hardware.usable_gpus(), qwen, qwen)
-    fake_gpus(tmp_path, monkeypatch, 24, 24)
-    with pytest.raises(TandemError, match=r"estimated 66 GiB on card 0.*has 24 GiB.*smaller BASE_MODEL"):
-        checks.check_card_memory(config, hardware.usable_gpus(), qwen, qwen)
 
 
 @pytest.mark.parametrize(
@@ -283,3 +271,15 @@ def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch
     assert config.actor_rollout_ref.rollout.engine_kwargs.vllm.worker_cls.endswith("gpu_worker.Worker")
     assert run.description()["data"]["validation"]["problems"] == 1000
     assert config.actor_rollout_ref.actor.optim.lr == 1e-6
+    assert config.actor_rollout_ref.actor.optim.override_optimizer_config == {"fused": True}
+    assert variables["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
+
+
+def test_a_users_optimiser_options_do_not_unfuse_it(start):
+    from tandem_rlvr.training import driver
+
+    run, _ = start(f"{ACTOR}.optim.override_optimizer_config={{eps:1e-6}}")
+    assert driver.verl_config(run).actor_rollout_ref.actor.optim.override_optimizer_config == {
+        "eps": 1e-6,
+        "fused": True,
+    }

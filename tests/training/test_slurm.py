@@ -43,6 +43,11 @@ def test_at_the_time_limit_it_stops_the_run_and_then_requeues(job, tmp_path):
 def test_on_several_nodes_it_starts_ray_and_a_failed_run_is_not_requeued(job):
     batch, calls = job("sleep 0.2; exit 3", nodes=3)
     assert batch.wait(10) == 3
-    for expected in ("ray start --head --port=20042", "srun --nodes=2", "train kl_reg a.b=c", "on 3 at first:20042"):
+    for expected in (
+        "ray start --head --port=20042",
+        "srun --nodes=2 --ntasks=2 --cpus-per-task=16",
+        "train kl_reg a.b=c",
+        "on 3 at first:20042",
+    ):
         assert expected in calls.read_text()
     assert "scontrol" not in calls.read_text()

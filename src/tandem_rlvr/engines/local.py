@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tandem_rlvr.engines.vllm_engine import VllmEngine
 
 OWN_CARD_SHARE, SHARED_CARD_SHARE = 0.85, 0.42
+REQUESTS_PER_CARD = 512
 
 
 @dataclass
@@ -43,6 +44,11 @@ class LocalEngines:
         if self.gpu_share is not None and not 0 < self.gpu_share < 1:
             raise TandemError(f"The share of a GPU's memory must be between 0 and 1, not {self.gpu_share}.")
         self.started: list[VllmEngine] = []
+
+    @property
+    def requests_at_once(self) -> int:
+        """Enough to keep every card's cache full."""
+        return REQUESTS_PER_CARD * (len(self.cards) or 1)
 
     def __enter__(self) -> "LocalEngines":
         return self
@@ -65,10 +71,10 @@ class LocalEngines:
         shared = len(self.cards) == 1
         if shared and (self.gpu_share or 0) > 0.48:
             raise TandemError(f"Two engines share one card, so each can have at most 0.48 of it, not {self.gpu_share}.")
-        seniors = Replicas([await self.start(senior, 0, shared=shared)])
-        return Relay(
-            seniors, Replicas([await self.start(junior, 0 if shared else 1, shared=shared)]), schedule, vocabulary
-        )
+        pairs = range(max(1, len(self.cards) // 2))
+        seniors = [await self.start(senior, 2 * pair, shared=shared) for pair in pairs]
+        juniors = [await self.start(junior, 0 if shared else 2 * pair + 1, shared=shared) for pair in pairs]
+        return Relay(Replicas(seniors), Replicas(juniors), schedule, vocabulary)
 
     async def start(
         self, model: Model, card: int = 0, second: Model | None = None, scoring: bool = False, shared: bool = False

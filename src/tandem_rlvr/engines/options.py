@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tandem_rlvr.stack.hardware import Device, compute_dtype
+from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 
 CPU_CACHE_BYTES = 1 << 30  # for each model
 RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
@@ -21,6 +21,8 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
             "block_size": 32,  # the smallest that the CPU kernels like; a handoff recomputes a partly filled block
             "kv_cache_memory_bytes": CPU_CACHE_BYTES * (2 if second_model else 1),
         }
+    else:
+        arguments |= _without_flashinfer()
     if second_model:
         arguments |= {
             "hf_overrides": {"architectures": ["TandemPairedForCausalLM"]},
@@ -28,6 +30,13 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
             "async_scheduling": False,  # choosing a token's model needs the token before it
         }
     return arguments
+
+
+def _without_flashinfer() -> dict[str, Any]:
+    """vLLM would take it for a sharded engine's all-reduce and for Blackwell's attention. It needs a CUDA toolkit."""
+    on_blackwell = any(int(gpu.capability) == 10 for gpu in installed_gpus())
+    attention = {"attention_backend": "FLASH_ATTN"} if on_blackwell else {}
+    return {"compilation_config": {"pass_config": {"fuse_allreduce_rms": False}}, **attention}
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class TandemPairedForCausalLM(torch.nn.Module):
         self._second_model_config = second_config.model_config
         # The worker sets this around a real step. It gives each row's body: 0 for the first, 1 for the second.
         self.choose_bodies: Callable[[], list[int]] | None = None
+        self.second_rests = False  # set around an eager step that holds solo requests alone
 
     @property
     def model(self) -> torch.nn.Module:
@@ -47,9 +48,9 @@ class TandemPairedForCausalLM(torch.nn.Module):
         intermediate_tensors: Any = None,
         inputs_embeds: Any = None,
     ) -> torch.Tensor:
-        """Takes no decision, so a CUDA graph can replay it. `.forward` goes around each body's own compile wrapper."""
+        """Compiled, it takes no decision, so a CUDA graph can replay it. `.forward` avoids each body's own compiler."""
         first = self.first.model.forward(input_ids, positions, None)
-        second = self.second.model.forward(input_ids, positions, None)
+        second = first if self.second_rests else self.second.model.forward(input_ids, positions, None)
         return torch.cat([first, second], dim=-1)
 
     def compute_logits(self, hidden_states: torch.Tensor) -> torch.Tensor | None:

@@ -60,10 +60,11 @@ class PairsModels(WorkerTools):
         if not self._pair:
             return super().execute_model(scheduler_output)
         self._pair.choose_bodies = self._choose_bodies
+        self._pair.second_rests = self.model_config.enforce_eager and self._all_are_solo(scheduler_output)
         try:
             return super().execute_model(scheduler_output)
         finally:
-            self._pair.choose_bodies = None
+            self._pair.choose_bodies, self._pair.second_rests = None, False
 
     def pop_bodies(self, record_key: str) -> list[int]:
         return self._records.pop(record_key).bodies
@@ -74,6 +75,12 @@ class PairsModels(WorkerTools):
     def _load_second(self) -> None:
         with set_current_vllm_config(self.vllm_config):
             self._pair.load_second()
+
+    def _all_are_solo(self, scheduler_output: Any) -> bool:
+        """And ours, since only those keep their cache blocks from a team."""
+        running = [self.model_runner.requests[name] for name in scheduler_output.scheduled_cached_reqs.req_ids]
+        extras = [request.sampling_params.extra_args or {} for request in running + scheduler_output.scheduled_new_reqs]
+        return all(RECORD_KEY in extra and BOTH_MODELS not in extra for extra in extras)
 
     def _choose_bodies(self) -> list[int]:
         """Called from the model, by when the runner has put this step's rows in their final order."""

@@ -8,13 +8,17 @@ from typing import Any, Literal
 from vllm import SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.sampling_params import RequestOutputKind
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from tandem_rlvr.engines import paired_model  # noqa: F401  (registers the architecture)
 from tandem_rlvr.engines.options import RECORD_KEY, EngineOptions
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.method.generation import Completion, Request
-from tandem_rlvr.method.writers import ONE_TURN
+from tandem_rlvr.method.writers import BOTH_MODELS, ONE_TURN
+
+# A solo request leaves the second body's cache unwritten, so a team's request must never reuse its blocks.
+SOLO_CACHE = {"cache_salt": "solo"}
 
 
 def log_to(path: Path) -> None:
@@ -32,7 +36,9 @@ class VllmEngine:
 
     @classmethod
     async def start(cls, options: EngineOptions) -> "VllmEngine":
-        engine = cls(AsyncLLM.from_engine_args(AsyncEngineArgs(**options.vllm_arguments())))
+        # vLLM sizes its batches to the card only for a caller that it knows, and else stops at 128 sequences.
+        arguments, caller = AsyncEngineArgs(**options.vllm_arguments()), UsageContext.OPENAI_API_SERVER
+        engine = cls(AsyncLLM.from_engine_args(arguments, usage_context=caller))
         if not options.scoring:
             await engine.call_workers("ban_padding_ids")
         return engine
@@ -44,9 +50,10 @@ class VllmEngine:
 
     async def generate(self, request: Request) -> Completion:
         sampling, request_id = request.sampling, uuid.uuid4().hex
+        own_cache = SOLO_CACHE if self._is_paired and BOTH_MODELS not in request.extra_args else {}
         result = await self._run(
             request_id,
-            request.prompt_ids,
+            {"prompt_token_ids": request.prompt_ids, **own_cache},
             temperature=sampling.temperature,
             top_p=sampling.top_p,
             top_k=sampling.top_k,
@@ -68,7 +75,11 @@ class VllmEngine:
     async def score(self, prompt_ids: list[int], token_ids: list[int]) -> list[float]:
         """The log-probability of each of `token_ids` after the prompt."""
         result = await self._run(
-            uuid.uuid4().hex, prompt_ids + token_ids, max_tokens=1, temperature=0, prompt_logprobs=0
+            uuid.uuid4().hex,
+            {"prompt_token_ids": prompt_ids + token_ids},
+            max_tokens=1,
+            temperature=0,
+            prompt_logprobs=0,
         )
         scored = result.prompt_logprobs[len(prompt_ids) :]
         return [given[token].logprob for token, given in zip(token_ids, scored, strict=True)]
@@ -79,9 +90,9 @@ class VllmEngine:
     def close(self) -> None:
         self.llm.shutdown()
 
-    async def _run(self, request_id: str, prompt_ids: list[int], **parameters: Any) -> Any:
+    async def _run(self, request_id: str, prompt: dict[str, Any], **parameters: Any) -> Any:
         sampling = SamplingParams(detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY, **parameters)
-        *_, result = [part async for part in self.llm.generate({"prompt_token_ids": prompt_ids}, sampling, request_id)]
+        *_, result = [part async for part in self.llm.generate(prompt, sampling, request_id)]
         if not result.outputs or result.outputs[0].finish_reason not in ("stop", "length"):
             raise TandemError("vLLM aborted a request before it was finished.")
         return result

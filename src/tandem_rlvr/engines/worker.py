@@ -12,6 +12,8 @@ import torch
 from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from vllm.tokenizers import cached_tokenizer_from_config
 
+from tandem_rlvr.stack import rendezvous
+
 
 def fingerprint(parameters: Iterable[torch.Tensor]) -> str:
     """A checksum of the raw bits, computed where the weights are and cheap enough for every step."""
@@ -30,9 +32,14 @@ def _exit_with_parent() -> None:
 class WorkerTools:
     model_runner: Any
     model_config: Any
+    rank: int
+    distributed_init_method: str
     _work: Counter[str] | None = None  # counted only once a benchmark has asked
 
     def init_device(self) -> None:
+        if self.rank == 0:
+            host, _, port = self.distributed_init_method.removeprefix("tcp://").rpartition(":")
+            self._rendezvous = rendezvous.open_on_loopback(host, int(port))
         super().init_device()  # type: ignore[misc]
         threading.Thread(target=_exit_with_parent, daemon=True).start()
 
@@ -43,11 +50,14 @@ class WorkerTools:
         return super().execute_model(scheduler_output)  # type: ignore[misc]
 
     def take_work_counts(self) -> dict[str, int]:
-        """Since the last call: tokens scheduled, times that a request was in a pass, and rows given to a head."""
+        """Since the last call: tokens scheduled, requests in passes, and rows that went through a head or a body."""
         if self._work is None:
             work = self._work = Counter()
             for head in self._heads():
                 head.register_forward_hook(lambda module, inputs, logits: work.update(head_rows=len(inputs[1])))
+            for name, norm in self.model_runner.get_model().named_modules():
+                if name.endswith("model.norm"):  # a body's last layer; compiled, it calls no hook
+                    norm.register_forward_hook(lambda module, inputs, output: work.update(body_rows=len(inputs[0])))
         counts = dict(self._work)
         self._work.clear()
         return counts

@@ -112,7 +112,7 @@ def handoff(
         engines = _engines(plan, out, machine)
         asyncio.run(_sample(plan, senior, journal, start, engines, "handoff"))
         tallies = [scores.Tally.of(gen) for gen in _gens(plan, journal, senior, with_texts=False)]
-        cards = engines.cards[:2] if engine == "relay" else engines.cards
+        cards = engines.cards[: max(1, len(engines.cards) // 2 * 2)] if engine == "relay" else engines.cards
         header = {"phase": "handoff", "senior": senior.name, "junior": junior.name} | _header(plan, journal, senior)
         header |= {
             "schedule": team.schedule.name,
@@ -168,7 +168,7 @@ async def _sample(
             verdict = await asyncio.to_thread(grade, text, item.problem.answer)
             journal.add(key, rollout.record(item.problem.id, text, verdict.correct) | {"status": verdict.status})
 
-        await run_all(sample, missing, phase, len(keys), done=len(keys) - len(missing))
+        await run_all(sample, missing, phase, len(keys), len(keys) - len(missing), engines.requests_at_once)
 
 
 def _gens(

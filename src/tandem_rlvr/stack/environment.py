@@ -4,7 +4,7 @@ import ctypes.util
 import os
 from pathlib import Path
 
-from tandem_rlvr.stack import hardware, patches, versions
+from tandem_rlvr.stack import hardware, patches, toolchain, versions
 
 STARTUP_FOLDER = Path(__file__).parent / "startup"
 CORES_LOCK = "TANDEM_CORES_LOCK"  # names a file that one job's CPU engines all know: its log
@@ -23,11 +23,13 @@ LOOPBACK = {
 
 
 def require_stack(device: hardware.Device) -> None:
-    """Refuse other versions, the other hardware's vLLM and unpatched packages."""
+    """Refuse other versions, the other hardware's vLLM, unpatched packages, and a GPU that lacks its tools."""
     for package in versions.pins():
         versions.require_pinned(package)
     versions.require_vllm_for(device)
     patches.require_applied()
+    if device == "gpu":
+        toolchain.require_for_gpu()
 
 
 def engine_variables(
@@ -42,6 +44,7 @@ def engine_variables(
         required["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # the paired worker reads the V1 runner's batch
     if device == "gpu":
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # number the cards as nvidia-smi does
+        defaults["VLLM_USE_FLASHINFER_SAMPLER"] = "0"  # FlashInfer compiles at first use, which takes a CUDA toolkit
     else:
         defaults |= {
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",

@@ -10,6 +10,7 @@ from typing import Literal
 from tandem_rlvr.errors import TandemError
 
 Device = Literal["cpu", "gpu"]
+QUERY = "index,uuid,name,memory.total,memory.used,compute_cap,driver_version"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Gpu:
     uuid: str
     name: str
     memory_bytes: int
+    used_bytes: int  # by other programs
+    capability: float
+    driver: str
 
 
 def device() -> Device:
@@ -28,7 +32,7 @@ def device() -> Device:
         case "gpu":
             return "gpu"
         case "auto":
-            return "gpu" if _installed_gpus() else "cpu"
+            return "gpu" if installed_gpus() else "cpu"
         case other:
             raise TandemError(f"TANDEM_DEVICE={other} is none of cpu, gpu and auto.")
 
@@ -42,7 +46,7 @@ def usable_gpus() -> list[Gpu]:
     """The cards that GPUS names, else those that CUDA_VISIBLE_DEVICES names, else all."""
     if device() == "cpu":
         return []
-    installed = _installed_gpus()
+    installed = installed_gpus()
     variable = "GPUS" if os.environ.get("GPUS") else "CUDA_VISIBLE_DEVICES"
     chosen = installed
     if variable in os.environ:
@@ -57,15 +61,24 @@ def usable_gpus() -> list[Gpu]:
     return chosen
 
 
-def _installed_gpus() -> list[Gpu]:
+def installed_gpus() -> list[Gpu]:
     if not shutil.which("nvidia-smi"):
         return []
-    query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"]
+    query = ["nvidia-smi", f"--query-gpu={QUERY}", "--format=csv,noheader,nounits"]
     result = subprocess.run(query, capture_output=True, text=True)
     if result.returncode:
         raise TandemError(
             f"nvidia-smi failed: {(result.stdout + result.stderr).strip()}\n"
             "Mend the driver, or say what you mean with TANDEM_DEVICE=cpu or TANDEM_DEVICE=gpu."
         )
-    rows = (line.split(", ") for line in result.stdout.splitlines() if line)
-    return [Gpu(index, uuid, name, int(mebibytes) << 20) for index, uuid, name, mebibytes in rows]
+    return [_gpu(line) for line in result.stdout.splitlines() if line]
+
+
+def _gpu(line: str) -> Gpu:
+    try:
+        index, uuid, name, total_mib, used_mib, capability, driver = line.split(", ")
+        return Gpu(index, uuid, name, int(total_mib) << 20, int(used_mib) << 20, float(capability), driver)
+    except ValueError:
+        raise TandemError(
+            f"nvidia-smi gives {line!r} for {QUERY}. MIG slices and cards without memory are not supported."
+        ) from None

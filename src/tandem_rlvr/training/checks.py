@@ -15,6 +15,7 @@ from tandem_rlvr.training.variables import ACTOR, ROLLOUT, label
 # These sum a response's rewards before they apply the mask, and give a group of equal rewards no advantage.
 GROUP_ESTIMATORS = ("grpo", "grpo_vectorized", "rloo", "rloo_vectorized")
 KL_TYPES = ("low_var_kl", "kl", "abs", "mse")
+BFLOAT16_CAPABILITY = 8.0
 OWN_LOOP = "the recipe's own agent loop writes every rollout"
 FIXED = {
     "trainer.use_v1": (True, "the recipe extends verl's v1 trainer"),
@@ -115,6 +116,7 @@ def check_settings(config: Config) -> None:
 
 def _option_rules(config: Config) -> Iterator[tuple[object, str]]:
     actor, team, filtering = config.actor_rollout_ref.actor, config.tandem.team, config.algorithm.filter_groups
+    yield config.tandem.export_dtype in ("float32", "bfloat16"), "EXPORT_DTYPE must be float32 or bfloat16."
     yield config.tandem.examples >= 0, "EXAMPLES must not be negative."
     yield config.actor_rollout_ref.model.lora_rank >= 0, "LORA_RANK must not be negative; 0 trains all weights."
     if config.tandem.arm == "kl_reg":
@@ -181,21 +183,7 @@ def check_card_count(config: Config, gpus: Sequence[Gpu]) -> None:
         )
 
 
-def check_card_memory(config: Config, gpus: Sequence[Gpu], senior: Model, junior: Model | None) -> None:
-    trainers, rollout = config.trainer.n_gpus_per_node, config.actor_rollout_ref.rollout
-    # fp32 weights, gradients and two Adam moments, sharded; then one micro-batch's logits and their gradient.
-    bytes_each = 4 if config.actor_rollout_ref.model.lora_rank else 16  # an adapter's own state is small
-    training = bytes_each * senior.estimated_parameters / settings.trainers(config)
-    training += 4 * config.actor_rollout_ref.actor.ppo_max_token_len_per_gpu * senior.shape["vocabulary"]
-    needs = [(gpu, training, f"Training {senior.name}") for gpu in gpus[:trainers]]
-    sampling = 2 / rollout.tensor_model_parallel_size / rollout.gpu_memory_utilization
-    if junior and settings.engine(config) == "relay":
-        cards = gpus[trainers : settings.cards_needed(config)]
-        needs += [(gpu, sampling * junior.estimated_parameters, f"The junior {junior.name}") for gpu in cards]
-    for gpu, needed, what in needs:
-        if needed > gpu.memory_bytes:
-            raise TandemError(
-                f"{what} needs an estimated {needed / 2**30:.0f} GiB on card {gpu.index}, and this {gpu.name} has "
-                f"{gpu.memory_bytes / 2**30:.0f} GiB. Choose a smaller BASE_MODEL, lower PPO_MAX_TOKEN, or spread the "
-                "training over more cards with TRAIN_GPUS."
-            )
+def check_card_precision(config: Config, gpus: Sequence[Gpu]) -> None:
+    for gpu in gpus[: settings.cards_needed(config)]:
+        if gpu.capability < BFLOAT16_CAPABILITY and config.actor_rollout_ref.rollout.dtype == "bfloat16":
+            raise TandemError(f"Card {gpu.index}, a {gpu.name}, has no bfloat16. That takes Ampere (A100) or newer.")

@@ -60,6 +60,7 @@ def _options(config: Config) -> list[str]:
         settings.junior_weight(config) and f"junior tokens weigh {settings.junior_weight(config)}",
         filtering.enable and f"dynamic sampling of up to {filtering.max_num_gen_batches} batches",
         config.tandem.examples and f"{config.tandem.examples} worked example(s) before each problem",
+        config.tandem.export_dtype != "float32" and f"weights saved in {config.tandem.export_dtype}",
         rank and f"LoRA of rank {rank}",
         shards > 1 and f"tensor parallel {shards}",
         settings.junior_engines(config) > 1 and f"{settings.junior_engines(config)} juniors",

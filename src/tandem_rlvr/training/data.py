@@ -1,5 +1,6 @@
 """A run's training and validation problems."""
 
+import heapq
 import os
 import sys
 from collections.abc import Sequence
@@ -22,6 +23,12 @@ Purpose = Literal["train", "validation"]
 class RunData:
     problems: dict[str, list[Problem]]  # by purpose, with the examples in their prompts
     examples: Messages
+
+    def longest_prompt(self, model: Model) -> int:
+        """In tokens, among the prompts with the most characters."""
+        chats = [problem.messages for problem in self.problems["train"]]
+        longest = heapq.nlargest(100, chats, key=lambda chat: sum(len(message["content"]) for message in chat))
+        return max(map(len, model.prompt_ids(longest)))
 
 
 def entries(files: str | Sequence[str]) -> list[str]:

@@ -39,9 +39,8 @@ def verl_config(run: RunFolder) -> Config:
         if models.rollout.dtype == "float32" and "mixed_precision" not in engine:
             OmegaConf.update(engine, "mixed_precision.param_dtype", "fp32", force_add=True)
     optim = models.actor.optim
-    if settings.device(config) == "cpu" and (optim.optimizer_impl, optim.optimizer) == ("torch.optim", "AdamW"):
-        # One pass over the weights.
-        optim.override_optimizer_config = optim.override_optimizer_config or {"fused": True}
+    if settings.fuses_optimizer(config):
+        optim.override_optimizer_config = {**(optim.override_optimizer_config or {}), "fused": True}
     second_model = config.tandem.team.junior if settings.engine(config) == "paired" else None
     ours = extension_arguments(settings.device(config), second_model, models.rollout.tensor_model_parallel_size)
     engines = models.rollout.engine_kwargs

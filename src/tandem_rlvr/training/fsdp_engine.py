@@ -1,5 +1,6 @@
 """verl's FSDP engine with our additions, most of which skip work that cannot change an update, if the batch asks."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,27 @@ from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
+from tandem_rlvr.stack import rendezvous
 from tandem_rlvr.training import lora, packed_attention
+from tandem_rlvr.training.logprobs import TokenScores
 from tandem_rlvr.training.weighted_loss import with_junior_weight
 
 JUNIOR_WEIGHT = "tandem_junior_weight"
 SKIP_ZERO_ADVANTAGE = "tandem_skip_zero_advantage"
 HEAD_ON_MASK_ONLY = "tandem_head_on_mask_only"
 ATTEND_PER_SEQUENCE = "tandem_attend_per_sequence"
+LOGPROBS_IN_BLOCKS = "tandem_logprobs_in_blocks"
+FORWARD_SAVINGS = (ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY, LOGPROBS_IN_BLOCKS)
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor="tandem")
 class SavingEngine(FSDPEngineWithLMHead):
     _head_positions: torch.Tensor | None = None  # of the micro-batch in hand, within its packed tokens
     _packed_length = 0
+
+    def initialize(self) -> None:
+        torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention compiles anew for every sequence length
+        super().initialize()
 
     def _build_lora_module(self, module: Any) -> Any:
         torch.manual_seed(self.engine_config.seed)
@@ -79,6 +88,24 @@ class SavingEngine(FSDPEngineWithLMHead):
             inputs |= packed_attention.laid_out(inputs, offsets.diff().tolist()) if per_sequence else {}
         return inputs, output_arguments
 
+    def prepare_model_outputs(
+        self, output: Any, output_args: dict[str, Any], micro_batch: Any, logits_processor_func: Any
+    ) -> dict[str, Any]:
+        def asks(flag: str) -> bool:
+            return tu.get_non_tensor_data(micro_batch, flag, False)
+
+        has_packed_logits = self.use_remove_padding and not self.engine_config.use_fused_kernels
+        if not (asks(LOGPROBS_IN_BLOCKS) and has_packed_logits) or asks("calculate_sum_pi_squared"):
+            return super().prepare_model_outputs(output, output_args, micro_batch, logits_processor_func)
+        labels, temperatures = output_args["input_ids_rmpad_rolled"], output_args["temperature_rmpad"]
+        chosen, entropy = TokenScores.apply(output.logits.squeeze(0), labels, temperatures, asks("calculate_entropy"))
+        scores = {"log_probs": chosen} | ({"entropy": entropy} if asks("calculate_entropy") else {})
+        offsets, padding = micro_batch["input_ids"].offsets(), output_args["pad_size"]
+        return {
+            name: torch.nested.nested_tensor_from_jagged(self._gather_and_unpad_packed(values, padding), offsets)
+            for name, values in scores.items()
+        }
+
     def _gather_and_unpad_packed(self, values: torch.Tensor, pad_size: int) -> torch.Tensor:
         """verl passes each per-token output through here on its way back to the packed layout."""
         if self._head_positions is None:
@@ -94,3 +121,8 @@ def _predicting_positions(offsets: torch.Tensor, masks: Any) -> torch.Tensor:
 
 class SavingWorker(ActorRolloutRefWorker):
     """Being defined here makes each worker process import, and so register, the engine above."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        if os.environ["RANK"] == "0":
+            self._rendezvous = rendezvous.open_on_loopback(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        super().__init__(*arguments, **keywords)

@@ -10,25 +10,45 @@ from omegaconf import OmegaConf
 
 from tandem_rlvr.engines.choice import choose_engine, why_not_paired
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import exclusive, write_json
+from tandem_rlvr.files import exclusive, require_unlocked, write_json
 from tandem_rlvr.grading.grader import grader_identity
 from tandem_rlvr.models import Model, require_same_token_ids
+from tandem_rlvr.problems import arithmetic
 from tandem_rlvr.problems.problem import Problem, content_hash, write_parquet
+from tandem_rlvr.resources.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.runs import FORMAT_VERSION, RunFolder
 from tandem_rlvr.stack import environment, hardware, versions
-from tandem_rlvr.training import checks, console, data, processes, resume, rewards, settings, supervisor, variables
+from tandem_rlvr.training import checks, console, data, fit, processes, resume, rewards, settings, supervisor, variables
+from tandem_rlvr.training.footprint import Footprint
 from tandem_rlvr.training.settings import Config, Settings
 
 
 def dry_run(arm: str, overrides: Sequence[str]) -> None:
-    """Prints valid YAML. Needs neither the hardware nor the data, and the models only if they are two."""
+    """Prints valid YAML. Needs neither the hardware nor the data, and of a default model nothing."""
     resolved = _resolve(arm, overrides)
     config = resolved.config
     team, senior = config.tandem.team, config.actor_rollout_ref.model.path
     two_models = team and team.junior != senior
     reason = _settle(resolved, why_not_paired(Model.find(senior), Model.find(team.junior)) if two_models else None)
-    print("\n".join(f"# {line}" for line in console.banner(config, reason).splitlines()))
+    print("\n".join(f"# {line}" for line in f"{console.banner(config, reason)}\n{_dry_estimate(config)}".splitlines()))
     print(OmegaConf.to_yaml(config, resolve=True), end="")
+
+
+def _dry_estimate(config: Config) -> str:
+    names = config.actor_rollout_ref.model.path, config.tandem.team and config.tandem.team.junior
+    try:
+        senior, junior = (name and (DEFAULT_SHAPES.get(name) or Shape.of(Model.find(str(name)))) for name in names)
+    except TandemError as error:
+        return f"  no estimate  {error}"
+    _fit_sync_bucket(config, senior)
+    prompt = arithmetic.PROMPT_TOKENS if config.data.train_files == arithmetic.NAME else config.data.max_prompt_length
+    gpus, remarks = [], []
+    try:
+        gpus = hardware.usable_gpus() if settings.device(config) == "gpu" else []
+    except TandemError as error:  # as on a login node
+        remarks = [str(error)]
+    needs = fit.needs(Footprint(config, senior, junior, prompt), gpus)
+    return "\n  ".join([fit.table(needs), *remarks, *fit.shortfalls(needs)])
 
 
 def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.training.driver") -> RunFolder:
@@ -49,18 +69,26 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
     reason = _settle(resolved, why_not_paired(senior, junior) if junior else None)
     if device == "gpu":
         checks.check_card_count(config, gpus)
-        checks.check_card_memory(config, gpus, senior, junior)
+        checks.check_card_precision(config, gpus)
     checks.check_sharding(config, models.values())
-    _fit_sync_bucket(config, senior)
+    _fit_sync_bucket(config, Shape.of(senior))
     prepared = data.prepare(resolved, senior)
     problems = prepared.problems
     _settle_length(resolved, len(problems["train"]))
     print(console.banner(config, reason, {name: len(found) for name, found in problems.items()}), flush=True)
+    run = RunFolder(Path(config.trainer.default_local_dir))
+    busy = f"Another launch is training in {run.path}. Set another EXP_NAME."
+    require_unlocked(run.path / ".lock", busy)  # or the memory that it holds would get the blame
+    if max(run.saved_steps(), default=0) < config.trainer.total_training_steps:
+        shapes = Shape.of(senior), Shape.of(junior) if junior else None
+        needs = fit.needs(Footprint(config, *shapes, prepared.longest_prompt(senior)), gpus)
+        print(fit.table(needs), flush=True)
+        if config.tandem.check_fit:
+            fit.require(needs)
     for model in models.values():
         model.fetch_weights()
 
-    run = RunFolder(Path(config.trainer.default_local_dir))
-    with exclusive(run.path / ".lock", f"Another launch is training in {run.path}. Set another EXP_NAME.") as lock:
+    with exclusive(run.path / ".lock", busy) as lock:
         description = _describe(config, models, problems) | {
             "reward_sha256": reward_hash,
             "examples": prepared.examples,
@@ -114,12 +142,9 @@ def _find_models(config: Config) -> dict[str, Model]:
     return models
 
 
-def _fit_sync_bucket(config: Config, senior: Model) -> None:
+def _fit_sync_bucket(config: Config, senior: Shape) -> None:
     """Weights travel to the engine in fp32, and a bucket must hold the largest, which is the embedding."""
-    sync, needed = (
-        config.actor_rollout_ref.rollout.checkpoint_engine,
-        4 * senior.shape["vocabulary"] * senior.shape["width"],
-    )
+    sync, needed = config.actor_rollout_ref.rollout.checkpoint_engine, 4 * senior.embedding
     sync.update_weights_bucket_megabytes = max(sync.update_weights_bucket_megabytes, (needed >> 20) + 1)
 
 

@@ -10,8 +10,9 @@ import torch
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from tandem_rlvr.resources.update import LARGEST_TREE
+
 NAME = "tandem_packed"
-LARGEST_TREE = 2048  # a tree pays for every pair of its nodes, which beyond this can outweigh what it shares
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,9 @@ def _worker_variables(config: Config, run: RunFolder) -> dict[str, str]:
     variables = environment.engine_variables(device, eager, paired, run.log_file, settings.on_loopback(config)) | {
         "VERL_ENGINE_DEVICE": "cuda",  # with the vendor, the key that our FSDP engine is registered under
         "VERL_ENGINE_VENDOR": "tandem",
+        # Slurm sets AMD's lists of cards beside NVIDIA's, and verl's workers refuse to see both.
+        "ROCR_VISIBLE_DEVICES": "",
+        "HIP_VISIBLE_DEVICES": "",
         "TQ_NUM_THREADS": "1",
         "PYTHONUNBUFFERED": "1",
     }

@@ -6,6 +6,7 @@ from typing import Any
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer
 
 from tandem_rlvr.errors import TandemError
+from tandem_rlvr.training import stall
 from tandem_rlvr.training.agent_loop import AgentLoop
 from tandem_rlvr.training.metrics import is_mixed
 from tandem_rlvr.training.settings import Config
@@ -35,8 +36,8 @@ class BoundedResampling(ReplayBuffer):
         if room <= 0:
             raise TandemError(
                 f"Only {sum(map(is_mixed, groups))} of {len(groups)} groups had differing rewards, and a step needs "
-                f"{self.train_batch_size}. The problems are too hard or too easy for dynamic sampling. To go on from "
-                f"the last save, raise MAX_GEN_BATCHES from {self.max_batches}."
+                f"{self.train_batch_size}. {stall.explained(stall.outcomes(groups), self.agent_loop.config)} "
+                f"To go on from the last save, raise MAX_GEN_BATCHES from {self.max_batches}."
             )
         return self.write_more(min(wanted, room))
 

@@ -10,6 +10,8 @@ from tandem_rlvr.training import variables
 from tandem_rlvr.training.settings import Config, Settings, flattened
 from tandem_rlvr.training.variables import ACTOR, REWARD, ROLLOUT, TEAM
 
+# These leave the update as it is, so a run that ran out of memory may change them. Otherwise it keeps its own.
+MEMORY_FOR_TIME = (f"{ACTOR}.ppo_max_token_len_per_gpu", "actor_rollout_ref.model.enable_gradient_checkpointing")
 # A run may go on for longer, in another place, or with other logging and saving. Any other change is another run.
 MAY_CHANGE = (
     "trainer.total_training_steps",
@@ -29,7 +31,12 @@ MAY_CHANGE = (
     f"{TEAM}.junior_replicas",
     f"{TEAM}.max_steps_without_junior",
     "tandem.drop_odd_rows",  # the problems themselves are compared
+    "tandem.export_dtype",
+    "tandem.check_fit",
     "ray_kwargs.",
+    *MEMORY_FOR_TIME,
+    *(f"actor_rollout_ref.{part}.log_prob_max_token_len_per_gpu" for part in ("ref", "rollout")),  # copies of the first
+    *(f"{ACTOR}.fsdp_config.{part}_offload" for part in ("param", "optimizer")),
 )
 BY_CONTENT = ("actor_rollout_ref.model.path", f"{TEAM}.junior", "data.train_files", "data.val_files")
 EDITION = "tandem.arithmetic_edition"
@@ -43,7 +50,6 @@ ABSENT_MEANS = {
 # Defaults of the cpu profile that differ by processor or by release. A run that started under one keeps it.
 OTHER_CPU_DEFAULTS: dict[str, tuple[Any, ...]] = {
     f"{ROLLOUT}.dtype": ("bfloat16", "float32"),
-    f"{ACTOR}.ppo_max_token_len_per_gpu": (1280,),
     f"{ACTOR}.optim.lr": (1e-5,),
     "tandem.most_held_out": (1000,),
 }
@@ -59,7 +65,8 @@ def defaults_to_keep(settings: Settings) -> dict[str, Any]:
         return {}
     used = ABSENT_MEANS | dict(flattened(run.description()["settings"]))
     others = OTHER_CPU_DEFAULTS if settings.config.tandem.profile == "cpu" else {}
-    return {EDITION: used[EDITION]} | {key: used[key] for key, values in others.items() if used.get(key) in values}
+    kept = {key: used[key] for key in (EDITION, *MEMORY_FOR_TIME)}
+    return kept | {key: used[key] for key, values in others.items() if used.get(key) in values}
 
 
 def models_begun_with(config: Config) -> dict[str, dict[str, str]]:

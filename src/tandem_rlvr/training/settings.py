@@ -27,10 +27,10 @@ from tandem_rlvr.training.variables import ROLLOUT, TEAM
 OVERLAYS = Path(__file__).parent / "profiles"
 PROFILES = ("cpu", "one-gpu", "two-gpu")
 CPU_MAX_RESPONSE = 256  # for problems other than the built-in ones
-CPU_MICRO_BATCH_TOKENS = 1280
-ARITHMETIC_MICRO_BATCH_TOKENS = 4096  # most of them are the same worked examples, which pass the model once
+CPU_MICRO_BATCH_TOKENS = 4096  # many of them are a prompt that rollouts share, which passes the model once
 CPU_SHORT_RUN_STEPS = 30
 MAX_GEN_BATCHES = 10
+ENGINE_SHARE_BESIDE_TRAINER = 0.65  # of a card, when the trainer's state stays on it
 # verl passes what is added under these on to other libraries, so it cannot know their keys.
 OPEN_SECTIONS = (
     "engine_kwargs",
@@ -147,15 +147,19 @@ def _fill_in(settings: Settings) -> None:
         config.trainer.test_freq *= 2  # a validation takes longer than a step
     longest = data.max_prompt_length + data.max_response_length
     rollout.max_model_len = rollout.max_model_len or longest
-    micro_batch = ARITHMETIC_MICRO_BATCH_TOKENS if data.train_files == arithmetic.NAME else CPU_MICRO_BATCH_TOKENS
-    actor.ppo_max_token_len_per_gpu = actor.ppo_max_token_len_per_gpu or max(longest, micro_batch)
+    actor.ppo_max_token_len_per_gpu = actor.ppo_max_token_len_per_gpu or max(longest, CPU_MICRO_BATCH_TOKENS)
+    model = config.actor_rollout_ref.model
+    if model.enable_gradient_checkpointing is None:  # the built-in task's texts are short enough to do without
+        model.enable_gradient_checkpointing = data.train_files != arithmetic.NAME
+    if not actor.fsdp_config.param_offload and f"{ROLLOUT}.gpu_memory_utilization" not in settings.chosen:
+        rollout.gpu_memory_utilization = ENGINE_SHARE_BESIDE_TRAINER
     folder = config.trainer.default_local_dir or checkpoint_root() / str(config.trainer.experiment_name)
     config.trainer.default_local_dir = str(Path(folder).expanduser().absolute())
     filtering = config.algorithm.filter_groups
     if filtering.enable and "algorithm.filter_groups.max_num_gen_batches" not in settings.chosen:
         filtering.max_num_gen_batches = MAX_GEN_BATCHES
-    if config.actor_rollout_ref.model.lora_rank:
-        config.actor_rollout_ref.model.lora.merge = True  # else an engine that lacks the adapter serves the base
+    if model.lora_rank:
+        model.lora.merge = True  # else an engine that lacks the adapter serves the base
         actor.fsdp_config.seed = config.tandem.seed  # draws the adapter's first weights
     if team := config.tandem.team:
         team.junior_replicas = config.trainer.nnodes if team.junior_replicas is None else team.junior_replicas
@@ -197,6 +201,20 @@ def loss_is_plain(config: Config) -> bool:
     corrected = correction.rollout_is or correction.rollout_rs or correction.bypass_mode
     vanilla = config.actor_rollout_ref.actor.policy_loss.loss_mode == "vanilla"
     return vanilla and not corrected and not config.algorithm.use_kl_in_reward
+
+
+def fuses_optimizer(config: Config) -> bool:
+    """Unfused, AdamW makes a further float32 copy of the weights on a GPU, and several passes on a CPU."""
+    optim = config.actor_rollout_ref.actor.optim
+    own = optim.override_optimizer_config or {}
+    is_adam = optim.optimizer_impl == "torch.optim" and optim.optimizer in ("AdamW", "Adam")
+    return bool(is_adam and own.get("fused", True) and not own.get("foreach"))
+
+
+def has_reference_model(config: Config) -> bool:
+    """Under LoRA the reference is the senior without its adapter."""
+    uses_kl = config.actor_rollout_ref.actor.use_kl_loss or config.algorithm.use_kl_in_reward
+    return uses_kl and not config.actor_rollout_ref.model.lora_rank
 
 
 def junior_engines(config: Config) -> int:

@@ -22,18 +22,13 @@ from tandem_rlvr.files import write_jsonl
 from tandem_rlvr.models import Model
 from tandem_rlvr.problems.reader import read_problems
 from tandem_rlvr.runs import RunFolder
-from tandem_rlvr.training import console, savings, settings, shared_memory
+from tandem_rlvr.training import console, export, savings, settings, shared_memory
 from tandem_rlvr.training.agent_loop import AgentLoop, token_weights
-from tandem_rlvr.training.fsdp_engine import (
-    ATTEND_PER_SEQUENCE,
-    HEAD_ON_MASK_ONLY,
-    JUNIOR_WEIGHT,
-    SKIP_ZERO_ADVANTAGE,
-    SavingWorker,
-)
+from tandem_rlvr.training.fsdp_engine import FORWARD_SAVINGS, JUNIOR_WEIGHT, SKIP_ZERO_ADVANTAGE, SavingWorker
 from tandem_rlvr.training.metrics import sampling_metrics, step_metrics, validation_metrics
 from tandem_rlvr.training.resampling import BoundedResampling
 from tandem_rlvr.training.settings import Config
+from tandem_rlvr.training.stall import Stall
 from tandem_rlvr.training.team import Team
 from tandem_rlvr.training.weighted_loss import SENIOR_MASK
 
@@ -65,7 +60,8 @@ class Trainer(PPOTrainerSync):
         self.agent_loop = AgentLoop(config, self.team, self.model)
         if config.algorithm.filter_groups.enable:
             self.replay_buffer = BoundedResampling(config, self.agent_loop, self._add_prompts_to_generate)
-        self.forward_savings = dict.fromkeys((ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY), config.tandem.savings)
+        self.forward_savings = dict.fromkeys(FORWARD_SAVINGS, config.tandem.savings)
+        self._stall = Stall(config)
         # verl would prune the old save before the new one is whole; the run folder does it afterwards.
         self._saves_to_keep, config.trainer.max_actor_ckpt_to_keep = config.trainer.max_actor_ckpt_to_keep, None
 
@@ -198,10 +194,13 @@ class Trainer(PPOTrainerSync):
         row = {"step": global_steps} | {key: _plain(value) for key, value in metrics.items() if not key.startswith("_")}
         self.run.append_metrics(row)
         if "save_checkpoint" in timing_raw:
+            export.set_precision(self.run.unfinished_weights(global_steps), self.config.tandem.export_dtype)
             self.run.commit_save(global_steps, self._saves_to_keep)
         pace = (time.monotonic() - self._started) / (global_steps - self._first_step)
         left = pace * (self.total_training_steps - global_steps)
         self.say(console.step_lines(row, self.total_training_steps, left, self._expects_junior))
+        if warning := self._stall.after_step(groups):
+            self.say(warning)
         self._require_junior_takes_part()
 
     @property

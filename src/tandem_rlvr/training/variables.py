@@ -36,6 +36,8 @@ SETTINGS: list[tuple[str, str, type]] = [
     ("TEST_FREQ", "trainer.test_freq", int),
     ("SAVE_FREQ", "trainer.save_freq", int),
     ("MAX_CKPT_KEEP", "trainer.max_actor_ckpt_to_keep", int),
+    ("EXPORT_DTYPE", "tandem.export_dtype", str),
+    ("CHECK_FIT", "tandem.check_fit", bool),
     ("PROJECT_NAME", "trainer.project_name", str),
     ("EXP_NAME", "trainer.experiment_name", str),
     ("CKPT_DIR", "trainer.default_local_dir", str),

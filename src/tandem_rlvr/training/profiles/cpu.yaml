@@ -9,7 +9,7 @@ data:
 
 actor_rollout_ref:
   model:
-    enable_gradient_checkpointing: false
+    enable_gradient_checkpointing: null  # by the task: see settings.py
   actor:
     ppo_mini_batch_size: 2
     ppo_max_token_len_per_gpu: null  # room for the longest rollout

@@ -7,6 +7,8 @@ tandem:
   examples: 0  # worked solutions before each problem
   drop_odd_rows: false  # of a user's problem files, instead of refusing them
   most_held_out: 1000  # of the training problems, if no validation set is named
+  export_dtype: float32  # of hf/; bfloat16 halves it, and rounds small updates away
+  check_fit: true  # refuse a run whose estimated memory or disk is not there
   savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
   team: null  # set by an arm that has a junior
 
@@ -56,7 +58,7 @@ actor_rollout_ref:
     top_k: -1
     seed: ${tandem.seed}
     tensor_model_parallel_size: 1
-    gpu_memory_utilization: 0.8
+    gpu_memory_utilization: 0.85
     enforce_eager: null  # by the engine: see settings.py
     val_kwargs:  # temperature, top_p and top_k are evaluation's
       n: 4

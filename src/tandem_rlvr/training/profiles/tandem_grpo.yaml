@@ -12,7 +12,3 @@ tandem:
       max_gap_tokens: 32
       chunk_size: 1
     max_steps_without_junior: 5  # in a row; after that the run is plain GRPO, and stops
-
-actor_rollout_ref:
-  rollout:
-    gpu_memory_utilization: 0.65

@@ -1,0 +1,56 @@
+"""The user's own run, cut to two steps: an update as large as any can be, then real rollouts on the synced weights."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tandem_rlvr.method.generation import Sampling
+from tandem_rlvr.method.rollout import Rollout, Writer
+from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.smoke.training import STEPS
+from tandem_rlvr.training import driver
+from tandem_rlvr.training.settings import Config
+from tandem_rlvr.training.trainer import Metrics, Trainer
+
+BRIEF_TOKENS = 64
+
+
+@dataclass
+class FullLength:
+    """Random tokens up to the budget, all but the last of them the senior's."""
+
+    vocabulary: int
+
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+        length = sampling.max_tokens
+        token_ids = random.Random(seed).choices(range(self.vocabulary), k=length)
+        mask = [1] * (length - 1) + [0]
+        return Rollout(prompt_ids, seed, token_ids, mask, [0.0] * length, context_tokens=len(prompt_ids))
+
+
+@dataclass
+class Brief:
+    writer: Writer
+
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+        brief = replace(sampling, max_tokens=min(sampling.max_tokens, BRIEF_TOKENS))
+        return await self.writer.write(prompt_ids, brief, seed)
+
+
+class SmokeTrainer(Trainer):
+    def __init__(self, config: Config, run: RunFolder, say: Callable[[str], None]) -> None:
+        # Only here, so that the launcher has set the whole run's needs against the machine.
+        config.trainer.total_training_steps = config.trainer.save_freq = config.trainer.test_freq = STEPS
+        super().__init__(config, run, lambda line: None)  # made-up rollouts would set off the step line's warnings
+
+    def on_init_end(self) -> None:
+        super().on_init_end()
+        self._real_writer, self.team.solo = Brief(self.team.writer), Brief(self.team.solo)
+
+    def prepare_step(self) -> Metrics:
+        self.team.writer = FullLength(len(self.model.tokenizer)) if self.global_steps == 1 else self._real_writer
+        return super().prepare_step()
+
+
+if __name__ == "__main__":
+    driver.main(SmokeTrainer)

@@ -1,0 +1,53 @@
+"""What a GPU needs beyond the packages. Each of these otherwise fails minutes into a run, in another process."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sysconfig
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.stack import hardware
+
+OLDEST_DRIVER, CUDA_VERSION = 580, 13000  # the locked torch and vLLM are built for CUDA 13.0
+
+
+def require_for_gpu() -> None:
+    """Names everything that is missing at once. A login node without a card has no driver to check."""
+    if faults := [fault for fault in (_driver_fault(), _compiler_fault()) if fault]:
+        raise TandemError("\n".join(faults))
+
+
+def _driver_fault() -> str | None:
+    old = [gpu.driver for gpu in hardware.installed_gpus() if int(gpu.driver.partition(".")[0]) < OLDEST_DRIVER]
+    if not old or _loaded_cuda_version() >= CUDA_VERSION:
+        return None
+    return (
+        f"The NVIDIA driver is {old[0]}, and CUDA 13 needs {OLDEST_DRIVER} or newer. Upgrade it, or on a data-centre "
+        "card put the libraries of NVIDIA's cuda-compat-13-0 on LD_LIBRARY_PATH."
+    )
+
+
+def _loaded_cuda_version() -> int:
+    """That of the library which torch would load. A compatibility package makes it newer than the driver's own."""
+    version = ctypes.c_int(0)
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return 0
+    return version.value
+
+
+def _compiler_fault() -> str | None:
+    """Finds the compiler and the headers as Triton does, which builds a C module when its first kernel runs."""
+    compiler = shutil.which(os.environ["CC"]) if "CC" in os.environ else shutil.which("gcc") or shutil.which("clang")
+    if not compiler:
+        return "Triton needs a C compiler, and found none in CC or on PATH. Run: sudo apt-get install build-essential"
+    command = [compiler, "-fsyntax-only", f"-I{sysconfig.get_path('include')}", "-xc", "-"]
+    result = subprocess.run(command, input="#include <Python.h>\n", capture_output=True, text=True)
+    if result.returncode:
+        return (
+            f"Triton needs Python's headers, and {compiler} cannot read Python.h. Run: sudo apt-get install "
+            f"python{sysconfig.get_python_version()}-dev\n{result.stderr.strip()[:400]}"
+        )
+    return None

@@ -1,0 +1,59 @@
+"""The real GPU packages, beside stand-ins for NVIDIA's driver. No engine starts."""
+
+import json
+
+import pytest
+
+from tandem_rlvr.files import read_json
+from tests.support import stand_in_driver
+from tests.support.commands import fake_gpus, succeed, write_lines
+
+pytestmark = [pytest.mark.stack, pytest.mark.full]
+LAUNCHES = {
+    "two-gpu relay": ("tandem_grpo", {"PROFILE": "two-gpu"}),
+    "two-gpu paired": ("tandem_grpo", {"PROFILE": "two-gpu", "SCHEDULE": "word"}),
+    "two-gpu control": ("vanilla_grpo", {"PROFILE": "two-gpu"}),
+    "two-gpu sharded": ("kl_reg", {"PROFILE": "two-gpu", "KL_COEF": "0.001", "TENSOR_PARALLEL": "2"}),
+    "one-gpu paired": ("tandem_grpo", {"PROFILE": "one-gpu"}),
+    "one-gpu control": ("grpo_g16", {"PROFILE": "one-gpu"}),
+}
+
+
+@pytest.fixture(scope="module")
+def engines(tiny, tmp_path_factory):
+    """By launch and role."""
+    folder = tmp_path_factory.mktemp("gpu")
+    problems = write_lines(folder / "sums.jsonl", [{"problem": f"{n} + 1?", "answer": n + 1} for n in range(40)])
+    inputs = {"BASE_MODEL": tiny[0].name, "TRAIN_FILES": problems, "CKPT_ROOT": folder, "CHECK_FIT": 0}
+    launches = {name: (arm, own | {"EXP_NAME": name}) for name, (arm, own) in LAUNCHES.items()}
+    with pytest.MonkeyPatch.context() as patch:
+        fake_gpus(folder, patch, 80, 80)
+        assert "Trainer attention: sdpa" in succeed(
+            "bash", "env/install.sh", folder / "venv", timeout=1800, UV_COMPILE_BYTECODE=0
+        )
+        stand_in_driver.build(folder, next(folder.glob("venv/lib/*/site-packages")))
+        program = (folder / "venv/bin/python", "-m", "tests.support.gpu_engines", tiny[0].name, json.dumps(launches))
+        succeed(*program, folder / "engines.json", LD_LIBRARY_PATH=folder, **inputs)
+    found = read_json(folder / "engines.json")
+    return {(name, role): engine for name, roles in found.items() for role, engine in roles.items()}
+
+
+def test_every_engine_has_our_hooks_and_nothing_that_needs_a_cuda_toolkit(engines):
+    assert len(engines) == len(LAUNCHES) + 4
+    expected = {"platform": "cuda", "worker": "tandem_rlvr.engines.gpu_worker", "scheduler": "turn_scheduler"}
+    expected |= {"dtype": "torch.bfloat16", "flashinfer": False, "share": 0.85, "batch": [1024, 8192]}
+    for name, engine in engines.items():
+        assert {key: engine[key] for key in expected} == expected, name
+
+
+def test_only_the_paired_engine_gives_up_runner_v2_async_scheduling_and_graphs(engines):
+    for name, engine in engines.items():
+        paired = "paired" in " ".join(name)
+        assert engine["architecture"] == ("TandemPairedForCausalLM" if paired else "Qwen3ForCausalLM"), name
+        assert [engine["runner_v2"], engine["async"], engine["cuda_graphs"]] == [not paired] * 3, name
+
+
+def test_each_engine_is_set_up_for_its_role(engines):
+    for (launch, role), engine in engines.items():
+        assert (engine["sleeps"], engine["prefix_caching"]) == (role == "senior", role != "scoring")
+        assert engine["shards"] == (2 if "sharded" in launch else 1)

@@ -1,0 +1,122 @@
+"""The launcher's estimate against the machine, with the paper's model on made-up cards."""
+
+import re
+
+import pytest
+
+from tandem_rlvr.errors import TandemError
+from tandem_rlvr.models import PAPER_MODEL
+from tandem_rlvr.resources import machine
+from tandem_rlvr.resources.shapes import DEFAULT_SHAPES
+from tandem_rlvr.stack import environment
+from tandem_rlvr.training import launch
+from tandem_rlvr.training.footprint import GIB, Footprint
+from tests.support.commands import fake_gpus
+
+QWEN = DEFAULT_SHAPES[PAPER_MODEL]
+
+
+@pytest.fixture
+def estimate(tmp_path, monkeypatch, capsys):
+    """A dry run's comments on a roomy machine with these cards: the needs in GiB, those not met, and the text."""
+
+    def estimate(cards, *overrides, arm="tandem_grpo", used=0, memory=200, disk=500, **variables):
+        fake_gpus(tmp_path, monkeypatch, *cards, used=used)
+        monkeypatch.setattr(machine, "free_memory", lambda: memory * GIB)
+        monkeypatch.setattr(machine, "free_disk", lambda folder: disk * GIB)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        launch.dry_run(arm, overrides)
+        printed = capsys.readouterr().out
+        rows = re.findall(r"^# {5,}(\S.*?) +([\d.]+) of (.*)$", printed, re.M)
+        return {what: float(size) for what, size, _ in rows}, [what for what, _, rest in rows if "NOT" in rest], printed
+
+    return estimate
+
+
+@pytest.mark.parametrize("cards", [(79.6,), (79.6, 79.6)])
+@pytest.mark.parametrize("arm", ["tandem_grpo", "vanilla_grpo", "grpo_g16", "kl_reg"])
+def test_every_default_fits_its_cards(estimate, cards, arm):
+    needs, unmet, _ = estimate(cards, arm=arm, KL_COEF=0.001 * (arm == "kl_reg"))
+    assert {"GPU, sampling", "GPU, update", "GPU, weight sync", "host memory", "disk"} <= needs.keys() and not unmet
+
+
+@pytest.mark.parametrize("variables", [{}, {"TANDEM_DEVICE": "gpu"}], ids=["laptop", "login node"])
+def test_a_dry_run_needs_no_card(estimate, monkeypatch, variables):
+    needs, unmet, printed = estimate((), PROFILE="two-gpu", **variables)
+    assert needs["GPU, update"] > 16 * QWEN.parameters / GIB and not unmet and "as there is none here" in printed
+
+
+@pytest.mark.parametrize(
+    ("cards", "options", "unmet", "advice"),
+    [
+        ((40, 40), {}, ["GPU, update"], "smaller BASE_MODEL"),
+        ((79.6, 79.6), {"OFFLOAD": "false"}, ["GPU, sampling"], "Set OFFLOAD=true, or set ROLLOUT_GPU_UTIL=0.41"),
+        ((79.6, 79.6), {"used": 20}, ["GPU, sampling", "GPU, update", "GPU, junior"], "stop the other programs"),
+        ((79.6, 8), {}, ["least for the junior"], "Raise ROLLOUT_GPU_UTIL"),
+        ((79.6, 79.6), {"memory": 64}, ["host memory"], "Ask for more memory"),
+        ((79.6, 79.6), {"disk": 200}, ["disk"], "EXPORT_DTYPE=bfloat16"),
+    ],
+)
+def test_what_cannot_fit_is_named_with_advice(estimate, cards, options, unmet, advice):
+    _, found, printed = estimate(cards, **options)
+    assert found == unmet and advice in printed
+
+
+@pytest.mark.parametrize(
+    ("cards", "options"),
+    [
+        ((40, 40), {"LORA_RANK": 16}),
+        ((79.6, 79.6), {"OFFLOAD": "false", "ROLLOUT_GPU_UTIL": 0.41}),
+        ((79.6, 79.6), {"disk": 200, "EXPORT_DTYPE": "bfloat16"}),
+    ],
+)
+def test_following_the_advice_fits(estimate, cards, options):
+    assert estimate(cards, **options)[1] == []
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "actor_rollout_ref.rollout.free_cache_engine=false",
+        "actor_rollout_ref.model.enable_gradient_checkpointing=false",
+    ],
+)
+def test_overrides_that_fill_the_card_are_counted(estimate, override):
+    assert estimate((79.6,), override)[1] == ["GPU, update"]
+
+
+def test_the_disk_holds_every_export_and_two_states_and_a_resume_only_what_is_left(dry_run):
+    footprint = Footprint(dry_run("tandem_grpo", PROFILE="two-gpu"), QWEN, QWEN, 200)
+    assert QWEN.parameters == pytest.approx(4.02e9, rel=0.01)
+    assert footprint.disk([]) == pytest.approx((10 * 4 + 2 * 12) * QWEN.parameters, rel=0.01)
+    assert footprint.disk([180]) == pytest.approx((1 * 4 + 2 * 12) * QWEN.parameters, rel=0.01)
+
+
+def test_a_launch_is_refused_before_it_writes_anything_unless_told_to_try(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "free_memory", lambda: 4 * GIB)
+    with pytest.raises(TandemError, match=r"does not fit.\n  host memory: .* with 4.0 free(.|\n)*CHECK_FIT=0"):
+        start()
+    assert not (tmp_path / "run").exists()
+    assert start(CHECK_FIT=0)[1]
+
+
+def test_a_card_without_bfloat16_is_refused(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(environment, "require_stack", lambda device: None)
+    fake_gpus(tmp_path, monkeypatch, 32, 32, capability=7.5)
+    with pytest.raises(TandemError, match="has no bfloat16"):
+        start(PROFILE="two-gpu")
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes")],
+)
+def test_a_jobs_memory_limit_counts(tmp_path, monkeypatch, membership, file):
+    (tmp_path / file).parent.joinpath("step").mkdir(parents=True)
+    (tmp_path / file).write_text("12345\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / "own").write_text(f"3:cpu:/other\n{membership}\n")
+    monkeypatch.setattr(machine, "GROUPS", tmp_path)
+    monkeypatch.setattr(machine, "OWN_GROUPS", tmp_path / "own")
+    assert machine.free_memory() == 12345
