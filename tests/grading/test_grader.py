@@ -18,8 +18,9 @@ from tandem_rlvr.problems.reader import read_problems
 from tests.grading.cases import RIGHT, WRONG
 from tests.support.commands import read_lines, run, write_lines
 
-SYMBOLIC = (r"\boxed{\sqrt{8}}", r"2\sqrt{2}")
-NOT_PROBLEM_FILES = ("grading_cases", "math_generations")
+SYMBOLIC = (r"\boxed{\sqrt{8}}", r"2\sqrt{2}")from tandem_rlvr.grading.grader import MAX_ANSWER_CHARACTERS
+
+NOT_PROBLEM_FILES = ("grading_cases", "grading_cases_2", "math_generations")
 
 
 def boxed(answer):
@@ -136,7 +137,9 @@ def test_real_golds_match_themselves_and_not_their_neighbours(real_data):
     golds = {problem.answer for path in files for problem in read_problems(str(path))}
     well_formed = {gold for gold in golds if final_answer(boxed(gold)) == gold}
     assert len(golds) - len(well_formed) == 1  # one has an unclosed brace
-    assert [gold for gold in well_formed if not grade(boxed(gold), f"${gold}$").correct] == []
+    (too_long,) = (gold for gold in golds if len(gold) > MAX_ANSWER_CHARACTERS)  # to be parsed, so compared as text
+    assert grade(boxed(too_long), too_long).correct
+    assert [gold for gold in well_formed - {too_long} if not grade(boxed(gold), f"${gold}$").correct] == []
     integers = [gold for gold in golds if re.fullmatch(r"-?\d+", gold)]
     assert [gold for gold in integers for step in (-1, 1) if grade(boxed(int(gold) + step), gold).correct] == []
 

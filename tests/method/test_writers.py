@@ -75,6 +75,25 @@ def test_live_rollouts_fit_the_caches_and_stay_on_their_replica():
         assert [len(request.prompt_ids) for request in senior.requests] == [1, 6] * 3
 
 
+@pytest.mark.parametrize(("prompts", "together"), [([1, 1, 1, 1], 4), ([1, 2, 3, 4], 1)])
+def test_a_shared_prompt_takes_room_once(prompts, together):
+    replicas, live, most = Replicas([Scripted([], cache_tokens=200)]), [], []
+
+    async def hold(token):
+        async with replicas.reserve([token] * 100, 10, wait_for_room=True):
+            live.append(token)
+            await asyncio.sleep(0)
+            most.append(len(live))
+            live.pop()
+
+    async def twice():
+        for _ in range(2):
+            await asyncio.gather(*map(hold, prompts))
+
+    asyncio.run(twice())
+    assert max(most[:4]) == max(most[4:]) == together
+
+
 def test_the_method_and_the_command_line_import_nothing_heavy():
     program = (
         "import sys, tandem_rlvr.method.writers, tandem_rlvr.cli, tandem_rlvr.training.launch;"

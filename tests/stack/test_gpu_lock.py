@@ -41,7 +41,7 @@ def engines(tiny, tmp_path_factory):
 def test_every_engine_has_our_hooks_and_nothing_that_needs_a_cuda_toolkit(engines):
     assert len(engines) == len(LAUNCHES) + 4
     expected = {"platform": "cuda", "worker": "tandem_rlvr.engines.gpu_worker", "scheduler": "turn_scheduler"}
-    expected |= {"dtype": "torch.bfloat16", "flashinfer": False, "share": 0.85, "batch": [1024, 8192]}
+    expected |= {"dtype": "torch.bfloat16", "flashinfer": False, "share": 0.85}
     for name, engine in engines.items():
         assert {key: engine[key] for key in expected} == expected, name
 
@@ -56,4 +56,5 @@ def test_only_the_paired_engine_gives_up_runner_v2_async_scheduling_and_graphs(e
 def test_each_engine_is_set_up_for_its_role(engines):
     for (launch, role), engine in engines.items():
         assert (engine["sleeps"], engine["prefix_caching"]) == (role == "senior", role != "scoring")
+        assert engine["batch"] == [1024 if launch == "evaluation" else 256, 8192]
         assert engine["shards"] == (2 if "sharded" in launch else 1)

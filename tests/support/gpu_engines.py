@@ -47,7 +47,8 @@ def resolved(start):
     def stop(self, vllm_config, *arguments, **keywords):
         raise Resolved(described(vllm_config))
 
-    with patch.object(AsyncLLM, "__init__", stop):
+    # Triton finds no card behind the stand-ins, and vLLM would then do without runner V2.
+    with patch.object(AsyncLLM, "__init__", stop), patch("vllm.config.vllm.HAS_TRITON", True):
         try:
             asyncio.run(start)
         except Resolved as found:

@@ -73,7 +73,7 @@ def test_odd_rows_of_both_files_are_refused_at_once_or_left_out(start, tmp_path)
 
 def test_a_cpu_run_holds_out_few_problems_but_an_older_run_keeps_its_own(start, tmp_path):
     own = {"TRAIN_FILES": solved(tmp_path / "t.jsonl", range(1200)), "VAL_FILES": ""}
-    assert len(stored(start(**own)[0], "validation")) == 48
+    assert len(stored(start(**own)[0], "validation")) == 32
     run, _ = start("tandem.most_held_out=1000", **own)
     description = run.description()
     for key in ("most_held_out", "examples", "drop_odd_rows", "export_dtype", "check_fit"):

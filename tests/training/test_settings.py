@@ -65,8 +65,12 @@ def test_the_gpu_profiles_are_the_papers(dry_run, profile, schedule, engine, tra
     assert settings.validation_sampling(config) == EVALUATION_SAMPLING
 
 
-@pytest.mark.parametrize(("given", "every"), [({"TOTAL_STEPS": 30}, 5), ({}, 10), ({"SAVE_FREQ": 15}, 5)], ids=str)
-def test_a_long_cpu_run_validates_less_often_unless_told_when(dry_run, given, every):
+@pytest.mark.parametrize(
+    ("given", "every"),
+    [({"TOTAL_STEPS": 30}, 5), ({}, 10), ({"SAVE_FREQ": 15}, 5), ({"TOTAL_STEPS": 8, "TRAIN_FILES": "own.csv"}, 10)],
+    ids=str,
+)
+def test_a_slow_cpu_run_validates_less_often_unless_told_when(dry_run, given, every):
     assert dry_run("tandem_grpo", **{"PROFILE": "cpu", "TOTAL_STEPS": 60} | given).trainer.test_freq == every
 
 

@@ -3,10 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tandem_rlvr.resources.shapes import Shape
 from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 
 CPU_CACHE_BYTES = 1 << 30  # for each model
 RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
+
+
+def junior_cpu_cache_bytes(senior: Shape, junior: Shape) -> int:
+    """Both engines of a relay hold the same rollouts, so a smaller junior needs less."""
+    return CPU_CACHE_BYTES * min(junior.cache_per_token, senior.cache_per_token) // senior.cache_per_token
 
 
 def extension_arguments(device: Device, second_model: str | None = None, shards: int = 1) -> dict[str, Any]:

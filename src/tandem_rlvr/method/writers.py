@@ -22,7 +22,7 @@ class Solo:
 
     async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
         request = Request(prompt_ids, sampling, request_seed(seed, 0))
-        async with self.engines.reserve(len(prompt_ids) + sampling.max_tokens, wait_for_room=False) as engine:
+        async with self.engines.reserve(prompt_ids, sampling.max_tokens, wait_for_room=False) as engine:
             completion = await engine.generate(request)
         if JUNIOR_BODY in (completion.bodies or ()):
             raise TandemError("The junior wrote part of a response that was the senior's alone.")
@@ -42,11 +42,10 @@ class Relay:
     async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
         rollout = Rollout(prompt_ids, seed)
         baton = Baton(self.schedule, self.vocabulary, seed)
-        longest = len(prompt_ids) + sampling.max_tokens
         turns = 0
         async with (
-            self.seniors.reserve(longest, wait_for_room=True) as senior,
-            self.juniors.reserve(longest, wait_for_room=True) as junior,
+            self.seniors.reserve(prompt_ids, sampling.max_tokens, wait_for_room=True) as senior,
+            self.juniors.reserve(prompt_ids, sampling.max_tokens, wait_for_room=True) as junior,
         ):
             while rollout.finish_reason != "stop" and baton.position < sampling.max_tokens:
                 if turns == self.max_turns:
@@ -78,7 +77,7 @@ class Paired:
     async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
         baton = Baton(self.schedule, self.vocabulary, seed)
         request = Request(prompt_ids, sampling, request_seed(seed, 0), {BOTH_MODELS: baton.handed_over()})
-        async with self.engines.reserve(len(prompt_ids) + sampling.max_tokens, wait_for_room=False) as engine:
+        async with self.engines.reserve(prompt_ids, sampling.max_tokens, wait_for_room=False) as engine:
             completion = await engine.generate(request)
         if completion.bodies is None:
             raise TandemError("The engine sent no record of who wrote each token, so it holds no junior.")

@@ -44,8 +44,10 @@ def prepare(settings: Settings, model: Model) -> RunData:
     if "data.train_files" in settings.chosen and "data.val_files" not in settings.chosen:
         data.val_files = _companion(entries(data.train_files))  # the user's kind of problem, and not the profile's
     train, validation = read_together(
-        partial(_load, files, purpose, model, config)
-        for purpose, files in (("train", data.train_files), ("validation", data.val_files))
+        [
+            partial(_load, data.train_files, "train", model, config),
+            partial(_load, data.val_files, "validation", model, config),
+        ]
     )
     if not data.val_files:
         spare = len(train) - data.train_batch_size - config.tandem.examples

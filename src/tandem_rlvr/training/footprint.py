@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from tandem_rlvr.engines.options import CPU_CACHE_BYTES
+from tandem_rlvr.engines.options import CPU_CACHE_BYTES, junior_cpu_cache_bytes
 from tandem_rlvr.method.replicas import USABLE_CACHE_SHARE
 from tandem_rlvr.resources.shapes import Shape
 from tandem_rlvr.resources.update import FLOAT32, LARGEST_TREE, Update
@@ -16,7 +16,7 @@ GIB = 1 << 30
 TRAINER_CONTEXT = SLEEPING_ENGINE = 2 * GIB  # CUDA's and NCCL's own, and an engine's graphs
 ENGINE_WORKSPACE = 2 * GIB  # inside its share, beside weights and cache
 # In host memory, without any tensor. CUDA's addition is an allowance, and the others were measured.
-SHARED_PROCESSES, TRAINER_PROCESS, ENGINE_PROCESSES, CUDA_PROCESS = 3.0 * GIB, 0.7 * GIB, 1.4 * GIB, 2 * GIB
+SHARED_PROCESSES, TRAINER_PROCESS, ENGINE_PROCESSES, CUDA_PROCESS = 2.4 * GIB, 0.7 * GIB, 1.4 * GIB, 2 * GIB
 BYTES_IN_A_RECORD = 14  # for each token of a saved rollout
 
 
@@ -72,9 +72,9 @@ class Footprint:
         return self.engine_weights(role) + ENGINE_WORKSPACE + self._cache_for(role, self._rollout.max_model_len)
 
     def rollouts_at_once(self, share_bytes: float) -> int:
-        """How many of the greatest length the senior's engines hold together."""
+        """How many of the greatest length the senior's engines hold together. A group shares its prompt."""
         cache = share_bytes - self.engine_weights("senior") - ENGINE_WORKSPACE
-        each = self._cache_for("senior", self.prompt_tokens + self.config.data.max_response_length)
+        each = self._cache_for("senior", self.prompt_tokens // self._rollout.n + self.config.data.max_response_length)
         usable = USABLE_CACHE_SHARE if settings.engine(self.config) == "relay" else 1
         replicas = settings.trainers(self.config) // self._rollout.tensor_model_parallel_size
         return replicas * max(0, int(usable * cache / each))
@@ -139,8 +139,9 @@ class Footprint:
 
     def _cpu_engine(self, role: str) -> float:
         """The layers' weights are held twice: as they were loaded, and packed for the kernels."""
-        cache = self._rollout.engine_kwargs.vllm.get("kv_cache_memory_bytes", CPU_CACHE_BYTES * len(self.engines[role]))
-        return 2 * self.engine_weights(role) + cache
+        held = self.engines[role]
+        cache = junior_cpu_cache_bytes(self.senior, *held) if role == "junior" else CPU_CACHE_BYTES * len(held)
+        return 2 * self.engine_weights(role) + self._rollout.engine_kwargs.vllm.get("kv_cache_memory_bytes", cache)
 
     @property
     def _pinned_weights(self) -> int:

@@ -142,8 +142,8 @@ def _fill_in(settings: Settings) -> None:
     data, actor, rollout = config.data, config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
     if config.tandem.profile == "cpu" and "data.max_response_length" not in settings.chosen:
         data.max_response_length = arithmetic.MAX_TOKENS if data.train_files == arithmetic.NAME else CPU_MAX_RESPONSE
-    is_long = (config.trainer.total_training_steps or 0) > CPU_SHORT_RUN_STEPS
-    if config.tandem.profile == "cpu" and is_long and not {"trainer.test_freq", "trainer.save_freq"} & settings.chosen:
+    is_slow = (config.trainer.total_training_steps or 0) > CPU_SHORT_RUN_STEPS or data.train_files != arithmetic.NAME
+    if config.tandem.profile == "cpu" and is_slow and not {"trainer.test_freq", "trainer.save_freq"} & settings.chosen:
         config.trainer.test_freq *= 2  # a validation takes longer than a step
     longest = data.max_prompt_length + data.max_response_length
     rollout.max_model_len = rollout.max_model_len or longest

@@ -6,12 +6,14 @@ from typing import Any
 import ray
 from omegaconf import OmegaConf
 
-from tandem_rlvr.engines.options import EngineOptions, extension_arguments
+from tandem_rlvr.engines.options import EngineOptions, extension_arguments, junior_cpu_cache_bytes
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.method.replicas import Replicas
 from tandem_rlvr.method.rollout import Writer
 from tandem_rlvr.method.vocabulary import Vocabulary
 from tandem_rlvr.method.writers import Paired, Relay, Solo
+from tandem_rlvr.models import Model
+from tandem_rlvr.resources.shapes import Shape
 from tandem_rlvr.training import settings
 from tandem_rlvr.training.servers import FrozenServer, RemoteEngine, result_of
 from tandem_rlvr.training.settings import Config
@@ -24,6 +26,9 @@ def frozen_options(config: Config) -> EngineOptions:
     rollout: Any = OmegaConf.to_container(config.actor_rollout_ref.rollout)
     shared = {name: rollout[name] for name in ("dtype", "max_num_seqs", "max_num_batched_tokens")}
     shared |= {"tensor_parallel_size": rollout["tensor_model_parallel_size"]}
+    if settings.device(config) == "cpu":
+        folders = config.actor_rollout_ref.model.path, config.tandem.team.junior
+        shared["kv_cache_memory_bytes"] = junior_cpu_cache_bytes(*(Shape.of(Model.find(name)) for name in folders))
     ours, given = extension_arguments(settings.device(config)), rollout["engine_kwargs"]["vllm"]
     return EngineOptions(
         model=config.tandem.team.junior,

@@ -81,6 +81,7 @@ class Trainer(PPOTrainerSync):
         ray.get([actor.__ray_call__.remote(shared_memory.unlink_own) for actor in actors])
 
     def on_train_begin(self) -> None:
+        ray.kill(self.llm_server_manager.global_load_balancer)  # 0.6 GiB, and our rollouts choose their own replica
         self._first_step, self._started = self.global_steps - 1, time.monotonic()
 
     # A step

@@ -1,6 +1,6 @@
 # 2 cores and 16 GB: the same trainer, agent loop and engines, with a small model and task.
 tandem:
-  most_held_out: 48
+  most_held_out: 32
 
 data:
   train_files: arithmetic
