@@ -13,13 +13,12 @@ from hypothesis import strategies as st
 from tandem_rlvr.cli import main
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.grading.extract import final_answer
-from tandem_rlvr.grading.grader import Grader, Verdict, grade
+from tandem_rlvr.grading.grader import MAX_ANSWER_CHARACTERS, Grader, Verdict, grade
 from tandem_rlvr.problems.reader import read_problems
 from tests.grading.cases import RIGHT, WRONG
 from tests.support.commands import read_lines, run, write_lines
 
-SYMBOLIC = (r"\boxed{\sqrt{8}}", r"2\sqrt{2}")from tandem_rlvr.grading.grader import MAX_ANSWER_CHARACTERS
-
+SYMBOLIC = (r"\boxed{\sqrt{8}}", r"2\sqrt{2}")
 NOT_PROBLEM_FILES = ("grading_cases", "grading_cases_2", "math_generations")
 
 
