@@ -124,6 +124,9 @@ class Model:
     @property
     def shape(self) -> dict[str, Any]:
         config = self.config
+        needed = ("architectures", "num_hidden_layers", "hidden_size", "num_attention_heads", "vocab_size")
+        if missing := [key for key in needed if not config.get(key)]:
+            raise TandemError(f"The config of {self.name} has no {missing[0]}, so it is no decoder that we know.")
         heads = config["num_attention_heads"]
         return {
             "architecture": config["architectures"][0],

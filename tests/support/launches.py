@@ -29,6 +29,10 @@ def living(processes):
     return found
 
 
+def listening_on(sockets):
+    return {local.ip.removeprefix("::ffff:") for status, local, _ in sockets if status == "LISTEN"}
+
+
 def _own_memory(process):
     with suppress(psutil.NoSuchProcess):
         memory = process.memory_info()

@@ -16,8 +16,8 @@ import pytest
 from tandem_rlvr.stack.environment import NO_TELEMETRY
 from tests.support import reference
 from tests.support.commands import BIN, environment, read_lines
-from tests.support.launches import Launch, living, shared_memory
-from tests.support.training import tiny_settings, train
+from tests.support.launches import Launch, listening_on, living, shared_memory
+from tests.support.training import tiny_settings
 
 
 @contextmanager
@@ -88,7 +88,10 @@ def test_a_run_spans_two_nodes_and_leaves_the_cluster_as_it_found_it(trained, ti
 @pytest.mark.full
 def test_a_pair_is_sharded_over_two_ranks(tiny, tmp_path):
     before = shared_memory()
-    run, printed = train(tiny_settings(tmp_path, tiny, TENSOR_PARALLEL=2, SCHEDULE="word"))
+    with Launch(tiny_settings(tmp_path, tiny, TENSOR_PARALLEL=2, SCHEDULE="word")) as launch:
+        ending = launch.ending(900)
+    run, printed = launch.run, ending.printed
+    assert (ending.status, listening_on(launch.sockets)) == (0, {"127.0.0.1"}), printed
     assert shared_memory() - before == set()
     assert "2 trainer(s)" in printed and "tensor parallel 2" in printed
     assert max(row["rollout_corr/k3_kl"] for row in run.metrics()) < 0.02

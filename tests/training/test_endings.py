@@ -71,7 +71,7 @@ def test_a_full_disk_ends_the_run_and_is_named(tiny, tmp_path):
     """On a small file system that only this launch sees. It has room for one save and half of the next."""
     if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
         pytest.skip("needs user namespaces")
-    settings = tiny_settings(tmp_path, tiny, SAVE_FREQ=1)
+    settings = tiny_settings(tmp_path, tiny, SAVE_FREQ=1, CHECK_FIT=0)
     settings["CKPT_DIR"].mkdir()
     script = 'mount -t tmpfs -o size=8m tmpfs "$CKPT_DIR"; "$@"; status=$?; ls "$CKPT_DIR"/*/complete; exit $status'
     before = shared_memory()

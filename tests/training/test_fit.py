@@ -53,7 +53,7 @@ def test_a_dry_run_needs_no_card(estimate, monkeypatch, variables):
         ((40, 40), {}, ["GPU, update"], "smaller BASE_MODEL"),
         ((79.6, 79.6), {"OFFLOAD": "false"}, ["GPU, sampling"], "Set OFFLOAD=true, or set ROLLOUT_GPU_UTIL=0.41"),
         ((79.6, 79.6), {"used": 20}, ["GPU, sampling", "GPU, update", "GPU, junior"], "stop the other programs"),
-        ((79.6, 8), {}, ["least for the junior"], "Raise ROLLOUT_GPU_UTIL"),
+        ((79.6, 8), {}, ["junior's engine, least"], "Raise ROLLOUT_GPU_UTIL"),
         ((79.6, 79.6), {"memory": 64}, ["host memory"], "Ask for more memory"),
         ((79.6, 79.6), {"disk": 200}, ["disk"], "EXPORT_DTYPE=bfloat16"),
     ],

@@ -14,6 +14,7 @@ from tandem_rlvr.method.schedules import Schedule
 from tandem_rlvr.models import Model
 from tests.support import reference
 from tests.support.commands import read_lines, run, succeed
+from tests.support.launches import listening_on
 from tests.support.proxy import recording_proxy
 from tests.support.training import FLOAT32
 
@@ -86,8 +87,7 @@ def test_the_run_contacted_no_other_host(trained):
 
 
 def test_nothing_listens_beyond_loopback(trained):
-    listening = {local.ip.removeprefix("::ffff:") for status, local, _ in trained.sockets if status == "LISTEN"}
-    assert listening == {"127.0.0.1"}
+    assert listening_on(trained.sockets) == {"127.0.0.1"}
 
 
 def test_the_estimate_of_host_memory_is_within_a_tenth_of_the_peak(trained):

@@ -18,7 +18,8 @@ def graded(text, ending="stop", reward=0.0, **details):
         (graded(r"\boxed{2}", "length", acc=0), "100% wrong", "easier problems"),
         (graded(r"\boxed{1}", reward=1, acc=1), "75% right", "harder problems"),
         (graded(r"\boxed{2}", acc=0, grader_timeout=1), "75% failed in the grader", "tandem grade"),
-        (graded("1", reward=0.5), "75% scored alike by your reward", "Check the reward"),
+        (graded("1", reward=0.5), "75% scored alike by the reward", "Check the reward"),
+        (graded(r"\boxed{2}", reward=1, acc=0), "75% scored alike by the reward", "Check the reward"),
     ],
 )
 def test_the_third_step_without_a_mixed_group_says_why(dry_run, usual, cause, advice):

@@ -6,9 +6,9 @@ import os
 import platform
 import shutil
 import sys
-import tempfile
 import time
 import traceback
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -24,9 +24,7 @@ LOG_LINES, LINE_CHARACTERS = 40, 240
 
 
 def smoke(arm: str, quick: bool, out: Path) -> None:
-    root = checkpoint_root()  # where a run would save
-    root.mkdir(parents=True, exist_ok=True)
-    folder, began = Path(tempfile.mkdtemp(prefix=".smoke-", dir=root)), time.monotonic()
+    folder, began = checkpoint_root() / f".smoke-{uuid.uuid4().hex[:8]}", time.monotonic()  # on a real run's disk
     with _reported(out, folder):
         _check_installation()
         from tandem_rlvr.smoke.engines import check_engines

@@ -40,7 +40,8 @@ class Brief:
 class SmokeTrainer(Trainer):
     def __init__(self, config: Config, run: RunFolder, say: Callable[[str], None]) -> None:
         # Only here, so that the launcher has set the whole run's needs against the machine.
-        config.trainer.total_training_steps = config.trainer.save_freq = config.trainer.test_freq = STEPS
+        for setting in ("total_training_steps", "total_epochs", "save_freq", "test_freq"):
+            config.trainer[setting] = STEPS
         super().__init__(config, run, lambda line: None)  # made-up rollouts would set off the step line's warnings
 
     def on_init_end(self) -> None:

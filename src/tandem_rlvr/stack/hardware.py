@@ -77,7 +77,8 @@ def installed_gpus() -> list[Gpu]:
 def _gpu(line: str) -> Gpu:
     try:
         index, uuid, name, total_mib, used_mib, capability, driver = line.split(", ")
-        return Gpu(index, uuid, name, int(total_mib) << 20, int(used_mib) << 20, float(capability), driver)
+        used = int(used_mib) << 20 if used_mib.isdigit() else 0  # a container may not be told
+        return Gpu(index, uuid, name, int(total_mib) << 20, used, float(capability), driver)
     except ValueError:
         raise TandemError(
             f"nvidia-smi gives {line!r} for {QUERY}. MIG slices and cards without memory are not supported."

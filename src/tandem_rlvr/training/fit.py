@@ -10,11 +10,10 @@ from tandem_rlvr.resources import machine
 from tandem_rlvr.runs import RunFolder
 from tandem_rlvr.stack.hardware import Gpu
 from tandem_rlvr.training import settings, shared_memory
-from tandem_rlvr.training.footprint import GIB, Footprint
+from tandem_rlvr.training.footprint import GIB, TRAINER_CONTEXT, Footprint
 
-USUAL_CARD = Gpu(
-    "", "", "80 GB card", int(79.6 * GIB), used_bytes=0, capability=9.0, driver=""
-)  # for one that is absent
+# Stands for a card that a dry run does not find.
+USUAL_CARD = Gpu("", "", "80 GB card", int(79.6 * GIB), used_bytes=0, capability=9.0, driver="")
 HOST_TOLERANCE = 1.1  # that estimate takes every rollout at its longest
 
 
@@ -40,7 +39,7 @@ def needs(footprint: Footprint, gpus: Sequence[Gpu]) -> list[Need]:
 def table(found: Sequence[Need]) -> str:
     def row(need: Need) -> str:
         verdict = "" if need.needed <= need.available else ": tight" if need.fits else ": DOES NOT FIT"
-        return f"    {need.what:<22} {need.needed / GIB:6.1f} of {need.available / GIB:6.1f} {need.where}{verdict}"
+        return f"    {need.what:<24} {need.needed / GIB:6.1f} of {need.available / GIB:6.1f} {need.where}{verdict}"
 
     return "\n".join(["  estimated GiB", *map(row, found)])
 
@@ -71,7 +70,7 @@ def _on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
         share_bytes + footprint.beside_sampling,
         _free(card),
         _on(card),
-        _lower_share(card, footprint.beside_sampling, footprint.smallest_engine("senior"), config),
+        _lower_share(card, footprint.beside_sampling, footprint.smallest_engine("senior")),
     )
     at_once = f"; it caches {min(step, footprint.rollouts_at_once(share_bytes))} of {step} rollouts at their longest"
     yield _engine(footprint, "senior", share_bytes, at_once)
@@ -81,7 +80,7 @@ def _on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
     yield Need("GPU, weight sync", footprint.during_sync, _free(card), _on(card), f"{smaller}, or leave OFFLOAD on.")
     if "junior" in footprint.engines:
         card = min(cards[settings.trainers(config) :], key=_free)
-        advice = _lower_share(card, 0, footprint.smallest_engine("junior"), config)
+        advice = _lower_share(card, 0, footprint.smallest_engine("junior"))
         yield Need("GPU, junior", share * card.memory_bytes, _free(card), _on(card), advice)
         yield _engine(footprint, "junior", share * card.memory_bytes)
 
@@ -89,19 +88,19 @@ def _on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
 def _engine(footprint: Footprint, role: str, share_bytes: float, remark: str = "") -> Need:
     advice = "Raise ROLLOUT_GPU_UTIL or TENSOR_PARALLEL, or choose a smaller model."
     return Need(
-        f"  least for the {role}", footprint.smallest_engine(role), share_bytes, f"in its share{remark}", advice
+        f"  {role}'s engine, least", footprint.smallest_engine(role), share_bytes, f"in its share{remark}", advice
     )
 
 
-def _lower_share(card: Gpu, beside: float, smallest_engine: float, config: settings.Config) -> str:
+def _lower_share(card: Gpu, beside: float, smallest_engine: float) -> str:
     share = math.floor(100 * (_free(card) - beside) / card.memory_bytes) / 100
-    ways = [
-        not config.actor_rollout_ref.actor.fsdp_config.param_offload and beside and "set OFFLOAD=true",
-        share * card.memory_bytes > smallest_engine and f"set ROLLOUT_GPU_UTIL={share}",
-        card.used_bytes > GIB and "stop the other programs on the card",
-        "choose other cards with GPUS",
-    ]
-    advice = ", or ".join(way for way in ways if isinstance(way, str))
+    ways = {
+        "set OFFLOAD=true": beside > TRAINER_CONTEXT,
+        f"set ROLLOUT_GPU_UTIL={share}": share * card.memory_bytes > smallest_engine,
+        "stop the other programs on the card": card.used_bytes > GIB,
+        "choose other cards with GPUS": True,
+    }
+    advice = ", or ".join(way for way, helps in ways.items() if helps)
     return f"{advice[0].upper()}{advice[1:]}."
 
 

@@ -82,7 +82,7 @@ class Footprint:
     @property
     def beside_sampling(self) -> float:
         """What the trainer leaves on the card while the engine has its share."""
-        return TRAINER_CONTEXT + self.update.state - self._offloaded
+        return TRAINER_CONTEXT + (self.update.state - self._offloaded)
 
     def during_update(self, share_bytes: float) -> float:
         sleeps = self._rollout.free_cache_engine and self._rollout.get("enable_sleep_mode", True)
@@ -117,21 +117,16 @@ class Footprint:
 
     @property
     def host_memory(self) -> float:
-        trainers, shards = self.config.trainer.n_gpus_per_node, self._rollout.tensor_model_parallel_size
-        workers = {
-            "senior": trainers,
-            "junior": shards * math.ceil(settings.junior_engines(self.config) / self.config.trainer.nnodes),
-        }
-        processes = SHARED_PROCESSES + TRAINER_PROCESS * trainers + ENGINE_PROCESSES * sum(workers.values())
+        trainers, juniors = self.config.trainer.n_gpus_per_node, settings.junior_engines(self.config)
+        junior_cards = self._rollout.tensor_model_parallel_size * math.ceil(juniors / self.config.trainer.nnodes)
+        shards = {"senior": trainers, "junior": junior_cards}  # of engines
+        processes = SHARED_PROCESSES + TRAINER_PROCESS * trainers + ENGINE_PROCESSES * sum(shards.values())
         has_reference = settings.has_reference_model(self.config)
         if settings.device(self.config) == "cpu":
-            engines = sum(workers[role] * self._cpu_engine(role) for role in self.engines)
-            return (
-                processes
-                + engines
-                + trainers * (self.update.peak + has_reference * self.update.weights + self.sync_bucket)
-            )
-        processes += CUDA_PROCESS * (trainers + sum(workers.values()))
+            each_trainer = self.update.peak + has_reference * self.update.weights + self.sync_bucket
+            engines = sum(shards[role] * self._cpu_engine(role) for role in self.engines)
+            return processes + engines + trainers * each_trainer
+        processes += CUDA_PROCESS * (trainers + sum(shards.values()))
         weights = trainers * self._pinned_weights * (self._fsdp.param_offload + has_reference)
         moments = trainers * self._pinned_weights * 2 * (self._fsdp.optimizer_offload and not self.update.lora_rank)
         whole_model = FLOAT32 * self.senior.parameters  # every trainer loads one, and the first gathers one to save
@@ -157,13 +152,12 @@ class Footprint:
         done, last = max(saved_steps, default=0), trainer.total_training_steps
         saves = math.ceil(last / trainer.save_freq) - done // trainer.save_freq if trainer.save_freq > 0 else 0
         states = min(saves + len(saved_steps), (trainer.max_actor_ckpt_to_keep or math.inf) + 1)
-        exports = saves * _bytes_of(self.config.tandem.export_dtype) * self.senior.parameters
-        before_rounding = (
-            FLOAT32 * self.senior.parameters if saves and self.config.tandem.export_dtype != "float32" else 0
-        )
+        export_bytes = _bytes_of(self.config.tandem.export_dtype)
+        before_rounding = FLOAT32 if saves and export_bytes < FLOAT32 else 0
+        exports = (saves * export_bytes + before_rounding) * self.senior.parameters
         tokens = data.train_batch_size * self._rollout.n * (self.prompt_tokens + data.max_response_length)
         rollouts = (last - done) * tokens * BYTES_IN_A_RECORD
-        return states * self.update.state * self.update.trainers + exports + before_rounding + rollouts
+        return states * self.update.state * self.update.trainers + exports + rollouts
 
 
 def _bytes_of(dtype: str) -> int:

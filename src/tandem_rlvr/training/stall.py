@@ -9,7 +9,7 @@ from tandem_rlvr.training.settings import Config
 
 FIRST_WARNING_STEPS, WARNING_EVERY_STEPS = 3, 10
 TRUNCATED, NO_BOX, WRONG, RIGHT, UNGRADED = "truncated", "no box", "wrong", "right", "failed in the grader"
-OWN_REWARD = "scored alike by your reward"
+OWN_REWARD = "scored alike by the reward"
 
 
 def outcomes(groups: Iterable[Sequence[Graded]]) -> Counter[str]:
@@ -18,7 +18,7 @@ def outcomes(groups: Iterable[Sequence[Graded]]) -> Counter[str]:
 
 def _outcome(graded: Graded) -> str:
     accuracy = graded.details.get("acc")
-    if accuracy is None and graded.reward:
+    if graded.reward != (accuracy or 0):
         return OWN_REWARD
     if accuracy:
         return RIGHT
