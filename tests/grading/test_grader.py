@@ -19,7 +19,7 @@ from tests.grading.cases import RIGHT, WRONG
 from tests.support.commands import read_lines, run, write_lines
 
 SYMBOLIC = (r"\boxed{\sqrt{8}}", r"2\sqrt{2}")
-NOT_PROBLEM_FILES = ("grading_cases", "grading_cases_2", "math_generations")
+VERDICT_FILES = ("grading_cases", "math_generations")
 
 
 def boxed(answer):
@@ -123,7 +123,7 @@ def test_the_command_prints_each_row_in_order(tmp_path, capsys):
 
 
 @pytest.mark.stack
-@pytest.mark.parametrize("name", NOT_PROBLEM_FILES)
+@pytest.mark.parametrize("name", VERDICT_FILES)
 def test_published_verdicts(real_data, name):
     rows = read_lines(real_data / f"{name}.jsonl")
     with ThreadPoolExecutor(2) as threads:
@@ -132,7 +132,7 @@ def test_published_verdicts(real_data, name):
 
 
 def test_real_golds_match_themselves_and_not_their_neighbours(real_data):
-    files = [path for path in real_data.glob("*.jsonl") if path.stem not in NOT_PROBLEM_FILES]
+    files = [path for path in real_data.glob("*.jsonl") if "response" not in read_lines(path)[0]]
     golds = {problem.answer for path in files for problem in read_problems(str(path))}
     well_formed = {gold for gold in golds if final_answer(boxed(gold)) == gold}
     assert len(golds) - len(well_formed) == 1  # one has an unclosed brace
