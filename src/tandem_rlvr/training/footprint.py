@@ -16,7 +16,8 @@ GIB = 1 << 30
 TRAINER_CONTEXT = SLEEPING_ENGINE = 2 * GIB  # CUDA's and NCCL's own, and an engine's graphs
 ENGINE_WORKSPACE = 2 * GIB  # inside its share, beside weights and cache
 # In host memory, without any tensor. CUDA's addition is an allowance, and the others were measured.
-SHARED_PROCESSES, TRAINER_PROCESS, ENGINE_PROCESSES, CUDA_PROCESS = 2.4 * GIB, 0.7 * GIB, 1.4 * GIB, 2 * GIB
+SHARED_PROCESSES, TRAINER_PROCESS, ENGINE_PROCESSES, CUDA_PROCESS = 2.4 * GIB, 0.7 * GIB, 1.2 * GIB, 2 * GIB
+CPU_ENGINE_COPIES = 2.5  # of its weights: as loaded, as packed for the kernels, and what its passes were seen to take
 BYTES_IN_A_RECORD = 14  # for each token of a saved rollout
 
 
@@ -123,7 +124,8 @@ class Footprint:
         processes = SHARED_PROCESSES + TRAINER_PROCESS * trainers + ENGINE_PROCESSES * sum(shards.values())
         has_reference = settings.has_reference_model(self.config)
         if settings.device(self.config) == "cpu":
-            each_trainer = self.update.peak + has_reference * self.update.weights + self.sync_bucket
+            filled_bucket = min(self.sync_bucket, FLOAT32 * self.senior.parameters)
+            each_trainer = self.update.peak + has_reference * self.update.weights + filled_bucket
             engines = sum(shards[role] * self._cpu_engine(role) for role in self.engines)
             return processes + engines + trainers * each_trainer
         processes += CUDA_PROCESS * (trainers + sum(shards.values()))
@@ -133,10 +135,10 @@ class Footprint:
         return processes + weights + max(trainers * whole_model, moments + whole_model)
 
     def _cpu_engine(self, role: str) -> float:
-        """The layers' weights are held twice: as they were loaded, and packed for the kernels."""
         held = self.engines[role]
         cache = junior_cpu_cache_bytes(self.senior, *held) if role == "junior" else CPU_CACHE_BYTES * len(held)
-        return 2 * self.engine_weights(role) + self._rollout.engine_kwargs.vllm.get("kv_cache_memory_bytes", cache)
+        cache = self._rollout.engine_kwargs.vllm.get("kv_cache_memory_bytes", cache)
+        return CPU_ENGINE_COPIES * self.engine_weights(role) + cache
 
     @property
     def _pinned_weights(self) -> int:
