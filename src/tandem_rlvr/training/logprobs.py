@@ -25,7 +25,7 @@ class TokenScores(torch.autograd.Function):
             logprobs = _logprobs(logits[rows], temperatures[rows])
             chosen[rows] = logprobs.gather(1, labels[rows, None])[:, 0]
             if with_entropy:
-                entropy[rows] = torch.special.entr(logprobs.exp_(), out=logprobs).sum(1)
+                entropy[rows] = _entropy(logprobs)
             del logprobs  # before the next block is made
         return chosen, entropy
 
@@ -38,8 +38,7 @@ class TokenScores(torch.autograd.Function):
             logprobs = _logprobs(logits[rows], temperatures[rows])
             factor = of_chosen[rows, None]
             if of_entropy is not None:
-                entropy = torch.special.entr(logprobs.exp()).sum(1, keepdim=True)
-                factor = (logprobs + entropy).mul_(of_entropy[rows, None]).add_(factor)
+                factor = (logprobs + _entropy(logprobs)[:, None]).mul_(of_entropy[rows, None]).add_(factor)
             gradient = logprobs.exp_().mul_(factor).neg_().scatter_add_(1, labels[rows, None], of_chosen[rows, None])
             logits[rows] = gradient.div_(temperatures[rows, None])
             del logprobs, factor, gradient
@@ -52,3 +51,7 @@ def _blocks(logits: torch.Tensor) -> Iterator[slice]:
 
 def _logprobs(logits: torch.Tensor, temperatures: torch.Tensor) -> torch.Tensor:
     return logits.to(torch.float32, copy=True).div_(temperatures[:, None]).log_softmax(1)
+
+
+def _entropy(logprobs: torch.Tensor) -> torch.Tensor:
+    return -logprobs.exp().mul_(logprobs).sum(1)
