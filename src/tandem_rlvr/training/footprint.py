@@ -6,6 +6,7 @@ from functools import cached_property
 
 from tandem_rlvr.engines.options import CPU_CACHE_BYTES, junior_cpu_cache_bytes
 from tandem_rlvr.method.replicas import USABLE_CACHE_SHARE
+from tandem_rlvr.problems import arithmetic
 from tandem_rlvr.resources.shapes import Shape
 from tandem_rlvr.resources.update import FLOAT32, LARGEST_TREE, Update
 from tandem_rlvr.training import settings
@@ -32,6 +33,8 @@ class Footprint:
     def update(self) -> Update:
         model, actor = self.config.actor_rollout_ref.model, self.config.actor_rollout_ref.actor
         savings, response = self.config.tandem.savings, self.config.data.max_response_length
+        if self.config.data.train_files == arithmetic.NAME:  # its answers have one form, far below the budget
+            response = min(response, arithmetic.ANSWER_TOKENS)
         rollouts = actor.ppo_mini_batch_size * self._rollout.n // settings.trainers(self.config)
         tokens = min(actor.ppo_max_token_len_per_gpu, rollouts * (self.prompt_tokens + response))
         distinct = min(tokens, actor.ppo_mini_batch_size * self.prompt_tokens + rollouts * response)
