@@ -16,7 +16,8 @@ async def run_all(
     name: str,
     total: int,
     done: int = 0,
-    at_once: int = 512,
+    *,
+    at_once: int,
 ) -> None:
     """The first failure cancels the rest and is raised as it is."""
     waiting = iter(items)

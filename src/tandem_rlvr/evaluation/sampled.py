@@ -168,7 +168,9 @@ async def _sample(
             verdict = await asyncio.to_thread(grade, text, item.problem.answer)
             journal.add(key, rollout.record(item.problem.id, text, verdict.correct) | {"status": verdict.status})
 
-        await run_all(sample, missing, phase, len(keys), len(keys) - len(missing), engines.requests_at_once)
+        await run_all(
+            sample, missing, phase, len(keys), done=len(keys) - len(missing), at_once=engines.requests_at_once
+        )
 
 
 def _gens(

@@ -102,11 +102,8 @@ def _json_values(text: str, name: str, decoder: json.JSONDecoder) -> Iterator[tu
         except json.JSONDecodeError as error:
             if not end and ONE_DOCUMENT.match(text, start):
                 raise TandemError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}).") from error
-            value, end, damaged = (
-                Unreadable(f"not valid JSON ({error.msg})."),
-                start + len(_record_at(text, start)),
-                True,
-            )
+            value, damaged = Unreadable(f"not valid JSON ({error.msg})."), True
+            end = start + len(_record_at(text, start))
         except RecursionError as error:
             raise TandemError(f"{name}, line {line}: the JSON is nested too deeply.") from error
         yield line, value
