@@ -1,2 +1,19 @@
+"""Telling the user what is wrong."""
+
+import re
+import sys
+
+CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
 class TandemError(Exception):
     """A fault that the user can mend. Its message names the cause and is shown without a traceback."""
+
+
+def printable(text: str) -> str:
+    """The text with all that a terminal would obey spelt out, since a message may quote a user's file."""
+    return CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def note(message: str) -> None:
+    print(f"note: {printable(message)}", file=sys.stderr)

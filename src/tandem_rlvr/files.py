@@ -1,4 +1,4 @@
-"""Writing files so that a reader, or a crash, never meets half of one."""
+"""Our own files: written so that none is ever half there or takes an input's place, and read with named faults."""
 
 import fcntl
 import hashlib
@@ -7,10 +7,44 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.errors import TandemError
+
+# What a shell, a scheduler or a file system leaves in a folder that was made for one job.
+BYSTANDERS = (".lock", ".*.tmp", ".DS_Store", ".gitkeep", ".gitignore", "lost+found", "*.log", "*.out", "*.err")
+
+
+class Stored(dict[str, Any]):
+    """A JSON object from a file. A key that it lacks is a fault of that file."""
+
+    def __init__(self, place: str | Path, items: Any = ()) -> None:
+        super().__init__(items)
+        self.place = place
+
+    def __missing__(self, key: str) -> Any:
+        raise TandemError(f"{self.place} is damaged: it has no {key!r}.")
+
+
+def is_among(path: Path, inputs: Iterable[str | Path | None]) -> bool:
+    """Whether `path` is one of these files by any name, or a file of one of these folders."""
+    existing = [source for name in inputs if name and os.path.exists(source := os.path.expanduser(name))]
+    return path.exists() and any(path.samefile(source) or path.parent.samefile(source) for source in existing)
+
+
+def require_no_input(path: Path, inputs: Iterable[str | Path | None]) -> None:
+    if path.is_dir():
+        raise TandemError(f"{path} is a folder, where a file is to be written.")
+    if is_among(path, inputs):
+        raise TandemError(f"{path} is an input of this command, and would be overwritten. Write to another place.")
+
+
+def require_unused(folder: Path, remedy: str) -> None:
+    names = sorted(path.name for path in folder.glob("*") if not any(map(path.match, BYSTANDERS)))
+    if names:
+        raise TandemError(f"{folder} holds files that are not ours, such as {names[0]}, so it is left alone. {remedy}")
 
 
 @contextmanager
@@ -34,7 +68,7 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(path.read_bytes(), object_hook=partial(Stored, path))
     except ValueError as error:
         raise TandemError(f"{path} is not valid JSON: {error}") from error
 
@@ -56,12 +90,15 @@ def read_journal(path: Path) -> Iterator[dict[str, Any]]:
         return
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            if not line.endswith(b"\n"):
-                return
             try:
-                yield json.loads(line)
+                record = json.loads(line, object_hook=partial(Stored, f"{path}, line {number}"))
             except ValueError as error:
+                if not line.endswith(b"\n") or not line.strip():
+                    continue
                 raise TandemError(f"{path}, line {number} is damaged: {error}") from error
+            if not isinstance(record, dict):
+                raise TandemError(f"{path}, line {number} is damaged: it is no JSON object.")
+            yield record
 
 
 @contextmanager

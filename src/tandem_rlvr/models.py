@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.files import read_json
 from tandem_rlvr.stack import hardware
@@ -18,6 +20,7 @@ PINNED_REVISIONS = {
     CPU_MODEL: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
     "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",
 }
+THINK = "<think>"
 SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
 Messages = list[dict[str, str]]
 
@@ -101,19 +104,38 @@ class Model:
 
     def prompt_ids(self, chats: list[Messages]) -> list[list[int]]:
         """The one place where a prompt becomes tokens, for training and evaluation alike."""
-        return self.tokenizer.apply_chat_template(
-            chats, add_generation_prompt=True, enable_thinking=False, return_dict=False
-        )
+        try:
+            return self.tokenizer.apply_chat_template(
+                chats, add_generation_prompt=True, enable_thinking=False, return_dict=False
+            )
+        except jinja2.TemplateError as error:
+            roles = ", ".join(dict.fromkeys(message["role"] for chat in chats for message in chat))
+            raise TandemError(
+                f"The chat template of {self.name} refuses these problems, whose messages have the roles {roles}: "
+                f"{error}. Change those messages in the problem file, or take another model."
+            ) from error
+
+    def require_template_takes(self, chats: list[Messages]) -> None:
+        """Tries one chat for each order of roles."""
+        self.prompt_ids(list({tuple(message["role"] for message in chat): chat for chat in chats}.values()))
+
+    @cached_property
+    def _opening(self) -> str:
+        """Some templates open the model's thoughts themselves. The grader must see that they are open."""
+        (prompt,) = self.prompt_ids([[{"role": "user", "content": "1"}]])
+        return THINK if self.tokenizer.decode(prompt).rstrip().endswith(THINK) else ""
 
     def text(self, token_ids: list[int]) -> str:
-        return self.tokenizer.decode(token_ids, skip_special_tokens=True)
+        """A response's text."""
+        return self._opening + self.tokenizer.decode(token_ids, skip_special_tokens=True)
 
     def pieces(self, token_ids: list[int]) -> list[str]:
         """Each token's part of the text. A character that spans tokens goes to the last of them."""
         from tokenizers.decoders import DecodeStream
 
         stream = DecodeStream(skip_special_tokens=True)
-        return [stream.step(self.tokenizer.backend_tokenizer, token_id) or "" for token_id in token_ids]
+        pieces = [stream.step(self.tokenizer.backend_tokenizer, token_id) or "" for token_id in token_ids]
+        return [self._opening + first for first in pieces[:1]] + pieces[1:]
 
     @property
     def end_of_text_ids(self) -> set[int]:
@@ -151,9 +173,33 @@ def base_model(device: hardware.Device | None = None) -> str:
     return CPU_MODEL if (device or hardware.device()) == "cpu" else PAPER_MODEL
 
 
-def require_same_token_ids(first: Model, second: Model) -> None:
-    if first.folder == second.folder or first.vocabulary_hash == second.vocabulary_hash:
+def require_same_token_ids(first: Model, second: Model, names_may_differ: bool = False) -> None:
+    """The two must read each other's ids, and end a text on the same ones."""
+    if first.folder == second.folder:
         return
+    if first.vocabulary_hash != second.vocabulary_hash:
+        (_require_compatible_vocabularies if names_may_differ else _refuse_vocabularies)(first, second)
+    if first.end_of_text_ids != second.end_of_text_ids:
+        raise TandemError(
+            f"{first.name} ends a text on the ids {sorted(first.end_of_text_ids)}, and {second.name} on "
+            f"{sorted(second.end_of_text_ids)}, so one would write on past the other's end-of-text token. Give both "
+            "the same eos_token_id in generation_config.json."
+        )
+
+
+def _require_compatible_vocabularies(first: Model, second: Model) -> None:
+    ours, theirs = first.tokenizer.get_vocab(), second.tokenizer.get_vocab()
+    if any(theirs.get(token, index) != index for token, index in ours.items()):
+        raise TandemError("Only token ids cross a handoff, so the tokens that both models have must have equal ids.")
+    for writer, reader in ((first, second), (second, first)):
+        if len(writer.tokenizer) > reader.shape["vocabulary"]:
+            raise TandemError(
+                f"{writer.name} has {len(writer.tokenizer)} tokens, and {reader.name} can read only the first "
+                f"{reader.shape['vocabulary']}. Only the names of tokens may differ."
+            )
+
+
+def _refuse_vocabularies(first: Model, second: Model) -> None:
     ours, theirs = first.tokenizer.get_vocab(), second.tokenizer.get_vocab()
     token = min(token for token in ours.keys() | theirs.keys() if ours.get(token) != theirs.get(token))
     raise TandemError(

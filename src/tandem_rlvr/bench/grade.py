@@ -8,10 +8,12 @@ from pathlib import Path
 
 from tandem_rlvr.bench.summary import interleaved, write_summary
 from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import require_no_input
 from tandem_rlvr.problems.text_files import all_readable, json_rows, read_text
 
 
 def bench_grade(file: Path, repeats: int, out: Path) -> None:
+    require_no_input(out, [file])
     rows = [row for _, row in all_readable(json_rows(read_text(file), str(file)), str(file))]
     if not rows or not all({"response", "gold"} <= row.keys() for row in rows):
         raise TandemError(f"Each line of {file} needs a response and a gold.")

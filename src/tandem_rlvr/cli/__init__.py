@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from tandem_rlvr.cli import bench, data, evaluate, grade, miniature, report, rollout, stack, train
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, printable
 from tandem_rlvr.locations import CHECKOUT, IN_CHECKOUT
 from tandem_rlvr.stack.environment import NO_TELEMETRY
 
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parsed = parser.parse_args(arguments)
         parsed.run(parsed)
     except (TandemError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {printable(str(error))}")
     except KeyboardInterrupt:
         print("\nerror: Interrupted by Ctrl-C.", file=sys.stderr)
         sys.exit(130)

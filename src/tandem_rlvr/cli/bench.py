@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.cli.arguments import positive
+from tandem_rlvr.files import require_no_input
 
 
 def add_to(subcommands: Any) -> None:
@@ -27,6 +28,7 @@ def _rollout(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.models import Model, base_model
 
     model = Model.find(arguments.model or base_model())
+    require_no_input(arguments.out, [model.folder])
     bench_rollout(model, arguments.rollouts, arguments.tokens, arguments.repeats, arguments.out)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tandem_rlvr.cli.arguments import add_odd_rows_flag, count, drops_odd_rows, positive
 from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import require_no_input
 from tandem_rlvr.locations import data_root
 
 if TYPE_CHECKING:
@@ -63,16 +64,19 @@ def _screening(arguments: argparse.Namespace) -> "Screening":
 
 def _convert(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.problems.columns import ReadOptions
-    from tandem_rlvr.problems.problem import write_parquet
+    from tandem_rlvr.problems.problem import with_distinct_ids, write_parquet
     from tandem_rlvr.problems.reader import read_problem_file
     from tandem_rlvr.problems.training_sets import screen
 
-    if arguments.out.suffix != ".parquet" or arguments.out.resolve() == Path(arguments.file).resolve():
-        raise TandemError(f"--out {arguments.out} must end in .parquet, and not be the input.")
+    if arguments.out.suffix != ".parquet":
+        raise TandemError(f"--out {arguments.out} must end in .parquet.")
+    screening = _screening(arguments)
+    require_no_input(arguments.out, [arguments.file, *screening.benchmark_files])
     options = ReadOptions(arguments.problem_column, arguments.answer_column, arguments.sheet, arguments.encoding)
     options = replace(options, odd_rows="drop") if drops_odd_rows(arguments) else options
-    problems = screen(read_problem_file(arguments.file, options), _screening(arguments))
-    write_parquet(arguments.out, [replace(p, source=arguments.name) for p in problems] if arguments.name else problems)
+    problems = screen(read_problem_file(arguments.file, options), screening)
+    named = [replace(problem, source=arguments.name or problem.source) for problem in problems]
+    write_parquet(arguments.out, with_distinct_ids(named, arguments.file))
     print(f"Wrote {len(problems):,} problems to {arguments.out}")
 
 

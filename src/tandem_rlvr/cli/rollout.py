@@ -10,7 +10,7 @@ from tandem_rlvr.cli.arguments import (
     positive,
     schedule_of,
 )
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import require_no_input
 from tandem_rlvr.method.generation import EVALUATION_SAMPLING, Sampling
 
 
@@ -33,14 +33,15 @@ def add_to(subcommands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.models import Model
     from tandem_rlvr.problems.benchmarks import load_one
+    from tandem_rlvr.problems.problem import with_distinct_ids
     from tandem_rlvr.rollouts import RolloutJob, write_rollouts
 
-    if arguments.out.is_dir() or arguments.out.resolve() == Path(arguments.problems).resolve():
-        raise TandemError(f"--out {arguments.out} must be a file, and not the problem file.")
+    require_no_input(arguments.out, [arguments.problems, arguments.senior, arguments.junior])
+    problems = load_one(arguments.problems, drop_odd_rows=drops_odd_rows(arguments))[: arguments.limit or None]
     job = RolloutJob(
         schedule=schedule_of(arguments),
         sampling=Sampling(arguments.temperature, max_tokens=arguments.max_tokens),
-        problems=load_one(arguments.problems, drop_odd_rows=drops_odd_rows(arguments))[: arguments.limit or None],
+        problems=with_distinct_ids(problems, arguments.problems),
         senior=Model.find(arguments.senior),
         junior=Model.find(arguments.junior),
         engine=arguments.engine,

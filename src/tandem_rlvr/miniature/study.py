@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import exclusive
+from tandem_rlvr.files import exclusive, require_unused
 from tandem_rlvr.miniature import summary, task
 from tandem_rlvr.problems.problem import write_parquet
 from tandem_rlvr.runs import RunFolder
@@ -99,6 +99,8 @@ def run_study(folder: Path, seeds: Sequence[int], steps: int, ignored: Sequence[
     """`ignored` names the variables that the caller may have set for other runs."""
     environment.require_stack("cpu")
     study = Study(folder, steps, os.environ | dict.fromkeys(ignored, "") | SMALL_MODELS)
+    if not (folder / "models/junior").exists() and not (folder / ".lock").exists():
+        require_unused(folder, "Give another --out.")
     with exclusive(folder / ".lock", f"Another study is running in {folder}."):
         study.prepare()
         model, results = folder / "models/senior", folder / "results/before"

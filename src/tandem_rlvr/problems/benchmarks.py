@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import require_no_input
 from tandem_rlvr.locations import command, data_root
 from tandem_rlvr.problems import arithmetic
-from tandem_rlvr.problems.problem import Problem, write_parquet
+from tandem_rlvr.problems.problem import Problem, require_rebuildable, write_parquet
 from tandem_rlvr.problems.reader import AS_PUBLISHED, problems_from_rows, read_problems, read_together, set_name
 from tandem_rlvr.problems.tables import SUFFIXES, HubUnavailable, read_rows
 
@@ -79,9 +80,11 @@ def names_to_build(asked: str | None, sources: Mapping[str, str]) -> list[str]:
 def build(name: str, folder: Path, sources: Mapping[str, str]) -> Path:
     if name not in BUILDABLE:
         raise TandemError(f"Unknown benchmark {name!r}. Choose from: {', '.join(BUILDABLE)}.")
+    path = folder / name / "test.parquet"
+    require_no_input(path, sources.values())
+    require_rebuildable(path, name)
     parts = AMC_YEARS if name == "amc23_25" and name not in sources else (name,)
     found = [problem for part in parts for problem in _read_part(part, sources.get(part))]
-    path = folder / name / "test.parquet"
     numbered = [replace(problem, source=name, index=i, solution=None) for i, problem in enumerate(found)]
     write_parquet(path, numbered, ability="MATH")
     note = f" The paper has {PAPER_ROWS[name]}." if len(found) != PAPER_ROWS.get(name, len(found)) else ""
@@ -121,11 +124,15 @@ def already_built() -> list[Problem]:
     return [problem for path in sorted(default_folder().glob("*/test.parquet")) for problem in read_problems(str(path))]
 
 
+def entries_of(names: str) -> list[str]:
+    return [names] if os.path.isfile(names) else [entry.strip() for entry in names.split(",") if entry.strip()]
+
+
 def load_sets(
     names: str, arithmetic_edition: int = arithmetic.EDITION, drop_odd_rows: bool = False
 ) -> list[tuple[str, list[Problem]]]:
     """Each benchmark of a comma-separated list of names, paths and Hub ids. One that is missing is built."""
-    entries = [names] if os.path.isfile(names) else [entry.strip() for entry in names.split(",") if entry.strip()]
+    entries = entries_of(names)
     labels = [entry if entry in (*BUILDABLE, "aime24_26") else set_name(entry) for entry in entries]
     found = read_together(partial(load_one, entry, arithmetic_edition, drop_odd_rows) for entry in entries)
     sets = list(zip(labels, found, strict=True))

@@ -13,6 +13,7 @@ from tandem_rlvr.problems.problem import Problem, as_chat
 from tandem_rlvr.problems.tables import Checked, read_rows
 from tandem_rlvr.problems.text_files import Row, Unreadable
 
+READER_RULE = 2  # raise it with any change that can alter a problem or a gold that was read before
 AS_FOUND = ReadOptions()
 AS_PUBLISHED = ReadOptions(odd_rows="keep")
 SHOWN_ROWS, SHOWN_ROWS_IF_ALL_ARE_ODD = 200, 5

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tandem_rlvr.errors import TandemError
+from tandem_rlvr.files import require_no_input
 from tandem_rlvr.locations import command
 from tandem_rlvr.models import Model
 from tandem_rlvr.problems import audit, benchmarks
 from tandem_rlvr.problems.cells import LOST_BACKSLASH
-from tandem_rlvr.problems.problem import Problem, write_parquet
+from tandem_rlvr.problems.problem import Problem, require_rebuildable, write_parquet
 from tandem_rlvr.problems.reader import AS_PUBLISHED, SHOWN_ROWS, ProblemFile, read_problem_file
 from tandem_rlvr.problems.tables import HubUnavailable
 
@@ -25,6 +26,10 @@ class Screening:
     drop_overlong: bool = False
     drop_near_duplicates: bool = False
     drop_odd_rows: bool = False  # of a user's own benchmark files
+
+    @property
+    def benchmark_files(self) -> list[str]:
+        return benchmarks.entries_of(self.benchmarks or "")
 
 
 def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
@@ -104,6 +109,9 @@ def build_deepscaler(
     expect_rows: int | None = None,
     group_repeats: bool = False,
 ) -> None:
+    for path in (folder / "train.parquet", folder / "heldout.parquet"):
+        require_no_input(path, [source, *screening.benchmark_files])
+        require_rebuildable(path, "deepscaler")
     try:
         file = read_problem_file(source or DEEPSCALER, AS_PUBLISHED)
     except HubUnavailable as error:

@@ -14,6 +14,7 @@ NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",  # `datasets` would report each local parquet file that verl opens to S3
 }
+CACHES = ("HF_HOME", "HF_HUB_CACHE", "VLLM_CACHE_ROOT", "TMPDIR")  # Ray's workers start in another folder
 LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -39,7 +40,9 @@ def engine_variables(
     defaults = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn", "TOKENIZERS_PARALLELISM": "false"}
     defaults |= LOOPBACK if loopback else {}
     search_path = [str(STARTUP_FOLDER), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    required = {**NO_TELEMETRY, "PYTHONPATH": os.pathsep.join(dict.fromkeys(search_path))}
+    required = {**NO_TELEMETRY, "PYTHONPATH": os.pathsep.join(dict.fromkeys(map(os.path.abspath, search_path)))}
+    required["PYTHONSAFEPATH"] = "1"  # vLLM inspects a model with `python -m`, which imports from the current folder
+    required |= {name: os.path.abspath(os.path.expanduser(os.environ[name])) for name in CACHES if os.environ.get(name)}
     if paired:
         required["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # the paired worker reads the V1 runner's batch
     if device == "gpu":

@@ -117,6 +117,8 @@ def check_settings(config: Config) -> None:
 def _option_rules(config: Config) -> Iterator[tuple[object, str]]:
     actor, team, filtering = config.actor_rollout_ref.actor, config.tandem.team, config.algorithm.filter_groups
     yield config.tandem.export_dtype in ("float32", "bfloat16"), "EXPORT_DTYPE must be float32 or bfloat16."
+    share = config.tandem.max_grader_failure_share
+    yield isinstance(share, int | float) and 0 <= share <= 1, "tandem.max_grader_failure_share must be from 0 to 1."
     yield config.tandem.examples >= 0, "EXAMPLES must not be negative."
     yield config.actor_rollout_ref.model.lora_rank >= 0, "LORA_RANK must not be negative; 0 trains all weights."
     if config.tandem.arm == "kl_reg":

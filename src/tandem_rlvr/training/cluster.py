@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import time
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +30,12 @@ SETTLING_SECONDS = 30  # for nodes to join, or a killed run's actors to leave
 def connect(config: Config, run: RunFolder, scratch: Path) -> None:
     runtime = get_ppo_ray_runtime_env(config)
     runtime["env_vars"]["TRANSFER_QUEUE_ENABLE"] = "1"
-    if settings.cluster_address(config):
-        _join(config, run, runtime)
-    else:
-        _start_private(config, scratch, runtime)
+    # Ray puts its driver's folder first on every worker's import path, where a user's h2.py would replace a package.
+    with chdir(scratch):
+        if settings.cluster_address(config):
+            _join(config, run, runtime)
+        else:
+            _start_private(config, scratch, runtime)
 
 
 def _with_users(config: Config, ours: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tandem_rlvr.locations import command
 from tandem_rlvr.runs import SCORE_PREFIX, RunFolder, validation_score
-from tandem_rlvr.training import data, rewards, settings
+from tandem_rlvr.training import data, health, rewards, settings
 from tandem_rlvr.training.settings import Config
 
 HEALTHY_KL = 0.05  # bf16 rounding alone gives about a hundredth of this
@@ -90,7 +90,7 @@ def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, ha
     if kl is not None and kl > HEALTHY_KL:
         lines.append("  warning: the sampler and the trainer disagree on the senior's probabilities (kl)")
     if not math.isfinite(row["actor/grad_norm"]):
-        lines.append("  warning: a gradient was not finite, so its update was skipped")
+        lines.append("  warning: a float16 gradient overflowed, so its update was skipped")
     if has_junior and row["actor/tandem_senior_token_frac"] == 1:
         lines.append("  warning: the junior wrote nothing, so this step was plain GRPO")
     if failures := sum(
@@ -110,10 +110,14 @@ def validation_line(row: Mapping[str, Any]) -> str:
 
 def results(run: RunFolder) -> str:
     lines = [f"Results are in {run.path} (metrics.jsonl, rollouts/, hf/, train.log)"]
-    best = run.best_step()
+    lines += [f"warning: {sign}" for sign in health.signs_of_collapse(run.metrics()).values()]
+    best = run.best()
     if best is None:
         return "\n".join([*lines, "No step was both saved and validated, so none is named the best."])
-    metric, value = next(score for row in run.metrics() if row["step"] == best and (score := validation_score(row)))
-    lines.append(f"Best checkpoint: {run.weights(best)} ({metric.rpartition('/')[2]} {value:.3f})")
+    doubts = [f"warning: {doubt}" for doubt in run.doubts_about_best()]
+    if best["step"] not in run.exported_steps():
+        return "\n".join(lines + doubts)
+    score = f"{best['metric'].rpartition('/')[2]} {best['value']:.3f}"
+    lines += [f"Best checkpoint: {run.weights(best['step'])} ({score})", *doubts]
     evaluate = command("bash eval/run_all.sh", "eval all")
     return "\n".join([*lines, f"Evaluate it: MODEL={shlex.quote(str(run.path))} {evaluate}"])

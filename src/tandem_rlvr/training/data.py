@@ -2,18 +2,24 @@
 
 import heapq
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, note
 from tandem_rlvr.locations import data_root
 from tandem_rlvr.models import Messages, Model
 from tandem_rlvr.problems import arithmetic, audit, benchmarks, examples, training_sets
-from tandem_rlvr.problems.problem import Problem
-from tandem_rlvr.problems.reader import AS_PUBLISHED, listed, read_problem_file, read_problems, read_together
+from tandem_rlvr.problems.problem import Problem, with_distinct_ids
+from tandem_rlvr.problems.reader import (
+    AS_PUBLISHED,
+    READER_RULE,
+    listed,
+    read_problem_file,
+    read_problems,
+    read_together,
+)
 from tandem_rlvr.training.settings import Config, Settings
 
 Purpose = Literal["train", "validation"]
@@ -23,6 +29,7 @@ Purpose = Literal["train", "validation"]
 class RunData:
     problems: dict[str, list[Problem]]  # by purpose, with the examples in their prompts
     examples: Messages
+    reader_rule: int = READER_RULE
 
     def longest_prompt(self, model: Model) -> int:
         """In tokens, among the prompts with the most characters."""
@@ -49,7 +56,13 @@ def prepare(settings: Settings, model: Model) -> RunData:
             partial(_load, data.val_files, "validation", model, config),
         ]
     )
+    read = len(train)
     if not data.val_files:
+        if len({problem.key for problem in train}) == 1:
+            raise TandemError(
+                f"{', '.join(entries(data.train_files))} has only one problem, so none can be held out for "
+                "validation. Add problems, or name VAL_FILES and set TRAIN_BATCH=1 MINI_BATCH=1."
+            )
         spare = len(train) - data.train_batch_size - config.tandem.examples
         held = max(1, min(config.tandem.most_held_out, len(train) // 20, spare))
         data.val_files = f"{held} held out of the training files"
@@ -61,10 +74,14 @@ def prepare(settings: Settings, model: Model) -> RunData:
     train = train[: data.train_max_samples] if data.train_max_samples > 0 else train
     validation = validation[: data.val_max_samples] if data.val_max_samples > 0 else validation
     if len(train) < data.train_batch_size:
-        raise TandemError(f"There are {len(train)} training problems, fewer than TRAIN_BATCH={data.train_batch_size}.")
+        others = f" The other {read - len(train)} are held out, examples or past a limit." if read > len(train) else ""
+        raise TandemError(
+            f"There are {len(train)} training problems, fewer than TRAIN_BATCH={data.train_batch_size}.{others} "
+            "Add problems, or lower TRAIN_BATCH and MINI_BATCH."
+        )
     trained_on = {problem.statement for problem in train}
     if seen := sum(problem.statement in trained_on for problem in validation):
-        print(f"note: {seen} of the {len(validation)} validation problems are also trained on.", file=sys.stderr)
+        note(f"{seen} of the {len(validation)} validation problems are also trained on.")
     parts = {"train": train, "validation": validation}
     return RunData({name: [replace(problem, solution=None) for problem in parts[name]] for name in parts}, shown)
 
@@ -89,9 +106,7 @@ def _load(files: str | Sequence[str] | None, purpose: Purpose, model: Model, con
         raise TandemError(
             f"No {purpose} problem is left; all are over MAX_PROMPT={config.data.max_prompt_length} tokens."
         )
-    if len({problem.id for problem in kept}) < len(kept):
-        kept = [replace(problem, index=index) for index, problem in enumerate(kept)]
-    return kept
+    return with_distinct_ids(kept, ", ".join(names))
 
 
 def _after_examples(
@@ -111,7 +126,7 @@ def _short(name: str, problems: list[Problem], model: Model, config: Config) -> 
     overlong = audit.overlong(problems, lambda: model, limit)
     if overlong:
         places = listed([finding.message for finding in overlong])
-        print(f"note: {name}: left out for being over MAX_PROMPT={limit}: {places}", file=sys.stderr)
+        note(f"{name}: left out for being over MAX_PROMPT={limit}: {places}")
     dropped = {finding.positions[0] for finding in overlong}
     return [problem for position, problem in enumerate(problems) if position not in dropped]
 

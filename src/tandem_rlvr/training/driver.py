@@ -27,8 +27,8 @@ def verl_config(run: RunFolder) -> Config:
     config.actor_rollout_ref.model.path = description["models"]["senior"]["folder"]
     if config.tandem.team:
         config.tandem.team.junior = description["models"]["junior"]["folder"]
-    config.data.train_files = str(run.path / "data/train.parquet")
-    config.data.val_files = str(run.path / "data/validation.parquet")
+    config.data.train_files = str(run.problems_file("train"))
+    config.data.val_files = str(run.problems_file("validation"))
     saved = run.saved_steps()
     config.trainer.resume_mode = "resume_path" if saved else "disable"
     config.trainer.resume_from_path = str(run.resume_state(saved[-1])) if saved else None

@@ -123,7 +123,7 @@ def _on_host(footprint: Footprint) -> Iterator[Need]:
         advice = "Weights travel through it. Give a container a larger --shm-size."
         yield Need("shared memory", buckets, free, f"free in {shared_memory.FOLDER}", advice)
     run = RunFolder(Path(config.trainer.default_local_dir))
-    written = machine.size_of(run.path.glob("global_step_*"))  # the run's own states make room for their successors
+    written = machine.size_of(run.path.glob("global_step_*/"))  # the run's own states make room for their successors
     yield Need(
         "disk",
         max(0, footprint.disk(run.saved_steps()) - written),

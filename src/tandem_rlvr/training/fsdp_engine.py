@@ -1,5 +1,6 @@
 """verl's FSDP engine with our additions, most of which skip work that cannot change an update, if the batch asks."""
 
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +14,7 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from tandem_rlvr.stack import rendezvous
-from tandem_rlvr.training import lora, packed_attention
+from tandem_rlvr.training import health, lora, packed_attention
 from tandem_rlvr.training.logprobs import TokenScores
 from tandem_rlvr.training.weighted_loss import with_junior_weight
 
@@ -63,6 +64,17 @@ class SavingEngine(FSDPEngineWithLMHead):
             return loss_function(data=data, **arguments)
 
         return super().forward_backward_batch(tu.index_select_tensor_dict(data, kept), loss_over_all_tokens)
+
+    def optimizer_step(self) -> float:
+        """verl skips an update whose gradient is not finite, and trains on. Only float16's scaler expects those."""
+        norm = super().optimizer_step()
+        if self.scaler is None and not math.isfinite(norm):
+            raise health.not_finite("A gradient")
+        with torch.no_grad():
+            total = sum(weight.to_local().sum() for weight in self.module.parameters() if weight.requires_grad)
+        if not math.isfinite(self._across_ranks(float(total), torch.distributed.ReduceOp.SUM)):
+            raise health.not_finite("A weight")
+        return norm
 
     def _across_ranks(self, value: float, operation: Any) -> float:
         shared = torch.tensor(value, dtype=torch.float64, device=get_device_id())

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from tandem_rlvr.engines.choice import choose_engine, why_not_paired
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import exclusive, require_unlocked, write_json
+from tandem_rlvr.files import exclusive, is_among, require_no_input, require_unlocked, write_json
 from tandem_rlvr.grading.grader import grader_identity
 from tandem_rlvr.models import Model, require_same_token_ids
 from tandem_rlvr.problems import arithmetic
@@ -57,6 +57,8 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
     device = settings.device(config)
     print(f"{arm}: profile {config.tandem.profile}", flush=True)
     checks.check_settings(config)
+    run = RunFolder(Path(config.trainer.default_local_dir))
+    run.require_ours()
     gpus = hardware.usable_gpus() if device == "gpu" else []
     if device == "gpu":
         checks.check_card_count(config, gpus)
@@ -72,14 +74,14 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
         checks.check_card_precision(config, gpus)
     checks.check_sharding(config, models.values())
     _fit_sync_bucket(config, Shape.of(senior))
-    prepared = data.prepare(resolved, senior)
+    prepared = resume.problems_begun_with(resolved) or data.prepare(resolved, senior)
     problems = prepared.problems
+    senior.require_template_takes([problem.messages for found in problems.values() for problem in found])
     _settle_length(resolved, len(problems["train"]))
     print(console.banner(config, reason, {name: len(found) for name, found in problems.items()}), flush=True)
-    run = RunFolder(Path(config.trainer.default_local_dir))
     busy = f"Another launch is training in {run.path}. Set another EXP_NAME."
     require_unlocked(run.path / ".lock", busy)  # or the memory that it holds would get the blame
-    if max(run.saved_steps(), default=0) < config.trainer.total_training_steps:
+    if run.steps_done() < config.trainer.total_training_steps:
         shapes = Shape.of(senior), Shape.of(junior) if junior else None
         needs = fit.needs(Footprint(config, *shapes, prepared.longest_prompt(senior)), gpus)
         print(fit.table(needs), flush=True)
@@ -92,18 +94,31 @@ def train(arm: str, overrides: Sequence[str], driver: str = "tandem_rlvr.trainin
         description = _describe(config, models, problems) | {
             "reward_sha256": reward_hash,
             "examples": prepared.examples,
+            "reader": prepared.reader_rule,
         }
         resume.require_same_run(run, description)
-        done = run.rewind()
-        if done >= config.trainer.total_training_steps:
+        if (done := run.steps_done()) >= config.trainer.total_training_steps:
+            run.finish_saves()
             print(f"This run already has {done} steps. Raise TOTAL_STEPS to go on, or set EXP_NAME for a new one.")
         else:
-            for name, found in problems.items():
-                write_parquet(run.path / f"data/{name}.parquet", found)
-            write_json(run.description_file, description)
+            copies = _copies_to_write(run, config, prepared)
+            description["earlier_graders"] = resume.earlier_graders(run)
+            done = run.rewind()
+            write_json(run.description_file, description)  # first, as it marks the folder as ours
+            for name in copies:
+                write_parquet(run.problems_file(name), problems[name])
             print(f"{f'Resuming after step {done}' if done else 'Starting'}; the first step is a few minutes away.")
             supervisor.run_driver(driver, run, processes.driver_variables(config, run, gpus), lock)
     return run
+
+
+def _copies_to_write(run: RunFolder, config: Config, prepared: data.RunData) -> list[str]:
+    """A run may be resumed from its own copies of its problems, which then stay as they are."""
+    inputs = data.entries(config.data.train_files) + data.entries(config.data.val_files)
+    if not resume.has_begun(run):
+        for name in prepared.problems:
+            require_no_input(run.problems_file(name), inputs)
+    return [name for name in prepared.problems if not is_among(run.problems_file(name), inputs)]
 
 
 def _resolve(arm: str, overrides: Sequence[str]) -> Settings:
@@ -136,7 +151,7 @@ def _find_models(config: Config) -> dict[str, Model]:
         if not team.junior:
             raise TandemError("tandem.team.junior is empty, and tandem needs a junior.")
         models["junior"] = models["senior"] if team.junior == name else find("junior", str(team.junior))
-        require_same_token_ids(*models.values())
+        require_same_token_ids(models["senior"], models["junior"])
     for model in models.values():
         model.require_context(config.actor_rollout_ref.rollout.max_model_len)
     return models

@@ -21,6 +21,10 @@ class Graded:
     reward: float
     details: dict[str, Any]  # all that the reward function returned
 
+    @property
+    def grader_failed(self) -> bool:
+        return bool(self.details.get("grader_timeout") or self.details.get("grader_error"))
+
 
 def is_mixed(group: Sequence[Graded]) -> bool:
     return len({graded.reward for graded in group}) > 1

@@ -1,12 +1,15 @@
 """Whether a launch continues the run that its folder holds."""
 
+import os
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, note
+from tandem_rlvr.grading.grader import grader_identity
 from tandem_rlvr.problems import arithmetic
+from tandem_rlvr.problems.reader import READER_RULE, read_problems
 from tandem_rlvr.runs import RunFolder
-from tandem_rlvr.training import variables
+from tandem_rlvr.training import data, variables
 from tandem_rlvr.training.settings import Config, Settings, flattened
 from tandem_rlvr.training.variables import ACTOR, REWARD, ROLLOUT, TEAM
 
@@ -33,6 +36,7 @@ MAY_CHANGE = (
     "tandem.drop_odd_rows",  # the problems themselves are compared
     "tandem.export_dtype",
     "tandem.check_fit",
+    "tandem.max_grader_failure_share",
     "ray_kwargs.",
     *MEMORY_FOR_TIME,
     *(f"actor_rollout_ref.{part}.log_prob_max_token_len_per_gpu" for part in ("ref", "rollout")),  # copies of the first
@@ -55,13 +59,13 @@ OTHER_CPU_DEFAULTS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _has_begun(run: RunFolder) -> bool:
-    return run.description_file.exists() and bool(run.saved_steps() or run.metrics())
+def has_begun(run: RunFolder) -> bool:
+    return run.description_file.exists() and bool(run.steps_done() or run.metrics())
 
 
 def defaults_to_keep(settings: Settings) -> dict[str, Any]:
     run = RunFolder(Path(settings.config.trainer.default_local_dir))
-    if not _has_begun(run):
+    if not has_begun(run):
         return {}
     used = ABSENT_MEANS | dict(flattened(run.description()["settings"]))
     others = OTHER_CPU_DEFAULTS if settings.config.tandem.profile == "cpu" else {}
@@ -72,13 +76,43 @@ def defaults_to_keep(settings: Settings) -> dict[str, Any]:
 def models_begun_with(config: Config) -> dict[str, dict[str, str]]:
     """Each role's name and revision, so that a run keeps its weights wherever a branch or a pin has moved."""
     run = RunFolder(Path(config.trainer.default_local_dir))
-    return run.description()["models"] if _has_begun(run) else {}
+    return run.description()["models"] if has_begun(run) else {}
+
+
+def problems_begun_with(settings: Settings) -> data.RunData | None:
+    """The run's own copies, if it began under an earlier rule of the reader and its files have not changed since."""
+    run, now = RunFolder(Path(settings.config.trainer.default_local_dir)), settings.config.data
+    if not has_begun(run) or not run.problems_file("train").exists():
+        return None
+    description = run.description()
+    rule, before = description.get("reader", 1), description["settings"]["data"]
+    val_files = now.val_files if "data.val_files" in settings.chosen else before["val_files"]
+    names = data.entries(now.train_files) + data.entries(val_files)
+    if rule == READER_RULE or names != data.entries(before["train_files"]) + data.entries(before["val_files"]):
+        return None
+    written = run.problems_file("train").stat().st_mtime
+    if arithmetic.NAME in names or any(os.path.exists(name) and os.path.getctime(name) >= written for name in names):
+        return None
+    note(f"this run began under an earlier rule of the reader, and keeps the problems in {run.path / 'data'}.")
+    now.val_files = val_files
+    problems = {name: read_problems(str(run.problems_file(name))) for name in description["data"]}
+    return data.RunData(problems, description.get("examples", []), rule)
+
+
+def earlier_graders(run: RunFolder) -> list[dict[str, Any]]:
+    """Each grader that the run has had before the present one, with the last step that it graded."""
+    if not has_begun(run):
+        return []
+    description, step = run.description(), run.steps_done()
+    earlier = description.get("earlier_graders", [])
+    if not step or description["grader"] == grader_identity():
+        return earlier
+    note(f"steps up to {step} were graded by {description['grader']}, and later ones will be by {grader_identity()}.")
+    return [*earlier, description["grader"] | {"until_step": step}]
 
 
 def require_same_run(run: RunFolder, description: dict[str, Any]) -> None:
-    if not run.description_file.exists() and (run.metrics() or any(run.path.glob("global_step_*"))):
-        raise TandemError(f"{run.path} holds another program's run. Set another EXP_NAME.")
-    if not _has_begun(run):
+    if not has_begun(run):
         return
     earlier = run.description()
     reward_is_hashed = bool(earlier.get("reward_sha256") and description["reward_sha256"])
@@ -89,9 +123,10 @@ def require_same_run(run: RunFolder, description: dict[str, Any]) -> None:
         if before.get(key) != now.get(key)
     ]
     if changes:
-        raise TandemError(
-            "\n".join([f"{run.path} holds a run with other settings:", *changes, "Set another EXP_NAME."])
-        )
+        remedy = "Set another EXP_NAME."
+        if earlier["data"] != description["data"]:
+            remedy += f" The problems that it began with are in {run.path / 'data'}, for TRAIN_FILES and VAL_FILES."
+        raise TandemError("\n".join([f"{run.path} holds a run with other settings:", *changes, remedy]))
 
 
 def _identity(description: dict[str, Any], reward_is_hashed: bool) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def _outcome(graded: Graded) -> str:
         return OWN_REWARD
     if accuracy:
         return RIGHT
-    if graded.details.get("grader_timeout") or graded.details.get("grader_error"):
+    if graded.grader_failed:
         return UNGRADED
     if final_answer(graded.text) is not None:
         return OWN_REWARD if accuracy is None else WRONG

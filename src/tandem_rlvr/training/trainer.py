@@ -22,7 +22,7 @@ from tandem_rlvr.files import write_jsonl
 from tandem_rlvr.models import Model
 from tandem_rlvr.problems.reader import read_problems
 from tandem_rlvr.runs import RunFolder
-from tandem_rlvr.training import console, export, savings, settings, shared_memory
+from tandem_rlvr.training import console, export, health, savings, settings, shared_memory
 from tandem_rlvr.training.agent_loop import AgentLoop, token_weights
 from tandem_rlvr.training.fsdp_engine import FORWARD_SAVINGS, JUNIOR_WEIGHT, SKIP_ZERO_ADVANTAGE, SavingWorker
 from tandem_rlvr.training.metrics import sampling_metrics, step_metrics, validation_metrics
@@ -62,6 +62,7 @@ class Trainer(PPOTrainerSync):
             self.replay_buffer = BoundedResampling(config, self.agent_loop, self._add_prompts_to_generate)
         self.forward_savings = dict.fromkeys(FORWARD_SAVINGS, config.tandem.savings)
         self._stall = Stall(config)
+        self._grader_watch = health.GraderWatch(config.tandem.max_grader_failure_share)
         # verl would prune the old save before the new one is whole; the run folder does it afterwards.
         self._saves_to_keep, config.trainer.max_actor_ckpt_to_keep = config.trainer.max_actor_ckpt_to_keep, None
 
@@ -94,6 +95,7 @@ class Trainer(PPOTrainerSync):
     def _balance_batch(self, batch: Any, metrics: Metrics) -> Any:
         """Balances within each mini-batch, so that it holds the same groups on any number of ranks."""
         sampled, chosen = self.agent_loop.groups, {key.split("_")[0] for key in batch.keys}
+        self._grader_watch.require_working(sampled.values())
         metrics |= sampling_metrics(list(sampled.values()))
         self.agent_loop.groups = {uid: group for uid, group in sampled.items() if uid in chosen}
         order = [key for uid in self.agent_loop.groups for key in self.agent_loop.keyed(uid)]
@@ -155,7 +157,9 @@ class Trainer(PPOTrainerSync):
         self._require_engines_masks(batch)
         batch.extra_info[SKIP_ZERO_ADVANTAGE] = savings.may_skip_equal_groups(self.config)
         batch.extra_info[JUNIOR_WEIGHT] = settings.junior_weight(self.config)
-        return super()._update_actor(batch, metrics)
+        batch = super()._update_actor(batch, metrics)
+        health.require_finite_loss(metrics)
+        return batch
 
     def _require_engines_masks(self, batch: Any) -> None:
         """Reads back what the loss is about to read."""
@@ -176,7 +180,9 @@ class Trainer(PPOTrainerSync):
 
     def _validate(self) -> Metrics:
         problems = read_problems(self.config.data.val_files)
-        metrics = validation_metrics(self.agent_loop.validate(problems, self.team.solo))
+        groups = self.agent_loop.validate(problems, self.team.solo)
+        health.GraderWatch(self.config.tandem.max_grader_failure_share).require_working(groups)
+        metrics = validation_metrics(groups)
         if self.config.tandem.team and self.config.tandem.team.validate:
             metrics |= validation_metrics(self.agent_loop.validate(problems, self.team.writer), "val-team", "val-team")
         if self.global_steps == 0:
@@ -202,7 +208,15 @@ class Trainer(PPOTrainerSync):
         self.say(console.step_lines(row, self.total_training_steps, left, self._expects_junior))
         if warning := self._stall.after_step(groups):
             self.say(warning)
+        self._warn_of_collapse()
         self._require_junior_takes_part()
+
+    def _warn_of_collapse(self) -> None:
+        rows = self.run.metrics()
+        known = health.signs_of_collapse(rows[:-1])
+        for metric, sign in health.signs_of_collapse(rows).items():
+            if metric not in known:
+                self.say(f"  warning: {sign}")
 
     @property
     def _expects_junior(self) -> bool:

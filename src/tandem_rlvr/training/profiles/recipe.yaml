@@ -9,6 +9,7 @@ tandem:
   most_held_out: 1000  # of the training problems, if no validation set is named
   export_dtype: float32  # of hf/; bfloat16 halves it, and rounds small updates away
   check_fit: true  # refuse a run whose estimated memory or disk is not there
+  max_grader_failure_share: 0.05  # of recent answers; more timeouts and errors than this stop the run
   savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
   team: null  # set by an arm that has a junior
 
