@@ -15,20 +15,22 @@ from tandem_rlvr.errors import TandemError
 from tandem_rlvr.grading.extract import final_answer
 from tandem_rlvr.grading.grader import MAX_ANSWER_CHARACTERS, Grader, Verdict, grade
 from tandem_rlvr.problems.reader import read_problems
-from tests.grading.cases import RIGHT, WRONG
+from tests.grading import accounting_cases, cases
 from tests.support.commands import read_lines, run, write_lines
 
 SYMBOLIC = (r"\boxed{\sqrt{8}}", r"2\sqrt{2}")
-VERDICT_FILES = ("grading_cases", "math_generations")
+VERDICT_FILES = ("grading_cases", "grading_cases_2", "math_generations")
 
 
 def boxed(answer):
     return f"So the answer is $\\boxed{{{answer}}}$."
 
 
-@pytest.mark.parametrize(("cases", "expected"), [(RIGHT, True), (WRONG, False)], ids=["right", "wrong"])
-def test_each_kind_of_answer(cases, expected):
-    verdicts = {(kind, *case): grade(boxed(case[0]), case[1]) for kind, pairs in cases.items() for case in pairs}
+@pytest.mark.parametrize("module", [cases, accounting_cases], ids=["notation", "accounting"])
+@pytest.mark.parametrize("expected", [True, False], ids=["right", "wrong"])
+def test_each_kind_of_answer(module, expected):
+    kinds = module.RIGHT if expected else module.WRONG
+    verdicts = {(kind, *case): grade(boxed(case[0]), case[1]) for kind, pairs in kinds.items() for case in pairs}
     assert {case: verdict for case, verdict in verdicts.items() if verdict != Verdict(expected)} == {}
 
 
@@ -42,6 +44,11 @@ def test_each_kind_of_answer(cases, expected):
         (r"\boxed{1}, no: \boxed{2", None),
         (r"\boxed{1}, no: \boxed{}", None),
         ("it is 4", None),
+        (r"\boxed{1 or \boxed{2}}", r"1 or \boxed{2}"),
+        (r"\boxed{1, no: \boxed{2}", "2"),
+        (r"<think>perhaps \boxed{1}", None),
+        (r"<think>a</think> \boxed{2} <think>or \boxed{1} <think>", None),
+        (r"<think>perhaps \boxed{1}</think> \boxed{2}", "2"),
     ],
 )
 def test_the_last_box_counts(response, answer):

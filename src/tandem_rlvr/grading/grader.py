@@ -5,25 +5,28 @@ import importlib.util
 import json
 import os
 import queue
+import re
 import selectors
 import signal
 import subprocess
 import sys
 from dataclasses import dataclass
-from functools import cache
+from decimal import Decimal
+from functools import cache, lru_cache
 from importlib import metadata
 from typing import Any, Literal
 
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.grading.extract import final_answer
+from tandem_rlvr.grading.extract import box_spans, final_answer
 from tandem_rlvr.grading.normalize import normalize, without_spaces
-from tandem_rlvr.grading.numbers import same_number
+from tandem_rlvr.grading.numbers import exact_value, same_number
 from tandem_rlvr.stack.versions import REINSTALL
 
-RULE_VERSION = 1  # raise it with any change that can alter a verdict
+RULE_VERSION = 2  # raise it with any change that can alter a verdict
 MAX_ANSWER_CHARACTERS = 1000
 WALL_SECONDS = 15  # backs up the worker's own limit on CPU time
 START_SECONDS = 120
+PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 Status = Literal["graded", "no_answer", "timeout", "error"]
 
 
@@ -36,6 +39,27 @@ class Verdict:
 
 def grade(response: str, gold: str) -> Verdict:
     return _grader(os.getpid()).grade(response, gold)
+
+
+def understands(gold: str) -> bool:
+    """Whether the gold can be parsed. One that cannot is matched only by an answer that is spelt as it is."""
+    if PLAIN_NUMBER.fullmatch(gold.strip()):
+        return True
+    if len(gold) > MAX_ANSWER_CHARACTERS:
+        return False
+    # A data set has thousands of golds, but few shapes of them.
+    shape = re.sub(r"[1-9]\d*", "2", text) if not re.search("[,_]", text := _normal_gold(gold)) else text
+    return exact_value(without_spaces(text)) is not None or _understands(shape)
+
+
+@lru_cache(maxsize=1 << 16)
+def _understands(normal: str) -> bool:
+    return _grader(os.getpid()).ask(normal).correct
+
+
+def _normal_gold(gold: str) -> str:
+    """A gold may come as a sentence with a box in it."""
+    return normalize((len(box_spans(gold)) == 1 and final_answer(gold)) or gold)
 
 
 def grader_identity() -> dict[str, Any]:
@@ -67,17 +91,21 @@ class Grader:
         if answer == gold.strip():
             return Verdict(True)
         if max(len(answer), len(gold)) > MAX_ANSWER_CHARACTERS:
+            if PLAIN_NUMBER.fullmatch(answer) and PLAIN_NUMBER.fullmatch(gold.strip()):
+                return Verdict(Decimal(answer) == Decimal(gold))
             return Verdict(False, "error", f"over {MAX_ANSWER_CHARACTERS} characters")
-        answer, gold = normalize(answer), normalize(gold)
+        answer, gold = normalize(answer), _normal_gold(gold)
         if not answer:
             return Verdict(False, "no_answer")
         given, wanted = without_spaces(answer), without_spaces(gold)
         plain = given == wanted or (None if "," in given + wanted else same_number(given, wanted))
-        if plain is not None:
-            return Verdict(plain)
+        return self.ask(answer, gold) if plain is None else Verdict(plain)
+
+    def ask(self, *texts: str) -> Verdict:
+        """Whether two normalised texts are equivalent, or whether one is understood."""
         worker = self._idle.get()
         try:
-            return worker.compare(answer, gold)
+            return worker.ask(texts)
         finally:
             self._idle.put(worker)
 
@@ -92,11 +120,11 @@ class _Worker:
     def __init__(self) -> None:
         self._process: Any = None
 
-    def compare(self, answer: str, gold: str) -> Verdict:
+    def ask(self, texts: tuple[str, ...]) -> Verdict:
         try:
             if self._process is None or self._process.poll() is not None:
                 self._start()
-            self._process.stdin.write(json.dumps([answer, gold]).encode() + b"\n")
+            self._process.stdin.write(json.dumps(texts).encode() + b"\n")
             reply = self._reply(WALL_SECONDS)
         except BrokenPipeError:
             reply = b""

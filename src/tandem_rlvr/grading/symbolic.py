@@ -1,100 +1,103 @@
 """Comparing expressions. May run for ever or fill the memory, so only a grading worker imports this."""
 
-import random
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
 import sympy
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
-from math_verify import verify
 from sympy.core.evalf import PrecisionExhausted
 from sympy.core.function import AppliedUndef
 
-WHOLE_NUMBER_FUNCTIONS = (sympy.floor, sympy.ceiling, sympy.factorial, sympy.binomial, sympy.Mod)
+from tandem_rlvr.grading.parser import parse
+from tandem_rlvr.grading.points import points
+
+CALCULUS = (sympy.Derivative, sympy.Integral, sympy.Limit)
 
 
 @lru_cache(maxsize=4096)
-def parse(latex: str) -> Any:
-    """The whole text by math-verify's parser, with decimals made exact. None if it is not mathematics."""
-    latex = latex.replace("\u00b0", r"\cdot\frac{\pi}{180}").replace("%", r"\cdot\frac{1}{100}")
-    try:
-        parsed = latex2sympy(
-            latex, normalization_config=None, conversion_config=ConversionConfig(lowercase_symbols=False)
-        )
-    except (MemoryError, RecursionError):
-        raise
-    except Exception:  # the parser reports bad syntax as a bare Exception
+def real_value(latex: str) -> Any:
+    """A fraction that is right to 50 digits, or an infinity. None if the text is no real number."""
+    parsed = parse(latex)
+    if parsed is None or parsed.is_Matrix or parsed.free_symbols:
         return None
-    if not isinstance(parsed, sympy.Basic):
-        return parsed
-    with sympy.evaluate(False):
-        return parsed.xreplace({number: sympy.Rational(str(number)) for number in parsed.atoms(sympy.Float)})
+    value = _with_real_roots(parsed).doit().evalf(60)
+    if value.is_Float:
+        return sympy.Rational(str(value.evalf(50)))
+    return value if value in (0, sympy.oo, -sympy.oo) else None
 
 
 def same_expression(answer: str, gold: str, tolerance: Fraction = Fraction(0)) -> bool:
     given, wanted = parse(answer), parse(gold)
-    if given is None or wanted is None:
+    if given is None or wanted is None or given.is_Matrix != wanted.is_Matrix:
         return False
-    if isinstance(given, sympy.Expr) and isinstance(wanted, sympy.Expr):
-        if any(side.is_number and side.doit().has(sympy.zoo, sympy.nan) for side in (given, wanted)):
-            return False
-        if given == wanted:
-            return True
-        values = _values_at_points(given, wanted)
-        if values is not None:
-            return all(_same_value(one, other, tolerance) for one, other in values)
-    return verify(wanted, given, allow_set_relation_comp=True, timeout_seconds=None, raise_on_error=True)
+    if given.is_Matrix:
+        given, wanted = (sympy.Matrix(side.doit()) for side in (given, wanted))
+        return given.shape == wanted.shape and all(_same(*pair, tolerance) for pair in zip(given, wanted, strict=True))
+    return _same(given, wanted, tolerance)
 
 
-def same_equation(answer: list[str], gold: list[str]) -> bool:
-    """Whether one equation is a multiple of the other, once each has all its terms on one side."""
+def same_relation(answer: tuple[str, str], gold: tuple[str, str], directed: bool = False) -> bool:
+    """Whether one is a multiple of the other, with all terms on one side; a positive multiple, if directed."""
     sides = [parse(side) for side in (*answer, *gold)]
-    if not all(isinstance(side, sympy.Expr) for side in sides):
+    if any(side is None or side.is_Matrix for side in sides):
         return False
     given, wanted = sides[0] - sides[1], sides[2] - sides[3]
-    values = _values_at_points(given, wanted)
-    if values is None:
-        return sympy.expand(given - wanted) == 0 or sympy.expand(given + wanted) == 0
-    first, first_wanted = values[0]
-    return (
-        len(values) > 1
-        and first * first_wanted != 0
-        and all(_same_value(one * first_wanted, other * first, Fraction(0)) for one, other in values)
-    )
+    if not (given.free_symbols and wanted.free_symbols):
+        return False
+    values = list(_values(given, wanted))
+    if not values:
+        return any(sympy.expand(given - sign * wanted) == 0 for sign in ((1,) if directed else (1, -1)))
+    first, first_wanted = next((pair for pair in values if 0 not in pair), (0, 0))
+    if not first or (directed and not (first / first_wanted).evalf().is_positive):
+        return False
+    return all(_same_value(one * first_wanted, other * first, Fraction(0)) for one, other in values)
 
 
-def _values_at_points(*expressions: Any) -> list[tuple[Any, ...]] | None:
-    """Exact values at fixed points, which settle a comparison far sooner than simplifying does. None if not numbers."""
-    both = sympy.Tuple(*map(_as_plain_algebra, expressions))
-    if both.has(sympy.Derivative, sympy.Integral, sympy.Sum, sympy.Product, sympy.Limit):
-        return None
-    symbols = sorted(both.free_symbols, key=str)
-    whole = both.has(*WHOLE_NUMBER_FUNCTIONS) or any(
-        power.base == -1 and power.exp.free_symbols for power in both.atoms(sympy.Pow)
-    )
-    draws = random.Random(0)
-    values = []
-    for point in range(12 if symbols else 1):
-        sign = -1 if point % 2 and both.has(sympy.Abs) else 1
-        numbers = [
-            draws.randint(3, 40) if whole else sympy.Rational(draws.randint(1, 40 << point % 4), 41) for _ in symbols
-        ]
-        at_point = both.xreplace({s: sympy.sympify(sign * n) for s, n in zip(symbols, numbers, strict=True)}).doit()
-        if not all(value.is_number for value in at_point):
-            return None
-        if not at_point.has(sympy.zoo, sympy.nan):
-            values.append(tuple(at_point))
-    return values or None
+def _same(given: Any, wanted: Any, tolerance: Fraction) -> bool:
+    if given.free_symbols and given == wanted:
+        return True
+    compared = False
+    for one, other in _values(given, wanted):
+        if not _same_value(one, other, tolerance):
+            return False
+        compared = True
+    return compared or sympy.simplify(given - wanted) == 0
 
 
-def _as_plain_algebra(expression: Any) -> Any:
-    """The parser reads `n(n-1)` as a call, and `i` as a variable."""
-    expression = expression.replace(
-        lambda part: isinstance(part, AppliedUndef) and len(part.args) == 1 and part.args[0].is_Add,
-        lambda call: sympy.Symbol(call.func.__name__) * call.args[0],
-    )
-    return expression.xreplace({sympy.Symbol("i"): sympy.I})
+def _values(*expressions: Any) -> Iterator[tuple[Any, ...]]:
+    """Exact values at fixed points, which settle a comparison far sooner than simplifying does."""
+    both = sympy.Tuple(*(side.doit() if side.has(*CALCULUS) else side for side in expressions))
+    if both.has(AppliedUndef, *CALCULUS):
+        return
+    # An absolute value is there to widen the domain, so with one, the points outside the other's domain count too.
+    widened = both.has(sympy.Abs)
+    both = _with_real_roots(both)
+    roots = [(power.base, power.exp) for power in both.atoms(sympy.Pow)]
+    roots += [(log.args[0], sympy.S.Half) for log in both.atoms(sympy.log)]
+    roots = [(base, exponent) for base, exponent in roots if base.free_symbols and not exponent.is_Integer]
+    for point in points(both):
+        outside = (
+            base.xreplace(point).evalf().is_negative and not exponent.xreplace(point).doit().is_Integer
+            for base, exponent in roots
+        )
+        if widened or not any(outside):
+            values = both.xreplace(point).doit()
+            if all(value.is_number for value in values) and not values.has(sympy.zoo, sympy.nan):
+                yield tuple(values)
+
+
+def _with_real_roots(expression: Any) -> Any:
+    """For SymPy, the cube root of -8 is not -2 but a complex number."""
+
+    def is_odd_root(part: Any) -> bool:
+        exponent = part.exp.doit() if part.is_Pow and part.exp.is_number and not part.exp.is_Integer else sympy.S.One
+        return bool(exponent.is_Rational and exponent.q > 1 and exponent.q % 2 and not part.base.has(sympy.I))
+
+    def real_root(power: Any) -> Any:
+        return sympy.sign(power.base) ** (power.exp.doit().p % 2) * sympy.Abs(power.base) ** power.exp
+
+    return expression.replace(is_odd_root, real_root) if expression.find(is_odd_root) else expression
 
 
 def _same_value(one: Any, other: Any, tolerance: Fraction) -> bool:

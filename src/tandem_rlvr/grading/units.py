@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tandem_rlvr.grading.normalize import without_text_commands
+from tandem_rlvr.grading.words import carries_value
 
 SPELLINGS = {
     "mm": "millimeter millimetre", "cm": "centimeter centimetre", "m": "meter metre", "km": "kilometer kilometre",
@@ -14,17 +15,34 @@ SPELLINGS = {
     "mi/h": "mph", "km/h": "kph", "/": "per", "j": "joule", "v": "volt", "w": "watt", "k": "kelvin", "hz": "hertz",
     "c": "celsius", "f": "fahrenheit", "n": "newton", "mol": "mole", "ev": "", "am": "", "pm": "", "gal": "gallon",
 }  # fmt: skip
-CANONICAL = {name: short for short, names in SPELLINGS.items() for name in (short, *names.split())}
-SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
-# These change what the number before them says, so text that holds one is no unit. The comma was an "or".
-QUALIFIERS = frozenset({
-    ",", "or", "and", "not", "no", "least", "most", "than", "plus", "minus", "pi", "factorial", "half", "halves",
-    "third", "thirds", "tenths", "dozen", "if", "unless", "except", "is", "wrong", "maybe", "max", "mod",
-})  # fmt: skip
+ABROAD = {
+    "mm": "\u6beb\u7c73 \u043c\u043c", "cm": "\u5398\u7c73 \u0441\u043c", "m": "\u7c73 \u043c", "g": "\u514b \u0433",
+    "km": "\u5343\u7c73 \u516c\u91cc \u043a\u043c", "kg": "\u5343\u514b \u516c\u65a4 \u043a\u0433",
+    "kw": "\u5343\u74e6", "\u00b0": "\u5ea6", "\u00a5": "\u5143 yuan", "square": "\u5e73\u65b9",
+    "cubic": "\u7acb\u65b9",
+}  # fmt: skip
+CANONICAL = {
+    name: short for table in (SPELLINGS, ABROAD) for short, names in table.items() for name in (short, *names.split())
+}
+SCALES = {
+    "hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12, "\u767e": 2, "\u5343": 3, "\u4e07": 4,
+    "\u842c": 4, "\u4ebf": 8, "\u0442\u044b\u0441": 3, "\u0442\u044b\u0441\u044f\u0447": 3, "\u043c\u043b\u043d": 6,
+}  # fmt: skip
+LETTERS = frozenset("acfghjklmnstvw")  # any other single letter is a variable
+IRREGULAR_PLURALS = ("people", "children", "men", "women", "teeth", "sheep", "fish", "mice", "geese")
+IDEOGRAPH = "[\u4e00-\u9fff]"
+# Known names first, and the longest of them, so that the thousand in a kilogram is not read as a scale.
+KNOWN_IDEOGRAPHS = sorted((name for name in (*CANONICAL, *SCALES) if re.match(IDEOGRAPH, name)), key=len, reverse=True)
+WORD = re.compile(rf"{'|'.join(KNOWN_IDEOGRAPHS)}|[^\W\d_]+|[/\u00b0]|-?\d")
+POWER = r"\^\{-?\d\}"
 TEXT_UNIT = re.compile(
-    r"(?:\\mu\s*)?\\text\{[^{}\d]*(?:\^\{-?\d\})?\s*\}(?:\s*\^\{-?\d\})?(?:\s*(?:/|\\cdot)(?=\s*\\text))?\s*"
+    rf"(?:\\mu\s*)?\\text\{{(?:[^\W\d_]|[ ./()'\u00b0-]|\\(?=mu|Omega|cdot|AA))*(?:{POWER})?\s*\}}"
+    rf"(?:\s*{POWER})?(?:\s*(?:/|\\cdot)(?=\s*\\text))?\s*"
 )
-PLAIN_WORD = re.compile(r"(?<=\s)([a-zA-Z][a-zA-Z./]+)(?:\^\{\d\})?\s*$")
+PLAIN_WORD = re.compile(
+    rf"(?:(?<=\s)([a-zA-Z][a-zA-Z./]+)|(?<=\u00b0) ?([CF])|\(([a-zA-Z][a-zA-Z ./]+)\)"
+    rf"|((?:[^\W\d\x00-\x7f]/?)+))(?:{POWER})?\s*$"
+)
 CURRENCY = re.compile("[\u00a4\u20ac\u00a3\u00a5]")
 
 
@@ -36,11 +54,14 @@ class Quantity:
 
 def split_unit(text: str) -> Quantity:
     value, written = _split_trailing_words(text)
-    words = re.findall(r"[a-z]+|[/,]|-?\d", without_text_commands(written).lower().replace(".", ""))
-    if not value or QUALIFIERS.intersection(words) or words in (["squared"], ["cubed"]):
+    words = WORD.findall(without_text_commands(written).lower().replace(".", "").replace(r"\cdot", " "))
+    power = 0
+    while words and words[0] in SCALES:
+        power += SCALES[words.pop(0)]
+    if not value or any(map(_is_no_unit, words)) or words in (["squared"], ["cubed"]):
         return Quantity(text, "")
-    if words and words[0] in SCALES:
-        value += rf"\times 10^{{{SCALES[words.pop(0)]}}}"
+    if power:
+        value = (f"({value})" if re.search(r".[-+]", value) else value) + rf"\times 10^{{{power}}}"
     if value.endswith(("%", "\u00b0")) and not re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", value):
         words.insert(0, value[-1])
         value = value[:-1]
@@ -50,23 +71,32 @@ def split_unit(text: str) -> Quantity:
     return Quantity(value.strip(), _one_spelling(words))
 
 
+def _is_no_unit(word: str) -> bool:
+    is_variable = len(word) == 1 and word.isascii() and word.isalpha() and word not in LETTERS
+    return is_variable or (word not in CANONICAL and word.isalpha() and carries_value(word))
+
+
 def _split_trailing_words(text: str) -> tuple[str, str]:
     start = len(text)
     for unit in reversed(list(TEXT_UNIT.finditer(text))):
         if unit.end() == start:
             start = unit.start()
-    while (word := PLAIN_WORD.search(text[:start])) and _is_plain_unit(word[1].lower(), text[: word.start()]):
+    while (word := PLAIN_WORD.search(text[:start])) and _is_plain_unit(word, text[: word.start()]):
         start = word.start()
     value = text[:start].strip()
     # After an operator the text is an operand, as in `x_\text{max}` or `2+\text{a}`.
     return (text, "") if value.endswith(tuple("_^+-/=")) else (value, text[start:])
 
 
-def _is_plain_unit(word: str, before: str) -> bool:
-    """Outside \\text, letters may be a product of variables, so a word must be long or a known unit after a number."""
-    parts = word.replace(".", "").split("/")
-    known = word in ("square", "sq", "cubic") or all(_canonical(part) in SPELLINGS for part in parts)
-    return bool(re.search(r"\d", before)) and (known or (len(word) > 3 and word.isalpha()))
+def _is_plain_unit(found: re.Match[str], before: str) -> bool:
+    """Outside \\text, Latin letters may be a product of variables, so they must be a known unit or a plural."""
+    word = next(filter(None, found.groups())).lower()
+    parts = re.split("[/ ]", word.replace(".", ""))
+    known = word == "sq" or not word.isascii() or all(_canonical(part) in CANONICAL or part in SCALES for part in parts)
+    plural = word in IRREGULAR_PLURALS or (re.fullmatch("[a-z]*[aeiou][a-z]*s", word) and len(word) > 3)
+    # Variables are written in the order of the alphabet, and close to their factor.
+    noted = found[3] and before.endswith(" ") and re.search("[aeiou]", word) and list(word) != sorted(word)
+    return bool(re.search(r"\d", before) and (known or plural or noted))
 
 
 def _canonical(word: str) -> str:
@@ -75,6 +105,7 @@ def _canonical(word: str) -> str:
 
 
 def _one_spelling(words: list[str]) -> str:
+    words = [_canonical(word) if not word.isascii() else word for word in words]
     powers = {"square": "2", "sq": "2", "squared": "2", "cubic": "3", "cubed": "3"}
     if len(words) > 1 and words[0] in powers:
         words = [words[1], words[0], *words[2:]]

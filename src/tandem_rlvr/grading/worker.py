@@ -1,7 +1,6 @@
 """A process that compares answers under hard limits. One JSON line in, one out."""
 
 import json
-import logging
 import os
 import resource
 import signal
@@ -33,11 +32,10 @@ def _forbid_side_effects(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def main() -> None:
-    from tandem_rlvr.grading.compare import equivalent
+    from tandem_rlvr.grading.compare import equivalent, is_understood
 
     replies, sys.stdout = sys.stdout, sys.stderr
     sys.dont_write_bytecode = True
-    logging.getLogger("math_verify").setLevel(logging.ERROR)  # it warns that its own time limit is off
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when we end
     equivalent(r"\frac{x}{\sqrt{2}}", r"\frac{\sqrt{2}}{2}x")  # the parser's first use is slow, and no answer's fault
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
@@ -47,7 +45,8 @@ def main() -> None:
         # SIGPROF ends the process even inside C code, and counts CPU time, so a busy machine changes no verdict.
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
-            reply: dict[str, Any] = {"correct": bool(equivalent(*json.loads(line)))}
+            texts = json.loads(line)
+            reply: dict[str, Any] = {"correct": bool(equivalent(*texts) if len(texts) == 2 else is_understood(*texts))}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"[:200]}
         signal.setitimer(signal.ITIMER_PROF, 0)

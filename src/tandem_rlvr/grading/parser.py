@@ -1,0 +1,73 @@
+"""From LaTeX to SymPy by math-verify's parser, which is kept from the notation that it would drop or misread."""
+
+import re
+import zlib
+from functools import lru_cache
+from typing import Any
+
+import sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+from sympy.core.function import AppliedUndef
+
+CONFIG = ConversionConfig(lowercase_symbols=False)
+SUBSCRIPT = r"_(?:\w|\{(?:[^{}]|\{[^{}]*\})*\})"
+LETTER = r"(?:\\[a-zA-Z]+|[a-zA-Z])"
+# Variables that it would refuse, or read as something else: without a prime, as the imaginary unit, as a transpose.
+SPECIAL_VARIABLE = re.compile(
+    rf"\\(?:hat|d?dot|vec|tilde|bar) ?(?:\{{ ?{LETTER} ?\}}|{LETTER})(?:{SUBSCRIPT})?'*"
+    rf"|{LETTER}(?:{SUBSCRIPT})?'+(?:{SUBSCRIPT})?"
+    rf"|{LETTER}_(?:\\text\{{[^{{}}]*\}}|\{{ ?\\(?:text\{{[^{{}}]*\}}|max|min|odot) ?\}})"
+    rf"|(?:\\gamma|\\Gamma(?! ?\()|\\hbar|[EIT])(?:{SUBSCRIPT})?|(\\[a-zA-Z]+)"
+)
+REWRITES: list[tuple[str, str]] = [
+    ("\u00b0", r"\\cdot\\frac{\\pi}{180}"),
+    ("%", r"\\cdot\\frac{1}{100}"),
+    (r"\\lg(?![a-z])", r"\\log_{10}"),
+    (r"\\bmod(?![a-z])", r"\\mod"),
+    (r"(\\max|\\min) ?\\\{(.*?)\\\}", r"\1(\2)"),
+    (r"(?<![\d.^_])(\d+) ?(\\frac\{\d+\}\{\d+\})(?! ?(?:[a-zA-Z(^]|\\(?!times|cdot|div)))", r"(\1+\2)"),
+    # It would add up numbers that stand side by side, as in `2(3)`.
+    (r"(?<=[\d)]) ?(?=[(\[{] ?(?:[\d./{}() ]|\\frac)+[)\]}])|(?<=\)) ?(?=\d|\\frac)", r"\\cdot "),
+    # Square brackets that are not needed to group terms are the old sign for the floor.
+    (r"(?<![a-zA-Z])\[([^][+-]*[a-zA-Z][^][+-]*)\](?!\^)", r"\\lfloor \1\\rfloor "),
+]
+# A number's subscript, numbers run together, a bar's subscript, a prime, words, and whatever a zero would swallow.
+LOST = re.compile(
+    r"(?<![_^{\d])\d+(?:_| \.?\d)|\.\d*\.|[|)\]]_|'|\\text\{(?! ?[a-zA-Z] ?\})"
+    r"|(?:^|[-+(\d]) ?\{[\d.]+\} ?[{(\d]|(?<![\d._^])0 ?(?:[a-zA-Z(]|\\text)|\\pmod"
+)
+
+
+@lru_cache(maxsize=4096)
+def parse(latex: str) -> Any:
+    """An expression or a matrix, with decimals made exact. None unless all of the text is one."""
+    latex = SPECIAL_VARIABLE.sub(_plain_variable, latex)
+    if LOST.search(latex):
+        return None
+    if not re.search(r"\\int|\\frac\{d[ a-z^]?.{0,3}\}\{d", latex):  # or `da` is a differential
+        latex = re.sub(r"(\\[a-zA-Z]+|_\{[a-zA-Z]+\})|d(?= ?[a-zA-Z\\])", lambda m: m[1] or "{d}", latex)
+    for pattern, replacement in REWRITES:
+        latex = re.sub(pattern, replacement, latex)
+    try:
+        parsed = latex2sympy(latex, normalization_config=None, conversion_config=CONFIG)
+    except (MemoryError, RecursionError):
+        raise
+    except Exception:  # the parser reports bad syntax as a bare Exception
+        return None
+    if isinstance(parsed, sympy.MatrixBase):
+        parsed = parsed.as_immutable()
+    if not isinstance(parsed, sympy.Expr):
+        return None
+    with sympy.evaluate(False):
+        exact = {number: sympy.Rational(str(number)) for number in parsed.atoms(sympy.Float)}
+        parsed = parsed.xreplace(exact | {sympy.Symbol("i"): sympy.I})
+        # It reads `n(n-1)` as a call.
+        return parsed.replace(
+            lambda part: isinstance(part, AppliedUndef) and len(part.args) == 1 and part.args[0].is_Add,
+            lambda call: sympy.Symbol(call.func.__name__) * call.args[0],
+        )
+
+
+def _plain_variable(found: re.Match[str]) -> str:
+    spelling = re.sub(r"\\text|[{} ]", "", found[0])
+    return found[1] or f" Q_{{{zlib.crc32(spelling.encode())}}} "
