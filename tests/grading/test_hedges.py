@@ -52,7 +52,7 @@ def test_no_real_gold_with_one_number_changed_is_paid(golds):
 
 def test_a_gold_that_cannot_be_parsed_is_known_for_one():
     parsed = ["7", r"\frac{\sqrt3}{2}", "x=1, y=2", r"(0,1]\cup\{3\}", r"\text{(B)}", "odd", r"5\text{ cm}", "9" * 5000]
-    unparsed = [r"\frac{1}{", "t(0,4]", r"4 \foo", "1, 2+", r"\text{all } n \text{ that divide 6}", "1+" * 600]
+    unparsed = [r"\frac{1}{", "t(0,4]", r"4 \foo", "1, 2+", r"1 + \ldots + n", "1+" * 600]
     assert [gold for gold in parsed + unparsed if not understands(gold)] == unparsed
 
 

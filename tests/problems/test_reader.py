@@ -120,7 +120,7 @@ def test_answers_as_data_sets_write_them(tmp_path, row, answer):
         (
             "a.csv",
             "problem,answer\n\u041d\u0430\u0439\u0442\u0438,1\n".encode("cp1251"),
-            "line 2: the encoding is unclear",
+            "line 2: its text is garbled.* give --encoding",
         ),
         ("a.csv", b"", "no header row"),
         ("a.jsonl", b'{"problem": "a", "answer": 1}\n{"problem": "b", "ans\n', "line 2: not valid JSON"),

@@ -23,6 +23,7 @@ def add_to(subcommands: Any) -> None:
     convert.add_argument("--sheet", metavar="NAME", help="of a workbook with several")
     convert.add_argument("--encoding", metavar="NAME", help="of a text file, if it is not found")
     convert.add_argument("--name", help="the data_source to write; by default the file's name")
+    convert.add_argument("--own-reward", action="store_true", help="leave chats and golds as your REWARD expects them")
     _add_screening(convert)
     convert.set_defaults(run=_convert)
 
@@ -73,7 +74,9 @@ def _convert(arguments: argparse.Namespace) -> None:
     screening = _screening(arguments)
     require_no_input(arguments.out, [arguments.file, *screening.benchmark_files])
     options = ReadOptions(arguments.problem_column, arguments.answer_column, arguments.sheet, arguments.encoding)
-    options = replace(options, odd_rows="drop") if drops_odd_rows(arguments) else options
+    options = replace(
+        options, odd_rows="drop" if drops_odd_rows(arguments) else "refuse", own_reward=arguments.own_reward
+    )
     problems = screen(read_problem_file(arguments.file, options), screening)
     named = [replace(problem, source=arguments.name or problem.source) for problem in problems]
     write_parquet(arguments.out, with_distinct_ids(named, arguments.file))

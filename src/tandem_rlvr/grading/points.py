@@ -29,7 +29,8 @@ def points(expressions: Any) -> Iterator[dict[Any, Any]]:
     has_roots = any(power.base.free_symbols and not power.exp.doit().is_Integer for power in powers)
     # A smooth expression is settled by a few values. One with kinks may differ on any stretch between them.
     sizes = SIZES + (_more_sizes(expressions) if has_roots or expressions.has(*KINKS) else [])
-    draws, columns = random.Random(0), []
+    draws = random.Random(0)
+    columns: list[list[Any]] = []
     for symbol in symbols:
         values = [sign * size for size in sizes for sign in (1, -1)]
         if symbol in counts:

@@ -7,12 +7,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, note
 from tandem_rlvr.files import require_no_input
 from tandem_rlvr.locations import command, data_root
 from tandem_rlvr.problems import arithmetic
 from tandem_rlvr.problems.problem import Problem, require_rebuildable, write_parquet
-from tandem_rlvr.problems.reader import AS_PUBLISHED, problems_from_rows, read_problems, read_together, set_name
+from tandem_rlvr.problems.reader import (
+    AS_PUBLISHED,
+    problems_from_rows,
+    read_problems,
+    read_published,
+    read_together,
+    set_name,
+)
 from tandem_rlvr.problems.tables import SUFFIXES, HubUnavailable, read_rows
 
 
@@ -87,10 +94,10 @@ def build(name: str, folder: Path, sources: Mapping[str, str]) -> Path:
     found = [problem for part in parts for problem in _read_part(part, sources.get(part))]
     numbered = [replace(problem, source=name, index=i, solution=None) for i, problem in enumerate(found)]
     write_parquet(path, numbered, ability="MATH")
-    note = f" The paper has {PAPER_ROWS[name]}." if len(found) != PAPER_ROWS.get(name, len(found)) else ""
-    if note and name == "olympiad":
-        note += " Its subset has no public source; this is the public set, so scores differ from the paper's."
-    print(f"Wrote {len(found)} problems to {path}.{note}", file=sys.stderr)
+    remark = f" The paper has {PAPER_ROWS[name]}." if len(found) != PAPER_ROWS.get(name, len(found)) else ""
+    if remark and name == "olympiad":
+        remark += " Its subset has no public source; this is the public set, so scores differ from the paper's."
+    print(f"Wrote {len(found)} problems to {path}.{remark}", file=sys.stderr)
     return path
 
 
@@ -102,7 +109,8 @@ def _read_part(name: str, source: str | None) -> list[Problem]:
         raise error.with_remedy(f"build it from a local copy: {BUILD_COMMAND} --source {name}=FILE") from error
     file = problems_from_rows(source, rows.items(), AS_PUBLISHED)
     for row in file.odd_rows:
-        print(f"note: kept as published: {source}, {row}", file=sys.stderr)
+        note(f"kept as published: {source}, {row}")
+    file.note_remarks()
     if file.empty_answers:
         raise TandemError(f"{source}, {file.empty_answers[0]}: a benchmark problem has no answer.")
     if name not in AMC_YEARS:
@@ -121,7 +129,9 @@ def _read_part(name: str, source: str | None) -> list[Problem]:
 
 
 def already_built() -> list[Problem]:
-    return [problem for path in sorted(default_folder().glob("*/test.parquet")) for problem in read_problems(str(path))]
+    return [
+        problem for path in sorted(default_folder().glob("*/test.parquet")) for problem in read_published(str(path))
+    ]
 
 
 def entries_of(names: str) -> list[str]:
@@ -145,15 +155,17 @@ def load(names: str, drop_odd_rows: bool = False) -> list[Problem]:
     return [problem for _, problems in load_sets(names, drop_odd_rows=drop_odd_rows) for problem in problems]
 
 
-def load_one(entry: str, arithmetic_edition: int = arithmetic.EDITION, drop_odd_rows: bool = False) -> list[Problem]:
+def load_one(
+    entry: str, arithmetic_edition: int = arithmetic.EDITION, drop_odd_rows: bool = False, own_reward: bool = False
+) -> list[Problem]:
     if entry == arithmetic.NAME:
         return arithmetic.problems("heldout", arithmetic_edition)
     if entry == "aime24_26":
         return [problem for year in AIME_YEARS for problem in load_one(year)]
     if entry in BUILDABLE:
         path = default_folder() / entry / "test.parquet"
-        return read_problems(str(path if path.exists() else build(entry, default_folder(), {})))
+        return read_published(str(path if path.exists() else build(entry, default_folder(), {})))
     if "/" not in entry and "." not in entry:
         known = ", ".join((arithmetic.NAME, "aime24_26", *BUILDABLE))
         raise TandemError(f"Unknown benchmark {entry!r}. Give a problem file, a Hub id, or one of: {known}.")
-    return read_problems(entry, "test", drop_odd_rows)
+    return read_problems(entry, "test", drop_odd_rows, own_reward)

@@ -10,9 +10,10 @@ from typing import Literal
 PROBLEM_NAMES = (
     ("problem", "question", "problemstatement", "problemtext", "questiontext"),
     ("prompt",),
-    ("messages",),
+    ("messages", "conversations"),
     ("query",),
-    ("instruction", "input"),
+    ("instruction",),
+    ("input",),
 )
 ANSWER_NAMES = (
     ("answer", "finalanswer", "groundtruth", "gold", "goldanswer", "correctanswer", "expectedanswer", "rewardmodel"),
@@ -20,7 +21,11 @@ ANSWER_NAMES = (
     ("target",),
     ("solution",),
     ("output", "response", "label"),
+    ("answerkey", "correct"),
 )
+OPTION_LABEL_NAMES = (("label", "answerkey", "correct"),)  # of a multiple-choice row whose answer column is blank
+LONGEST_NAME = 500  # every row of a table is tried as a header, however long its cells
+SETTING_NAMES = ("body", "context", "passage")  # what a question is about, in a column of its own
 
 
 @dataclass(frozen=True)
@@ -30,16 +35,25 @@ class ReadOptions:
     sheet: str | None = None
     encoding: str | None = None
     odd_rows: Literal["refuse", "drop", "keep"] = "refuse"  # a published set keeps all that its paper does
+    own_reward: bool = False  # a reward function of the user's may want other prompts and golds than the grader does
+
+    @property
+    def as_published(self) -> bool:
+        return self.odd_rows == "keep"
 
 
 def plain_name(name: object) -> str:
-    return re.sub(r"[\W_]", "", str(name).casefold())
+    return re.sub(r"[\W_]", "", str(name)[:LONGEST_NAME].casefold())
 
 
 @lru_cache(maxsize=256)
 def find_columns(names: tuple[str, ...], options: ReadOptions) -> tuple[list[str], list[str]]:
     """The candidates for the problem column, and those for the answer column."""
     return _best(names, options.problem_column, PROBLEM_NAMES), _best(names, options.answer_column, ANSWER_NAMES)
+
+
+def label_columns(names: Iterable[str]) -> list[str]:
+    return _best(tuple(names), None, OPTION_LABEL_NAMES)
 
 
 def _best(names: tuple[str, ...], chosen: str | None, groups: Iterable[tuple[str, ...]]) -> list[str]:

@@ -10,7 +10,7 @@ from tandem_rlvr.errors import TandemError
 from tandem_rlvr.grading.extract import final_answer
 from tandem_rlvr.grading.grader import grade
 from tandem_rlvr.models import Messages
-from tandem_rlvr.problems.cells import MARKED_RESULT
+from tandem_rlvr.problems.cells import marked_result
 from tandem_rlvr.problems.problem import Problem, key_of
 
 CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")  # GSM8K's
@@ -45,9 +45,9 @@ def choose(problems: Sequence[Problem], count: int) -> Messages:
 def worked(problem: Problem) -> str | None:
     """Its solution with a step to a paragraph and the answer in a box, or None if it would set a bad example."""
     text = CALCULATOR_NOTE.sub("", problem.solution or "")
-    marked = MARKED_RESULT.search(text)
-    steps = _steps(text[: marked.start()] if marked else text)
-    result = marked[1] if marked else final_answer(text) or problem.answer
+    marked = marked_result(text)
+    steps = _steps(text.rpartition("####")[0].rstrip() if marked else text)
+    result = marked or final_answer(text) or problem.answer
     if len(steps) < 2 or "[asy]" in text + problem.statement or not grade(_boxed(result), problem.answer).correct:
         return None
     if final_answer(steps[-1]) is None:

@@ -1,15 +1,17 @@
 """The one reader of problems, behind conversion, training and evaluation."""
 
-import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, note
+from tandem_rlvr.grading.grader import understands
 from tandem_rlvr.problems import cells
-from tandem_rlvr.problems.columns import ReadOptions, find_columns, missing_columns
-from tandem_rlvr.problems.problem import Problem, as_chat
+from tandem_rlvr.problems.columns import ReadOptions
+from tandem_rlvr.problems.problem import Problem
+from tandem_rlvr.problems.rows import problem_of
 from tandem_rlvr.problems.tables import Checked, read_rows
 from tandem_rlvr.problems.text_files import Row, Unreadable
 
@@ -17,6 +19,8 @@ READER_RULE = 2  # raise it with any change that can alter a problem or a gold t
 AS_FOUND = ReadOptions()
 AS_PUBLISHED = ReadOptions(odd_rows="keep")
 SHOWN_ROWS, SHOWN_ROWS_IF_ALL_ARE_ODD = 200, 5
+PLACEHOLDERS = frozenset({"proof", "see proof", "see solution", "notfound", "not found", "tbd", "todo", "?"})
+UNPARSED = "Answers that the grader cannot parse (kept; only the same spelling will match)"
 Read = TypeVar("Read")
 
 
@@ -34,15 +38,28 @@ class ProblemFile:
     problems: list[Problem] = field(default_factory=list)
     empty_answers: list[str] = field(default_factory=list)  # the places of rows that were left out
     odd_rows: list[str] = field(default_factory=list)  # each one's place and faults
+    remarks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # the kept rows of each kind
+
+    def note_remarks(self) -> None:
+        for title, places in self.remarks.items():
+            note(f"{self.name}: {title}: {listed(places)}")
 
 
-def read_problems(source: str, usual_split: str = "train", drop_odd_rows: bool = False) -> list[Problem]:
-    file = read_problem_file(source, ReadOptions(odd_rows="drop" if drop_odd_rows else "refuse"), usual_split)
+def read_problems(
+    source: str, usual_split: str = "train", drop_odd_rows: bool = False, own_reward: bool = False
+) -> list[Problem]:
+    options = ReadOptions(odd_rows="drop" if drop_odd_rows else "refuse", own_reward=own_reward)
+    file = read_problem_file(source, options, usual_split)
     if file.empty_answers:
-        print(f"note: {source}: left out for an empty answer: {listed(file.empty_answers)}", file=sys.stderr)
+        note(f"{source}: left out for an empty answer: {listed(file.empty_answers)}")
     if file.odd_rows:
-        print("\n".join([f"note: left out {len(file.odd_rows):,} odd row(s):", *_lines(file)]), file=sys.stderr)
+        note("\n".join([f"left out {len(file.odd_rows):,} odd row(s):", *_lines(file)]))
+    file.note_remarks()
     return file.problems
+
+
+def read_published(source: str) -> list[Problem]:
+    return read_problem_file(source, AS_PUBLISHED).problems
 
 
 def read_together(readers: Iterable[Callable[[], Read]]) -> list[Read]:
@@ -67,13 +84,14 @@ def read_problem_file(source: str, options: ReadOptions = AS_FOUND, usual_split:
 
 
 def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = AS_FOUND) -> ProblemFile:
-    file, default_name = ProblemFile(source, options.odd_rows == "keep"), set_name(source)
+    file, default_name = ProblemFile(source, options.as_published), set_name(source)
     for place, row in rows:
         if not isinstance(row, Unreadable) and all(map(cells.is_blank, row.values())):
             continue
-        problem, faults = _read_row(row, options)
-        if faults:
-            file.odd_rows.append(f"{place}: {' Also, '.join(faults)}")
+        reading = cells.Reading(options)
+        problem = problem_of(row, reading)
+        if reading.doubts:
+            file.odd_rows.append(f"{place}: {' Also, '.join(dict.fromkeys(reading.doubts))}")
             if not file.keeps_odd_rows:
                 continue
         if problem is None:
@@ -81,6 +99,14 @@ def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = 
         if not problem.answer:
             file.empty_answers.append(place)
             continue
+        is_ours_to_grade = not (options.own_reward or isinstance(row, Checked))
+        if is_ours_to_grade and not options.as_published and problem.answer.casefold() in PLACEHOLDERS:
+            file.empty_answers.append(f"{place} ({problem.answer!r} stands for none)")
+            continue
+        if is_ours_to_grade and not understands(problem.answer):
+            file.remarks[UNPARSED].append(f"{place} ({problem.answer[:40]!r})")
+        for title in dict.fromkeys(reading.remarks):
+            file.remarks[title].append(place)
         index = len(file.problems) if problem.index < 0 else problem.index
         file.problems.append(replace(problem, source=problem.source or default_name, index=index, place=place))
     if file.odd_rows and not file.problems:
@@ -92,44 +118,6 @@ def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = 
     if not file.problems:
         raise TandemError(f"{source} holds no problem with an answer.")
     return file
-
-
-def _read_row(row: dict[str, Any], options: ReadOptions) -> tuple[Problem | None, list[str]]:
-    """The row's problem, if it has one, and all its faults. A source or index that the row lacks is "" or -1."""
-    if isinstance(row, Unreadable):
-        return None, [row.cause]
-    problem_columns, answer_columns = find_columns(tuple(row), options)
-    if not (problem_columns and answer_columns):
-        return None, [missing_columns(row, options)]
-    faults: list[str] = []
-    values = []
-    for columns, read, kind in (
-        (problem_columns, cells.messages_of, "problem"),
-        (answer_columns, _final_answer if isinstance(row, Checked) else cells.answer_of, "answer"),
-    ):
-        try:
-            values.append(cells.agreed(row, columns, read, kind, faults))
-        except ValueError as error:
-            faults.append(str(error))
-    if len(values) < 2:
-        return None, faults
-    messages, answer = values
-    if answer and not messages:
-        faults.append("it has an answer but no problem.")
-    extra = row["extra_info"] if isinstance(row.get("extra_info"), dict) else {}
-    problem = Problem(
-        source=str(row.get("data_source") or ""),
-        index=int(extra["index"]) if str(extra.get("index")).isdecimal() else -1,
-        messages=messages or as_chat(""),
-        answer=answer or "",
-        subset=extra.get("subset"),
-        solution=cells.solution_of(row, answer_columns, extra),
-    )
-    return problem, [] if isinstance(row, Checked) else faults
-
-
-def _final_answer(cell: Any, doubts: list[str]) -> str:
-    return str(cell["ground_truth"] if isinstance(cell, dict) else cell)
 
 
 def _lines(file: ProblemFile, most: int = SHOWN_ROWS) -> list[str]:

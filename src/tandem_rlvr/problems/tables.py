@@ -1,5 +1,6 @@
 """Rows from a file of any supported format, or from a data set on the Hub."""
 
+import math
 import re
 import textwrap
 import zipfile
@@ -15,6 +16,7 @@ from tandem_rlvr.problems.text_files import Row, json_rows, read_text
 
 MAX_BYTES = 2 << 30
 SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".xlsx")
+SHORT_FLOATS = {"halffloat": 2**11, "float": 2**24}  # and the last integer that each holds exactly
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?::[\w.-]+){0,2}")
 
 
@@ -56,11 +58,35 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     try:
         file = pq.ParquetFile(path)
         _require_within_limit(path, sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
-        kind = Checked if CHECKED_MARK in (file.schema_arrow.metadata or {}) else dict
-        rows = (kind(row) for batch in file.iter_batches() for row in batch.to_pylist())
+        # The first release did not mark a run's own copies.
+        is_a_runs = path.parent.name == "data" and (path.parent.parent / "run.json").exists()
+        is_a_runs = is_a_runs and path.stem in ("train", "validation")
+        kind = Checked if is_a_runs or CHECKED_MARK in (file.schema_arrow.metadata or {}) else dict
+        rows = (kind(row) for batch in file.iter_batches() for row in _arrow_rows(batch))
         yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise TandemError(f"{path} is no readable parquet file: {error}") from error
+
+
+def _arrow_rows(batch: Any) -> Iterator[dict[str, Any]]:
+    unclear = [column for column in batch.schema if re.search("float|binary", str(column.type))]
+    for row in batch.to_pylist():
+        yield row | {column.name: _as_entered(row[column.name], column.type) for column in unclear}
+
+
+def _as_entered(value: Any, kind: Any) -> Any:
+    """Bytes as text, and a short float with the digits that it was given and not those of a long one."""
+    if isinstance(value, dict):
+        return {name: _as_entered(part, kind.field(name).type) for name, part in value.items()}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_as_entered(item, kind.value_type) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")  # a row with a lost character is odd
+    if str(kind) in SHORT_FLOATS and value is not None and math.isfinite(value):
+        if abs(value) > SHORT_FLOATS[str(kind)]:
+            return spreadsheets.Mangled(f"a float of {kind.bit_width} bits cannot hold all its digits ({value:.0f})")
+        return str(kind.to_pandas_dtype()(value))
+    return value
 
 
 def _hub_rows(source: str, usual_split: str) -> Iterator[Row]:
@@ -81,7 +107,8 @@ def _hub_rows(source: str, usual_split: str) -> Iterator[Row]:
     if split not in splits:
         raise TandemError(f"{name} has no split {split!r}. Write {name}:SPLIT with one of {', '.join(splits)}.")
     _require_within_limit(Path(source), splits[split].data.nbytes)
-    return ((f"row {number}", row) for number, row in enumerate(splits[split], 1))
+    rows = (row for batch in splits[split].with_format("arrow").iter(1000) for row in _arrow_rows(batch))
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
 class HubUnavailable(TandemError):

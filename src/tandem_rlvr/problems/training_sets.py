@@ -3,12 +3,11 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, printable
 from tandem_rlvr.files import require_no_input
 from tandem_rlvr.locations import command
 from tandem_rlvr.models import Model
 from tandem_rlvr.problems import audit, benchmarks
-from tandem_rlvr.problems.cells import LOST_BACKSLASH
 from tandem_rlvr.problems.problem import Problem, require_rebuildable, write_parquet
 from tandem_rlvr.problems.reader import AS_PUBLISHED, SHOWN_ROWS, ProblemFile, read_problem_file
 from tandem_rlvr.problems.tables import HubUnavailable
@@ -44,8 +43,9 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
     print(f"{file.name}: {len(problems):,} problems")
     _print_findings("Empty answers", file.empty_answers, "dropped")
     _print_findings("Odd rows", file.odd_rows, "kept, as the paper keeps them" if file.keeps_odd_rows else "dropped")
-    damaged = [problem.place for problem in problems if LOST_BACKSLASH.search(problem.statement)]
-    _print_findings("Problems with a control character where a LaTeX command was meant", damaged, "kept")
+    for remark, places in file.remarks.items():
+        title, _, fate = remark.removesuffix(")").rpartition(" (")
+        _print_findings(title, places, fate)
     report("Repeats with conflicting answers", audit.conflicts(problems), screening.drop_conflicts, "--drop-conflicts")
     title = f"Prompts over {screening.max_prompt_tokens} tokens"
     try:
@@ -76,7 +76,7 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
 def _print_findings(title: str, messages: list[str], fate: str) -> None:
     print(f"{title}: {len(messages)} ({fate})" if messages else f"{title}: none")
     for message in messages[:SHOWN_ROWS]:
-        print(f"  {message}")
+        print(f"  {' '.join(printable(message).splitlines())}")
     if len(messages) > SHOWN_ROWS:
         print(f"  and {len(messages) - SHOWN_ROWS} more")
 

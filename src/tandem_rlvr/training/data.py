@@ -13,13 +13,13 @@ from tandem_rlvr.models import Messages, Model
 from tandem_rlvr.problems import arithmetic, audit, benchmarks, examples, training_sets
 from tandem_rlvr.problems.problem import Problem, with_distinct_ids
 from tandem_rlvr.problems.reader import (
-    AS_PUBLISHED,
     READER_RULE,
     listed,
-    read_problem_file,
     read_problems,
+    read_published,
     read_together,
 )
+from tandem_rlvr.training import rewards
 from tandem_rlvr.training.settings import Config, Settings
 
 Purpose = Literal["train", "validation"]
@@ -133,6 +133,7 @@ def _short(name: str, problems: list[Problem], model: Model, config: Config) -> 
 
 def _read(entry: str, purpose: Purpose, model: Model, config: Config) -> list[Problem]:
     drop_odd_rows = config.tandem.drop_odd_rows
+    own_reward = config.reward.custom_reward_function.path != rewards.MODULE
     if entry == arithmetic.NAME:
         return arithmetic.problems(purpose, config.tandem.arithmetic_edition)
     if entry == "deepscaler":
@@ -140,9 +141,9 @@ def _read(entry: str, purpose: Purpose, model: Model, config: Config) -> list[Pr
         if not (folder / "heldout.parquet").exists() or not (folder / "train.parquet").exists():
             training_sets.build_deepscaler(folder, training_sets.Screening(model.reference))
         path = folder / ("train.parquet" if purpose == "train" else "heldout.parquet")
-        return read_problem_file(str(path), AS_PUBLISHED).problems
+        return read_published(str(path))
     if entry.removesuffix(":train") == training_sets.DEEPSCALER:
-        return read_problem_file(entry, AS_PUBLISHED).problems
+        return read_published(entry)
     if purpose == "train":
-        return read_problems(entry, drop_odd_rows=drop_odd_rows)
-    return benchmarks.load_one(entry, drop_odd_rows=drop_odd_rows)
+        return read_problems(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward)
+    return benchmarks.load_one(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward)
