@@ -91,8 +91,11 @@ class RunFolder:
         return [step for step in self._steps(".", "global_step_") if (self.resume_state(step) / "complete").exists()]
 
     def exported_steps(self) -> list[int]:
-        """Those whose finished weights are there."""
-        return [step for step in self._steps("hf", "global_step_") if any(self.weights(step).glob("*"))]
+        return [step for step in self._steps("hf", "global_step_") if self.weights(step).is_dir()]
+
+    def has_weights(self, step: int) -> bool:
+        """A user who needs the space may remove a step's folder, or empty it."""
+        return any(self.weights(step).glob("*"))
 
     def steps_done(self) -> int:
         return max([0, *self.saved_steps(), *self.exported_steps()])
@@ -133,9 +136,6 @@ class RunFolder:
         saved = self.saved_steps()
         last = max(saved, default=0)
         self._require_resumable(last)
-        for step in self._steps("hf", "global_step_"):
-            if step > last:
-                self.weights(step).rmdir()  # it is empty
         for step in self._steps(".", "global_step_"):
             if step > last:
                 shutil.rmtree(self.resume_state(step))
@@ -190,12 +190,12 @@ class RunFolder:
         best = self.best()
         if not best:
             return []
-        rows, exported = self.metrics(), self.exported_steps()
+        rows = self.metrics()
         scores = {row["step"]: score[1] for row in rows if (score := validation_score(row))}
         saved = {row["step"] for row in rows if "timing_s/save_checkpoint" in row}
         outcomes = {(scores[row["step"]], row[f"{SCORE_PREFIX}1"]) for row in rows if row["step"] in scores}
         doubts = []
-        if best["step"] not in exported:
+        if not self.has_weights(best["step"]):
             doubts.append(f"The weights of the best step are gone from {self.weights(best['step'])}.")
         if better := [step for step in saved & scores.keys() if scores[step] > best["value"]]:
             doubts.append(f"Step {max(better, key=scores.__getitem__)} scored higher, but its weights are gone.")

@@ -1,7 +1,7 @@
-"""Journals, regrading and drift: what works on saved samples without a model."""
+"""Journals, regrading and damaged results: what works on saved samples without a model."""
 
 import json
-import math
+import re
 
 import pytest
 
@@ -57,24 +57,50 @@ def test_regrading_mends_verdicts_and_figures(tmp_path, capsys):
     assert "3 verdict(s) changed" in capsys.readouterr().out
 
 
-def test_drift_equals_the_definition(tmp_path):
-    texts = {"base": [1, 1, 2, 2], "grpo": [1, 1, 1, 3], "tandem": [1, 1, 2, 2]}
-    flags = []
-    for name, token_ids in texts.items():
-        flags += [
-            f"--{name}",
-            str(make_result(tmp_path / name / "solo.json", "solo", {"a": [[True]] * 3}, token_ids=token_ids)),
-        ]
-    main(["eval", "drift", *flags, "--out", str(tmp_path / "drift.json")])
-    drift = json.loads((tmp_path / "drift.json").read_text())
-    expected = (
-        0.5 * math.log(0.5 / 0.625) + 0.5 * math.log(2) + 0.75 * math.log(0.75 / 0.625) + 0.25 * math.log(2)
-    ) / 2
-    grpo = drift["jensen_shannon"]["grpo"]
-    assert grpo["total"] == pytest.approx(expected) == sum(grpo["by_base_frequency"].values())
-    assert grpo["by_base_frequency"]["0 to 1e-05"] == pytest.approx(0.25 * math.log(2) / 2)
-    assert drift["jensen_shannon"]["tandem"]["total"] == 0
-    assert (drift["most_moved"]["reversed_share"], drift["most_moved"]["rank_correlation"]) == (1, pytest.approx(-1))
-    make_result(tmp_path / "grpo/solo.json", "solo", {"a": [[True]] * 3}, problems_sha256="other")
-    with pytest.raises(SystemExit, match="problems_sha256"):
-        main(["eval", "drift", *flags, "--out", str(tmp_path / "again.json")])
+def test_a_journal_that_an_earlier_grader_began_is_kept(tmp_path):
+    interrupted(tmp_path / "solo.json", {"n": 2, "grader": 1}, (0, 0))
+    with journal_for(tmp_path / "solo.json", {"n": 2, "grader": 2}) as journal:
+        assert (0, 0) in journal and journal.needs_regrading
+
+
+def test_a_result_that_was_cut_short_is_not_already_there(tmp_path):
+    path = make_result(tmp_path / "solo.json", "solo", {"a": [[True]] * 2000})
+    settings = results.read_header(path)["settings"]
+    assert results.is_done(path, settings)
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(TandemError, match="not a whole JSON file"):
+        results.is_done(path, settings)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda result: result.pop("gens"), "it has no 'gens'"),
+        (lambda result: result["gens"].pop(1), "problem 1 is missing"),
+        (lambda result: result["gens"].pop(), "has 2 entries, and should have 3"),
+        (lambda result: result["gens"].reverse(), "out of place"),
+        (lambda result: result["gens"][1].pop("statuses"), "it has no 'statuses'"),
+        (lambda result: result["gens"][1]["correct"].pop(), "lacks a part of a sample"),
+    ],
+)
+def test_a_damaged_result_is_named_and_never_paired_askew(tmp_path, damage, cause):
+    for arm in ("one", "other"):
+        path = make_result(tmp_path / arm / "solo.json", "solo", {"a": [[True, False]] * 3})
+    damage(result := json.loads(path.read_text()))
+    path.write_text(json.dumps(result))
+    with pytest.raises(SystemExit, match=f"other/solo.json is damaged: .*{cause}"):
+        main(["report", str(tmp_path), "--out", str(tmp_path / "report.html")])
+
+
+@pytest.mark.parametrize(
+    ("mask", "shown", "warned"), [([1, 0, 0, 1], "50.0% +2.0", False), ([1] * 4, "0.0% +0.0", True)]
+)
+def test_the_juniors_part_in_a_handoff_is_saved_and_shown(tmp_path, capsys, mask, shown, warned):
+    path = make_result(tmp_path / "handoff.json", "handoff", {"a": [[True]]}, each=lambda idx: {"senior_masks": [mask]})
+    main(["eval", "regrade", str(path)])
+    printed = capsys.readouterr().out
+    assert re.search(shown, printed) and ("nearly a solo result" in printed) == warned
+    assert results.read_header(path)["authorship"]["macro"]["junior_share"] == mask.count(0) / 4
+    main(["report", str(tmp_path), "--out", str(tmp_path / "report.html")])
+    for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
+        assert ("nearly a solo result" in text) == warned

@@ -1,7 +1,13 @@
+import random
+from statistics import fmean
+
 import numpy as np
 import pytest
 
-from tandem_rlvr.evaluation import statistics
+from tandem_rlvr.evaluation import legibility, statistics
+from tandem_rlvr.evaluation import scores as scoring
+from tandem_rlvr.evaluation.results import read_entries
+from tests.support.results import make_result
 
 
 def coverage(trial, truth, trials=400):
@@ -14,12 +20,16 @@ def fewer_resamples(monkeypatch):
     monkeypatch.setattr(statistics, "RESAMPLES", 1000)
 
 
+def rows(values, name=""):
+    return [((name, number), value) for number, value in enumerate(values)]
+
+
 def scores(draws, difficulty):
     return draws.binomial(8, difficulty) / 8
 
 
 def test_a_30_problem_interval_covers_the_truth_95_percent_of_the_time():
-    covered = coverage(lambda draws: statistics.estimate([scores(draws, draws.beta(0.6, 0.9, 30))]), 0.4)
+    covered = coverage(lambda draws: statistics.estimate([rows(scores(draws, draws.beta(0.6, 0.9, 30)))]), 0.4)
     assert covered == pytest.approx(0.95, abs=0.025)
 
 
@@ -27,11 +37,77 @@ def test_a_30_problem_interval_covers_the_truth_95_percent_of_the_time():
 def test_paired_macro_intervals_cover_the_truth_too(statistic, truth):
     def trial(draws):
         difficulties = draws.beta(1, 3, 30), draws.beta(3, 1, 90)
-        return statistics.estimate([np.c_[scores(draws, 0.9 * p), scores(draws, p)] for p in difficulties], statistic)
+        strata = [rows(np.c_[scores(draws, 0.9 * p), scores(draws, p)], len(p)) for p in difficulties]
+        return statistics.estimate(strata, statistic)
 
     assert coverage(trial, truth) == pytest.approx(0.95, abs=0.025)
 
 
-def test_one_problem_or_a_zero_denominator_gives_no_interval():
-    assert statistics.estimate([[0.5]]) == (0.5, None)
-    assert statistics.estimate([[(1, 0), (0, 1)]], statistics.ratio) == (1, None)
+def test_a_few_problems_or_a_zero_denominator_give_no_interval():
+    assert statistics.estimate([rows([0, 1, 1, 1, 1])]) == (0.8, None)
+    assert statistics.estimate([rows([(1, 0)] * 6 + [(0, 6)])], statistics.ratio) == (1, None)
+
+
+def test_copies_of_a_problem_do_not_narrow_an_interval():
+    once = rows(np.random.default_rng(0).random(30))
+    value, interval = statistics.estimate([once])
+    for copied in ([once * 4], [once, once]):
+        assert statistics.estimate(copied) == (pytest.approx(value), pytest.approx(interval))
+
+
+def test_the_chance_of_a_difference_is_the_sign_tests_where_all_differences_are_alike():
+    strata = [rows([(1, 0)] * 7 + [(0, 1)] + [(1, 1)] * 20)]
+    assert statistics.chance_of_difference(strata, statistics.difference) == pytest.approx(18 / 256, abs=0.02)
+
+
+def plain_interval(groups, figure):
+    """A bootstrap in plain loops. At 100 problems, the widening is within the tolerance."""
+    draws = random.Random(1)
+    values = sorted(figure([draws.choices(group, k=len(group)) for group in groups]) for _ in range(2000))
+    return pytest.approx([values[50], values[-50]], abs=(values[-50] - values[50]) / 10)
+
+
+def test_legibilitys_means_equal_a_plain_calculation():
+    draws = random.Random(0)
+    # Benchmarks differ in size and level, and problems in their number of texts.
+    groups = [
+        [[level + draws.random() + draws.random() for _ in range(draws.randint(1, 4))] for _ in range(size)]
+        for level, size in ((1, 100), (3, 200))
+    ]
+    problems = [(name, texts) for name, group in zip("ab", groups, strict=True) for texts in group]
+    entries = [
+        {"idx": idx, "set": name, "benchmark": name, "ce": ce, "n_tokens": draws.randint(1, 99)}
+        for idx, (name, texts) in enumerate(problems)
+        for ce in texts
+    ]
+
+    def macro(groups):
+        return fmean(fmean(ce for texts in group for ce in texts) for group in groups)
+
+    summary = legibility.summary(entries, list(range(len(problems))))
+    assert summary["macro_ce"] == pytest.approx(macro(groups))
+    assert summary["mean_ce"] == pytest.approx(fmean(entry["ce"] for entry in entries))
+    assert summary["intervals"]["macro_ce"] == plain_interval(groups, macro)
+
+
+def test_handoff_as_a_share_of_solo_equals_a_plain_calculation(tmp_path):
+    draws = random.Random(0)
+    groups = [
+        [(alone - (draws.random() < 0.4), alone) for alone in draws.choices(levels, k=size)]
+        for levels, size in (([1, 2], 100), ([1, 4], 200))
+    ]
+    tallies = []
+    for side, phase in enumerate(("handoff", "solo")):
+        correct = {
+            name: [[n < pair[side] for n in range(4)] for pair in group]
+            for name, group in zip("ab", groups, strict=True)
+        }
+        gens = read_entries(make_result(tmp_path / f"{phase}.json", phase, correct), "gens")
+        tallies.append([scoring.Tally.of(gen) for gen in gens])
+
+    def share(groups):
+        team, alone = (fmean(fmean(pair[side] for pair in group) for group in groups) for side in (0, 1))
+        return team / alone
+
+    found = scoring.share_of_solo(*tallies)["macro"]["pass@1"]
+    assert found == {"value": pytest.approx(share(groups)), "interval": plain_interval(groups, share)}

@@ -5,7 +5,7 @@ import pytest
 
 from tandem_rlvr.cli import main
 from tandem_rlvr.report import page as report_page
-from tests.support.results import make_result
+from tests.support.results import asking, make_result
 
 HOSTILE = "\U0001f600 </script><img src=x onerror=\"document.title='ran'\"><!-- {{ 1 + 1 }} $x$"
 
@@ -112,3 +112,15 @@ def test_a_large_evaluation_keeps_the_page_small_and_every_filter_filled(study, 
             page.select_option("[name=benchmark]", benchmark)
             page.select_option("[name=verdict]", verdict)
             assert page.locator("article").count() > 3
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "question"),
+    [([4, 4], [0, 0], str), ([4] * 40, [0] * 40, lambda idx: str(idx % 2)), ([3] * 4 + [2] * 56, [2] * 60, str)],
+    ids=["two_problems", "two_problems_repeated", "four_that_differ"],
+)
+def test_a_few_problems_give_no_verdict(tmp_path, capsys, ours, theirs, question):
+    for name, right in (("a_control", theirs), ("tandem", ours)):
+        make_result(tmp_path / name / "solo.json", "solo", {"a": verdicts(right)}, each=lambda i: asking(question(i)))
+    page = report(tmp_path, out=tmp_path / "report.html").read_text()
+    assert "better" not in capsys.readouterr().out and "tandem cannot be told from a_control" in page

@@ -15,10 +15,10 @@ def environment(**variables):
     return os.environ | {"TANDEM_ENV_BIN": str(BIN)} | {name: str(value) for name, value in variables.items()}
 
 
-def run(*command, timeout=600, **variables):
+def run(*command, timeout=600, cwd=CHECKOUT, **variables):
     arguments = [str(part) for part in command]
     return subprocess.run(
-        arguments, env=environment(**variables), cwd=CHECKOUT, capture_output=True, text=True, timeout=timeout
+        arguments, env=environment(**variables), cwd=cwd, capture_output=True, text=True, timeout=timeout
     )
 
 

@@ -13,7 +13,7 @@ import transfer_queue as tq
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.files import write_json
 from tandem_rlvr.method.generation import Sampling
-from tandem_rlvr.training import agent_loop, driver
+from tandem_rlvr.training import agent_loop, driver, health
 from tandem_rlvr.training.trainer import Trainer
 
 
@@ -68,6 +68,16 @@ class Probe(Trainer):
         with patch.object(self.agent_loop, "reward", lambda **_: 1.0):
             self.seen["no_reward_variance"] = self.one_step()
         with patch.object(self.agent_loop, "reward", lambda **_: 1 / 0), self.fault("reward_raised"):
+            self.one_step()
+
+        failing = {"score": 0.0, "grader_timeout": 1.0}
+        with patch.object(self.agent_loop, "reward", lambda **_: failing), self.fault("grader_failed"):
+            self.one_step()
+        self._grader_watch = health.GraderWatch(1)
+        with (
+            patch.object(self.agent_loop, "reward", lambda extra_info, **_: 3e38 * (extra_info["seed"] % 2)),
+            self.fault("gradient_not_finite"),
+        ):
             self.one_step()
 
         fields = agent_loop.verl_fields

@@ -5,10 +5,12 @@ from tandem_rlvr.files import sha256_of
 from tandem_rlvr.grading.grader import grader_identity
 
 
-def make_result(path, phase, correct, text="So \\boxed{1}", token_ids=(5, 6, 7), arm=None, **changes):
-    """`correct` maps each benchmark to its problems' lists of verdicts."""
+def make_result(
+    path, phase, correct, text="So \\boxed{1}", token_ids=(5, 6, 7), arm=None, each=lambda idx: {}, **changes
+):
+    """`correct` maps each benchmark to its problems' lists of verdicts. `each` gives what to change in a problem."""
     gens = [
-        {"set": name, "benchmark": name, "messages": [{"role": "user", "content": text}], "gold": "1"}
+        {"set": name, "benchmark": name, "gold": "1"}
         | {"correct": verdicts, "statuses": ["graded"] * len(verdicts), "finish_reasons": ["length"] * len(verdicts)}
         | {"texts": [text] * len(verdicts), "token_ids": [list(token_ids)] * len(verdicts)}
         | {"token_lengths": [[2, 1, len(text) - 3]]}
@@ -16,11 +18,15 @@ def make_result(path, phase, correct, text="So \\boxed{1}", token_ids=(5, 6, 7),
         for name, problems in correct.items()
         for verdicts in problems
     ]
-    gens = [gen | {"idx": idx} for idx, gen in enumerate(gens)]
+    gens = [gen | {"idx": idx} | asking(f"{idx}. {text}") | each(idx) for idx, gen in enumerate(gens)]
     settings = {"phase": phase, "model": path.parent.name, "benchmarks": list(correct), "problems_sha256": "same"}
     settings |= {"sampling": {"temperature": 0.7}, "grader": grader_identity()} | changes
     header = {"phase": phase, "model": path.parent.name, "benchmarks": list(correct), "sampling": settings["sampling"]}
-    header |= {"samples_sha256": sha256_of(list(token_ids)), "vocabulary_sha256": "same"}
+    header |= {"samples_sha256": sha256_of(gens[0]["token_ids"]), "vocabulary_sha256": "same", "n_problems": len(gens)}
     header |= scores.summary([scores.Tally.of(gen) for gen in gens])
     results.write_result(path, header | {"settings": settings, "provenance": {"arm": arm}}, "gens", gens)
     return path
+
+
+def asking(question):
+    return {"messages": [{"role": "user", "content": question}]}

@@ -51,7 +51,7 @@ def add_to(subcommands: Any) -> None:
 
     legibility = phases.add_parser("legibility", help="the junior's surprise at the senior's solo texts")
     legibility.add_argument("--solo", required=True, type=Path, metavar="FILE")
-    legibility.add_argument("--junior", help=JUNIOR_HELP)
+    _add_junior(legibility)
     legibility.add_argument("--samples", type=count, default=0, help="for each problem; 0 for all")
     legibility.add_argument("--gpu-util", type=float, default=0.60)
     legibility.add_argument("--max-batched-tokens", type=positive, default=2048, help="bounds the engine's memory")
@@ -103,9 +103,13 @@ def _add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--single-gpu", action="store_true", help="use only the first card")
 
 
-def _add_team(parser: argparse.ArgumentParser) -> None:
+def _add_junior(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--junior", help=JUNIOR_HELP)
     parser.add_argument("--allow-vocab-mismatch", action="store_true", help="if only some tokens' names differ")
+
+
+def _add_team(parser: argparse.ArgumentParser) -> None:
+    _add_junior(parser)
     add_team_arguments(parser)
 
 
@@ -165,13 +169,15 @@ def _handoff(arguments: argparse.Namespace) -> None:
 def _legibility(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.legibility import Limits, legibility
     from tandem_rlvr.evaluation.results import read_header
-    from tandem_rlvr.evaluation.targets import junior_of
-    from tandem_rlvr.runs import RunFolder
+    from tandem_rlvr.evaluation.targets import junior_of, run_of
 
-    run = read_header(arguments.solo, "solo")["provenance"].get("run")
-    junior = junior_of(RunFolder(Path(run)) if run else None, arguments.junior)
+    solo = read_header(arguments.solo, "solo")
+    run, path = None if arguments.junior else run_of(solo), solo["provenance"].get("run")
+    if path and not (run or arguments.junior):
+        raise TandemError(f"The run that was at {path} is gone, so its junior is unknown. Give --junior.")
+    junior = junior_of(run, arguments.junior)
     limits = Limits(arguments.gpu_util, arguments.max_batched_tokens, arguments.chunk)
-    legibility(arguments.solo, junior, arguments.out, arguments.samples, limits)
+    legibility(arguments.solo, junior, arguments.out, arguments.samples, limits, arguments.allow_vocab_mismatch)
     print_result(arguments.out)
 
 
@@ -187,13 +193,13 @@ def _drift(arguments: argparse.Namespace) -> None:
 
 def _all(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.legibility import Limits, legibility
-    from tandem_rlvr.evaluation.sampled import Hardware, check_team, handoff, solo
+    from tandem_rlvr.evaluation.sampled import Hardware, check_all_phases, handoff, solo
     from tandem_rlvr.evaluation.targets import Target
 
     target = Target.find(arguments.model)
     folder = results_root() / (arguments.tag or target.tag)
     selection, team = _selection(arguments, target, folder / "solo.json"), _team(arguments, target)
-    check_team(target.model, team)  # now, and not after hours of solo sampling
+    check_all_phases(target.model, team, selection)
     machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", bool, False))
     print(f"Evaluating {target.model.name} on {selection.benchmarks}, into {folder}", flush=True)
     solo(target, selection, folder / "solo.json", machine)
@@ -201,7 +207,7 @@ def _all(arguments: argparse.Namespace) -> None:
     handoff(target, team, selection, folder / "handoff.json", machine, folder / "solo.json")
     print_result(folder / "handoff.json")
     limits = Limits(min(machine.gpu_share or 1, Limits.gpu_share), single_gpu=machine.single_gpu)
-    legibility(folder / "solo.json", team.junior, folder / "legibility.json", 0, limits)
+    legibility(folder / "solo.json", team.junior, folder / "legibility.json", 0, limits, team.allow_vocab_mismatch)
     print_result(folder / "legibility.json")
     print(f"Compare arms: tandem report {shlex.quote(str(folder.parent))} --out report.html")
 

@@ -1,22 +1,24 @@
 """Drift: how far training moved the distribution of tokens in a model's solo texts from the base's."""
 
-from collections import Counter
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, note
 from tandem_rlvr.evaluation import results
 from tandem_rlvr.evaluation.sampled import unpaired
-from tandem_rlvr.files import write_json
+from tandem_rlvr.evaluation.statistics import FEWEST_PROBLEMS
+from tandem_rlvr.evaluation.token_counts import Side, TokenCounts, equal_counts
+from tandem_rlvr.files import read_json, write_json
 from tandem_rlvr.stack import versions
 
 BAND_EDGES = (0, 1e-5, 1e-4, 1e-3, np.inf)  # of a token's frequency in the base's texts
 MOST_MOVED, LEAST_FREQUENCY, PSEUDOCOUNT = 500, 1e-5, 0.5
-RESAMPLES = 500
+RESAMPLES, BATCH = 500, 50
+METHOD = "equal tokens"
 
 
 def drift(files: dict[str, Path], out: Path) -> dict[str, Any]:
@@ -28,39 +30,20 @@ def drift(files: dict[str, Path], out: Path) -> dict[str, Any]:
         if changed or header["vocabulary_sha256"] != base["vocabulary_sha256"]:
             raise TandemError(f"{files[name]} cannot be compared with the base: {'; '.join(changed) or 'tokenizer'}.")
     settings = {f"{name}_samples_sha256": header["samples_sha256"] for name, header in headers.items()}
-    if results.is_done(out, settings):
-        return results.read_header(out)
-    token_ids, counts = _counts(files)
+    earlier = {}
+    if out.exists():
+        results.require_same_settings(out, results.read_header(out)["settings"], settings)
+        if (stored := read_json(out)).get("method") == METHOD:
+            print(f"{out} is already there, with the same settings.")
+            return stored
+        note(f"{out} compared unequal numbers of tokens, and is measured again. Its old figures go under 'earlier'.")
+        earlier = {"earlier": stored}
     result = {"format_version": results.FORMAT_VERSION, "phase": "drift", "sampling": base["sampling"]}
-    result |= {"models": {name: header["model"] for name, header in headers.items()}} | measure(token_ids, counts)
+    result |= {"models": {name: header["model"] for name, header in headers.items()}, "method": METHOD}
+    result |= measure(equal_counts(files)) | earlier
     result |= {"settings": settings, "provenance": {"versions": versions.versions(), **base["settings"]}}
     write_json(out, result)
     return result
-
-
-def _counts(files: dict[str, Path]) -> tuple[list[int], dict[str, Any]]:
-    """The tokens that occur, and for each file a matrix of problems by those tokens. The end of text is left out."""
-    tallies = {
-        name: [
-            Counter(
-                chain.from_iterable(
-                    ids[: len(ids) - (end == "stop")]
-                    for ids, end in zip(gen["token_ids"], gen["finish_reasons"], strict=True)
-                )
-            )
-            for gen in results.read_entries(path, "gens")
-        ]
-        for name, path in files.items()
-    }
-    token_ids = sorted({token for rows in tallies.values() for row in rows for token in row})
-    counts = {}
-    for name, rows in tallies.items():
-        counts[name] = np.zeros((len(rows), len(token_ids)), dtype=np.float32)
-        for matrix_row, row in zip(counts[name], rows, strict=True):
-            matrix_row[np.searchsorted(token_ids, list(row))] = list(row.values())
-        if not counts[name].any():
-            raise TandemError(f"{files[name]} holds only empty texts.")
-    return token_ids, counts
 
 
 def jensen_shannon_terms(one: Any, other: Any) -> Any:
@@ -70,46 +53,80 @@ def jensen_shannon_terms(one: Any, other: Any) -> Any:
     return sum(side * np.log(np.where(side > 0, side / middle, 1)) for side in (p, q)) / 2
 
 
-def measure(token_ids: list[int], counts: dict[str, Any]) -> dict[str, Any]:
-    pooled = {name: matrix.sum(axis=0, dtype=float) for name, matrix in counts.items()}
-    frequency = pooled["base"] / pooled["base"].sum()
+def measure(counts: TokenCounts) -> dict[str, Any]:
+    """Every figure is a mean over the draws."""
+    arms = [name for name in counts.totals if name != "base"]
+    draws, resampled = [], []
+    for matrices in counts.matrices():
+        draws.append({side: matrix.sum(axis=0, dtype=float) for side, matrix in matrices.items()})
+        resampled += [_resampled_gaps(matrices)] if len(arms) == 2 else []
+    base = np.sum([pooled for draw in draws for (name, _), pooled in draw.items() if name == "base"], axis=0)
+    frequency = base / base.sum()
+    bands = {f"{low:g} to {high:g}": (low <= frequency) & (frequency < high) for low, high in pairwise(BAND_EDGES)}
+    result = {"tokens": counts.totals, "tokens_compared": round(np.mean([draw["base", 0].sum() for draw in draws]))}
     divergences = {}
-    for name in [name for name in pooled if name != "base"]:
-        terms = jensen_shannon_terms(pooled["base"], pooled[name])
-        bands = {f"{low:g} to {high:g}": (low <= frequency) & (frequency < high) for low, high in pairwise(BAND_EDGES)}
+    for name in arms:
+        terms = np.mean([_terms(draw, name) for draw in draws], axis=0)
         divergences[name] = {
             "total": terms.sum(),
-            "by_base_frequency": {b: terms[rows].sum() for b, rows in bands.items()},
+            "noise_floor": np.mean([_floor(draw, name) for draw in draws]) if ("base", 1) in draws[0] else None,
+            "by_base_frequency": {band: terms[rows].sum() for band, rows in bands.items()},
         }
-    result: dict[str, Any] = {
-        "tokens": {name: int(c.sum()) for name, c in pooled.items()},
+    if not resampled:
+        return result | {"jensen_shannon": divergences}
+    # Resampling inflates a divergence, so the bootstrap gives the spread only, and not the centre.
+    value, spread = np.mean([_gap(draw) for draw in draws]), 1.96 * np.nanstd(np.mean(resampled, axis=0))
+    interval = [value - spread, value + spread] if len(set(counts.problems)) >= FEWEST_PROBLEMS else None
+    return result | {
         "jensen_shannon": divergences,
+        "tandem_minus_grpo": {"value": value, "interval": interval},
+        "most_moved": _most_moved(counts.token_ids, draws, frequency),
     }
-    if len(divergences) == 2:
-        value = divergences["tandem"]["total"] - divergences["grpo"]["total"]
-        result["tandem_minus_grpo"] = {"value": value, "interval": _difference_interval(counts, value)}
-        result["most_moved"] = _most_moved(token_ids, pooled, frequency)
-    return result
 
 
-def _difference_interval(counts: dict[str, Any], value: float) -> list[float]:
-    """Resampling inflates a divergence, so the bootstrap gives the spread only, and not the centre."""
-    problems, draws, gaps = len(counts["base"]), np.random.default_rng(0), []
-    for _ in range(RESAMPLES // 50):
-        weights = draws.multinomial(problems, np.full(problems, 1 / problems), 50).astype(np.float32)
-        base, grpo, tandem = (weights @ counts[name] for name in ("base", "grpo", "tandem"))
-        gaps += list((jensen_shannon_terms(base, tandem) - jensen_shannon_terms(base, grpo)).sum(axis=1))
-    return [value + sign * 1.96 * float(np.nanstd(gaps)) for sign in (-1, 1)]
+def _terms(counts: dict[Side, Any], name: str) -> Any:
+    halves = [half for side, half in counts if side == name]
+    return np.mean([jensen_shannon_terms(counts["base", half], counts[name, half]) for half in halves], axis=0)
 
 
-def _most_moved(token_ids: list[int], pooled: dict[str, Any], frequency: Any) -> dict[str, Any]:
-    logs = {name: np.log((counts + PSEUDOCOUNT) / counts.sum()) for name, counts in pooled.items()}
-    moves = {"grpo_over_base": logs["grpo"] - logs["base"], "tandem_over_grpo": logs["tandem"] - logs["grpo"]}
-    table = pd.DataFrame({"token_id": token_ids, **moves})[frequency >= LEAST_FREQUENCY]
-    table = table.loc[table.grpo_over_base.abs().nlargest(MOST_MOVED).index]
-    correlation = table[list(moves)].corr("spearman").iloc[0, 1]
-    return {
-        "reversed_share": float((table.grpo_over_base * table.tandem_over_grpo < 0).mean()),
-        "rank_correlation": None if np.isnan(correlation) else float(correlation),
-        "tokens": table.to_dict("records"),
-    }
+def _floor(counts: dict[Side, Any], name: str) -> Any:
+    """What sampling alone puts between the two: the mean of each one's divergence from its own other half."""
+    return sum(jensen_shannon_terms(counts[side, 0], counts[side, 1]).sum(axis=-1) for side in ("base", name)) / 2
+
+
+def _gap(counts: dict[Side, Any]) -> Any:
+    tandem, grpo = (
+        _terms(counts, name).sum(axis=-1) - (_floor(counts, name) if (name, 1) in counts else 0)
+        for name in ("tandem", "grpo")
+    )
+    return tandem - grpo
+
+
+def _resampled_gaps(matrices: dict[Side, Any]) -> Any:
+    """The same resamples of the problems for every draw."""
+    problems, draws, gaps = len(matrices["base", 0]), np.random.default_rng(0), []
+    for _ in range(RESAMPLES // BATCH):
+        weights = draws.multinomial(problems, np.full(problems, 1 / problems), BATCH).astype(np.float32)
+        with np.errstate(invalid="ignore"):  # a resample may hold only empty texts
+            gaps.append(_gap({side: weights @ matrix for side, matrix in matrices.items()}))
+    return np.concatenate(gaps)
+
+
+def _most_moved(token_ids: Any, draws: list[dict[Side, Any]], frequency: Any) -> dict[str, Any]:
+    """Both ratios hold GRPO's noise, which alone reverses tokens. The floor puts GRPO's other half for tandem."""
+
+    def moves(draw: dict[Side, Any], third: Side) -> pd.DataFrame:
+        base, grpo, tandem = (np.log(draw[side] + PSEUDOCOUNT) for side in (("base", 0), ("grpo", 0), third))
+        table = pd.DataFrame({"token_id": token_ids, "grpo_over_base": grpo - base, "tandem_over_grpo": tandem - grpo})
+        return table.loc[table.grpo_over_base[frequency >= LEAST_FREQUENCY].abs().nlargest(MOST_MOVED).index]
+
+    def figures(third: Side) -> dict[str, float | None]:
+        tables = [moves(draw, third).drop(columns="token_id") for draw in draws if third in draw]
+        values = {
+            "reversed_share": [(table.prod(axis=1) < 0).mean() for table in tables],
+            "rank_correlation": [table.corr("spearman").iloc[0, 1] for table in tables],
+        }
+        return {key: float(np.mean(each)) if each and np.isfinite(each).all() else None for key, each in values.items()}
+
+    tokens = moves(draws[0], ("tandem", 0)).to_dict("records")
+    return figures(("tandem", 0)) | {"noise_floor": figures(("grpo", 1)), "tokens": tokens}

@@ -32,8 +32,10 @@ class Journal:
                 self._end += len(line)
         except (ValueError, KeyError) as error:
             raise TandemError(f"{path} is damaged after byte {self._end}. Cut it there, or delete it.") from error
+        # Texts outlast the rule that graded them.
+        self.needs_regrading = bool(self._offsets) and before.get("grader") != settings.get("grader")
         if self._offsets:
-            require_same_settings(path, before, settings)
+            require_same_settings(path, before | {"grader": None}, settings | {"grader": None})
             file.truncate(self._end)
         else:
             self._end = file.truncate(0)

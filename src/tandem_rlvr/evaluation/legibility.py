@@ -14,8 +14,9 @@ from tandem_rlvr.errors import TandemError
 from tandem_rlvr.evaluation import protocol, results, scores, statistics
 from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
 from tandem_rlvr.evaluation.sampled import provenance
+from tandem_rlvr.evaluation.targets import ORIGIN
 from tandem_rlvr.jobs import run_all
-from tandem_rlvr.models import Model
+from tandem_rlvr.models import Model, require_same_token_ids
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,17 @@ class Text:
     token_ids: list[int]
 
 
-def legibility(solo_file: Path, junior: Model, out: Path, samples: int, limits: Limits) -> None:
+def legibility(
+    solo_file: Path, junior: Model, out: Path, samples: int, limits: Limits, allow_vocab_mismatch: bool = False
+) -> None:
     solo = results.read_header(solo_file, "solo")
     if solo["vocabulary_sha256"] != junior.vocabulary_hash:
-        raise TandemError(f"The tokenizers of {solo['model']} and {junior.name} differ, so saved ids cannot be scored.")
+        if not allow_vocab_mismatch:
+            raise TandemError(
+                f"The tokenizers of {solo['model']} and {junior.name} differ, so saved ids cannot be scored. If only "
+                "some tokens' names differ, give --allow-vocab-mismatch."
+            )
+        require_same_token_ids(Model.find(solo["model"], solo["settings"]["model"]), junior, names_may_differ=True)
     samples = min(samples or solo["n"], solo["n"])
     context = min(solo["settings"]["context_tokens"], junior.config.get("max_position_embeddings", 1 << 30))
     inherited = {key: value for key, value in solo["settings"].items() if key != "grader"}
@@ -69,8 +77,8 @@ def legibility(solo_file: Path, junior: Model, out: Path, samples: int, limits: 
         header = {"phase": "legibility", "senior": solo["model"], "junior": junior.name, "solo_src": str(solo_file)}
         header |= {key: solo[key] for key in ("benchmarks", "limit", "sampling")}
         header |= {"n_scored": len(keys), "n_dropped": dropped.total(), "dropped": dict(dropped)}
-        header |= _summary([journal[key] | {"token_ce": None} for key in keys])
-        origin = {key: solo["provenance"][key] for key in ("run", "step", "arm") if key in solo["provenance"]}
+        header |= summary([journal[key] | {"token_ce": None} for key in keys], problem_keys(solo_file))
+        origin = {key: solo["provenance"][key] for key in ORIGIN if key in solo["provenance"]}
         header |= {"settings": settings, "provenance": provenance(origin, junior=junior)}
         results.write_result(out, header, "per_sample", (journal[key] for key in keys))
 
@@ -119,7 +127,11 @@ def per_problem(entries: list[dict[str, Any]]) -> dict[int, tuple[str, float, in
     return {idx: (texts[0]["benchmark"], sum(t["ce"] for t in texts), len(texts)) for idx, texts in grouped.items()}
 
 
-def _summary(entries: list[dict[str, Any]]) -> dict[str, Any]:
+def problem_keys(solo_file: Path) -> list[str]:
+    return [scores.problem_key(gen) for gen in results.read_entries(solo_file, "gens")]
+
+
+def summary(entries: list[dict[str, Any]], keys: list[str]) -> dict[str, Any]:
     """Every text counts equally, whatever its length. A problem's texts are resampled together."""
 
     def means(label: str) -> dict[str, float]:
@@ -127,10 +139,11 @@ def _summary(entries: list[dict[str, Any]]) -> dict[str, Any]:
         return {name: fmean(map(fmean, rows)) for name, rows in grouped.items()}
 
     by_benchmark, by_set = means("benchmark"), means("set")
-    problems = list(per_problem(entries).values())
-    rows = scores.strata((benchmark for benchmark, _, _ in problems), ((total, count) for _, total, count in problems))
+    problems = per_problem(entries)
+    sums = [(keys[idx], (total, count)) for idx, (_, total, count) in problems.items()]
+    rows = scores.strata((benchmark for benchmark, _, _ in problems.values()), sums)
     intervals = {name: statistics.estimate(part, within=statistics.ratio)[1] for name, part in rows.items()}
-    pooled = statistics.estimate([[(total, count) for _, total, count in problems]], within=statistics.ratio)
+    pooled = statistics.estimate([sums], within=statistics.ratio)
     del by_set[scores.MACRO]
     return {
         "mean_ce": pooled[0],

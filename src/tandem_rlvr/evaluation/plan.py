@@ -1,10 +1,10 @@
 """The problems of an evaluation, with their prompts and token budgets."""
 
-import sys
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, note
 from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.files import sha256_of
 from tandem_rlvr.method.generation import Sampling
@@ -26,6 +26,19 @@ class Selection:
     examples: Messages = field(default_factory=list)
     drop_odd_rows: bool = False
 
+    @cached_property
+    def problems(self) -> list[tuple[str, Problem]]:
+        """Each with its benchmark's name. They are read once, so that all phases have the same."""
+        sets = benchmarks.load_sets(self.benchmarks, self.arithmetic_edition, self.drop_odd_rows)
+        chosen = [
+            (name, problem)
+            for name, problems in sets
+            for problem in _with_examples(name, problems, self.examples)[: self.limit_per_benchmark or None]
+        ][: self.limit or None]
+        if copies := len(chosen) - len({problem.key for _, problem in chosen}):
+            note(f"{copies} row(s) repeat an earlier problem. Every row is scored, but intervals count a problem once.")
+        return chosen
+
 
 @dataclass(frozen=True)
 class Item:
@@ -46,12 +59,7 @@ class Plan:
     @classmethod
     def make(cls, selection: Selection, *models: Model) -> "Plan":
         """The first model's template makes the prompts."""
-        sets = benchmarks.load_sets(selection.benchmarks, selection.arithmetic_edition, selection.drop_odd_rows)
-        chosen = [
-            (name, problem)
-            for name, problems in sets
-            for problem in _with_examples(name, problems, selection.examples)[: selection.limit_per_benchmark or None]
-        ][: selection.limit or None]
+        chosen = selection.problems
         budgets = {
             name: selection.max_tokens
             or (arithmetic.MAX_TOKENS if name == arithmetic.NAME else selection.sampling.max_tokens)
@@ -101,5 +109,5 @@ def _with_examples(name: str, problems: list[Problem], shown: Messages) -> list[
     if not kept:
         raise TandemError(f"Every problem of {name} is one of the run's worked examples.")
     if len(kept) < len(problems):
-        print(f"note: {name}: left out {len(problems) - len(kept)} problem(s) that are examples.", file=sys.stderr)
+        note(f"{name}: left out {len(problems) - len(kept)} problem(s) that are examples.")
     return kept

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from tandem_rlvr.errors import printable
 from tandem_rlvr.evaluation import results
 
 
@@ -14,6 +15,7 @@ def with_interval(value: float | None, interval: list[float] | None, scale: floa
 
 
 def print_table(rows: list[list[str]]) -> None:
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
@@ -26,6 +28,8 @@ def print_result(path: Path) -> None:
 
 
 def _print_scores(header: results.Header) -> None:
+    from tandem_rlvr.evaluation.scores import nearly_solo
+
     names = [*header["benchmarks"], *(["macro"] if len(header["benchmarks"]) > 1 else [])]
     first, *others = header["metrics"]["macro"]
     ks, shares = [first, *others[-1:]], header.get("share_of_solo")
@@ -40,8 +44,16 @@ def _print_scores(header: results.Header) -> None:
             [name, *(with_interval(metrics[k], intervals[k]) for k in ks), *(f"{r:.1%}" for r in rates.values())]
         )
         rows[-1] += [with_interval(**cell(shares, name)[first])] if shares else []
+    if authorship := header.get("authorship"):
+        rows[0] += ["junior's share", "handoffs a chain"]
+        for row, parts in zip(rows[1:], (cell(authorship, name) for name in names), strict=True):
+            row += [f"{parts['junior_share']:.1%}", f"{parts['handoffs_per_chain']:.1f}"]
     print(f"{header['phase']}: % right, with 95% intervals")
     print_table(rows)
+    if cell(header["intervals"], "macro")[first] is None:
+        print("  A benchmark with too few distinct problems has no interval.")
+    for warning in nearly_solo(authorship) if authorship else ():
+        print(f"  warning: {printable(warning)}")
     if header["grader_timeouts"] or header["grader_errors"]:
         print(
             f"  warning: {header['grader_timeouts']} grader timeout(s) and {header['grader_errors']} error(s) scored 0"
@@ -58,10 +70,22 @@ def _print_legibility(header: results.Header) -> None:
 
 
 def _print_drift(header: results.Header) -> None:
-    print("drift: Jensen-Shannon divergence from the base, in nats")
-    rows = [[name, f"{divergence['total']:.5f}"] for name, divergence in header["jensen_shannon"].items()]
+    def shown(value: float | None, form: str) -> str:
+        return with_interval(value, None, 1, form)
+
+    print(f"drift: Jensen-Shannon divergence from the base, in nats, over {header['tokens_compared']:,} tokens a side")
+    rows = [["", "figure", "noise floor"]]
+    for name, divergence in header["jensen_shannon"].items():
+        rows.append([name, shown(divergence["total"], ".5f"), shown(divergence["noise_floor"], ".5f")])
     if moved := header.get("most_moved"):
-        rows.append(["tandem - grpo", with_interval(**header["tandem_minus_grpo"], scale=1, form="+.5f")])
-        rows.append(["most-moved tokens reversed", f"{moved['reversed_share']:.0%} of {len(moved['tokens'])}"])
-        rows.append(["their rank correlation", with_interval(moved["rank_correlation"], None, 1, ".2f")])
+        rows.append(
+            ["tandem - grpo, less floors", with_interval(**header["tandem_minus_grpo"], scale=1, form="+.5f"), ""]
+        )
+        for label, key, form in (
+            (f"reversed of the {len(moved['tokens'])} most moved", "reversed_share", ".0%"),
+            ("their rank correlation", "rank_correlation", ".2f"),
+        ):
+            rows.append([label, shown(moved[key], form), shown(moved["noise_floor"][key], form)])
     print_table(rows)
+    if any(divergence["noise_floor"] is None for divergence in header["jensen_shannon"].values()):
+        print("  warning: one sample a problem gives no noise floor, so all of this may be noise. Use N=2 or more.")

@@ -1,18 +1,21 @@
 """Result files: JSON with its summary first and its long list last, so that either can be read in little memory."""
 
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ijson
 
 from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import replacing
+from tandem_rlvr.files import Stored, replacing
 
 FORMAT_VERSION = 1
-LONG_LISTS = ("gens", "per_sample")
+LONG_LISTS = {"gens": "n_problems", "per_sample": "n_scored"}  # and where the header gives the length of each
+PER_SAMPLE = ("correct", "statuses", "finish_reasons", "texts", "token_ids", "senior_masks")
 # Token-by-token detail, for the report's transcripts, is kept for about this many samples of a file.
 DETAILED_SAMPLES = 4096
 Header = dict[str, Any]
@@ -24,7 +27,8 @@ def detailed_per_problem(problems: int) -> int:
 
 def write_result(path: Path, header: Header, list_name: str, entries: Iterable[dict[str, Any]]) -> None:
     with replacing(path) as temporary, temporary.open("w") as file:
-        opening = json.dumps({"format_version": FORMAT_VERSION, **header}, indent=1, allow_nan=False)
+        ordered = dict(sorted(header.items(), key=lambda item: item[0] == "provenance"))  # a reader stops there
+        opening = json.dumps({"format_version": FORMAT_VERSION, **ordered}, indent=1, allow_nan=False)
         file.write(f'{opening[:-2]},\n "{list_name}": [')
         for number, entry in enumerate(entries):
             file.write(",\n" if number else "\n")
@@ -40,14 +44,15 @@ def _opened(path: Path) -> Iterator[Any]:
         with path.open("rb") as file:
             yield file
     except ijson.JSONError as error:
-        raise TandemError(f"{path} is not a whole JSON file: {str(error).splitlines()[0]}") from error
+        cause = str(error).splitlines()[0]
+        raise TandemError(f"{path} is not a whole JSON file ({cause}). Restore it, or delete it to redo it.") from error
 
 
 def read_header(path: Path, *phases: str) -> Header:
     """All but the long list."""
-    header: Header = {}
+    header = Stored(path)
     with _opened(path) as file:
-        for key, value in ijson.kvitems(file, "", use_float=True):
+        for key, value in ijson.kvitems(file, "", use_float=True, map_type=partial(Stored, path)):
             if key not in LONG_LISTS:
                 header[key] = value
             if key == "provenance" and {"format_version", "settings", "sampling"} <= header.keys():
@@ -60,8 +65,24 @@ def read_header(path: Path, *phases: str) -> Header:
 
 
 def read_entries(path: Path, list_name: str) -> Iterator[dict[str, Any]]:
+    """All of them, in order, or an error. Results are paired entry by entry, so a gap would shift every pair."""
+    header, count, last = read_header(path), 0, (-1, 0)
     with _opened(path) as file:
-        yield from ijson.items(file, f"{list_name}.item", use_float=True)
+        for entry in ijson.items(file, f"{list_name}.item", use_float=True, map_type=partial(Stored, path)):
+            if not isinstance(entry, dict):
+                raise TandemError(f"{path} is damaged: entry {count} of its {list_name!r} is no JSON object.")
+            place = (entry["idx"], entry.get("sample_idx", 0))
+            if place <= last or (list_name == "gens" and place[0] != count):
+                raise TandemError(f"{path} is damaged: problem {last[0] + 1} is missing, or another is out of place.")
+            if len({len(entry[name]) for name in PER_SAMPLE if name in entry}) > 1:
+                raise TandemError(f"{path} is damaged: problem {place[0]} lacks a part of a sample.")
+            count, last = count + 1, place
+            yield entry
+    expected = header.get(LONG_LISTS[list_name], count)
+    if not count:
+        raise TandemError(f"{path} is damaged: it has no {list_name!r}.")
+    if count != expected:
+        raise TandemError(f"{path} is damaged: its {list_name!r} has {count} entries, and should have {expected}.")
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -80,6 +101,8 @@ def require_same_settings(path: Path, before: dict[str, Any], now: dict[str, Any
 def is_done(path: Path, settings: dict[str, Any]) -> bool:
     if not path.exists():
         return False
-    require_same_settings(path, read_header(path)["settings"], settings)
+    header = read_header(path)
+    require_same_settings(path, header["settings"], settings)
+    deque(read_entries(path, "per_sample" if header["phase"] == "legibility" else "gens"), maxlen=0)  # is it whole?
     print(f"{path} is already there, with the same settings.")
     return True

@@ -76,17 +76,22 @@ def solo(target: Target, selection: Selection, out: Path, machine: Hardware) -> 
 
 def check_team(senior: Model, team: TeamChoice) -> str:
     """The engine that the pair will run on."""
-    if not team.allow_vocab_mismatch:
-        require_same_token_ids(senior, team.junior)
-    elif senior.vocabulary_hash != team.junior.vocabulary_hash:
-        ours, theirs = senior.tokenizer.get_vocab(), team.junior.tokenizer.get_vocab()
-        if any(theirs.get(token, index) != index for token, index in ours.items()):
-            raise TandemError(
-                "Only token ids cross a handoff, so the tokens that both models have must have equal ids."
-            )
+    require_same_token_ids(senior, team.junior, names_may_differ=team.allow_vocab_mismatch)
     if team.schedule.name == "paragraph" and team.engine == "paired":
         raise TandemError("The paragraph handoff caps its rounds, which only the relay engine does. Use relay.")
     return choose_engine(team.engine, team.schedule, why_not_paired(senior, team.junior))[0]
+
+
+def check_all_phases(senior: Model, team: TeamChoice, selection: Selection) -> None:
+    """What handoff or legibility would refuse, found before hours of solo sampling."""
+    check_team(senior, team)
+    alone, together = Plan.make(selection, senior), Plan.make(selection, senior, team.junior)
+    if together.context_tokens < alone.context_tokens:
+        raise TandemError(
+            f"{team.junior.name} has a context of {together.context_tokens} tokens and the senior gets "
+            f"{alone.context_tokens}, so handoff cannot be set against solo. Run the phases one by one."
+        )
+    team.junior.prompt_ids([item.problem.messages for item in alone.items])
 
 
 def handoff(
@@ -111,13 +116,14 @@ def handoff(
     with journal_for(out, settings) as journal:
         engines = _engines(plan, out, machine)
         asyncio.run(_sample(plan, senior, journal, start, engines, "handoff"))
-        tallies = [scores.Tally.of(gen) for gen in _gens(plan, journal, senior, with_texts=False)]
+        tallies = [scores.Tally.of(gen) for gen in _gens(plan, journal, senior, with_texts=False, with_masks=True)]
         cards = engines.cards[: max(1, len(engines.cards) // 2 * 2)] if engine == "relay" else engines.cards
         header = {"phase": "handoff", "senior": senior.name, "junior": junior.name} | _header(plan, journal, senior)
         header |= {
             "schedule": team.schedule.name,
             "max_rounds": max_rounds,
             "unfinished_chains": sum(tally.unfinished for tally in tallies),
+            "authorship": scores.authorship(tallies),
             "same_vocab": senior.vocabulary_hash == junior.vocabulary_hash,
             "layout": f"{engine} on {f'{len(cards)} GPU(s)' if cards else 'CPU'}",
             "share_of_solo": share_of_solo(tallies, settings, solo_file or out.with_name("solo.json")),
@@ -156,6 +162,9 @@ async def _sample(
     missing = [key for key in keys if key not in journal]
     if len(missing) < len(keys):
         print(f"{phase}: resuming with {len(keys) - len(missing)} of {len(keys)} samples saved", flush=True)
+    for key in [key for key in keys if key in journal] if journal.needs_regrading else ():
+        verdict = grade(journal[key]["text"], plan.items[key[0]].problem.answer)
+        journal.add(key, journal[key] | {"reward": verdict.correct, "status": verdict.status})
     if not missing:
         return
     with engines:

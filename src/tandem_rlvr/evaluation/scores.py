@@ -3,19 +3,30 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 from tandem_rlvr.evaluation import statistics
+from tandem_rlvr.files import sha256_of
 from tandem_rlvr.method.pass_at_k import pass_at_k, powers_of_two
+from tandem_rlvr.problems.problem import key_of
 
 MACRO = "macro"
+# Below either, a handoff result says little that the solo result does not.
+LEAST_JUNIOR_SHARE, FEWEST_HANDOFFS = 0.05, 0.5
+
+
+def problem_key(gen: Mapping[str, Any]) -> str:
+    """What the copies of a problem share."""
+    return sha256_of(key_of(gen["messages"][-1]["content"]))[:16]
 
 
 @dataclass(frozen=True)
 class Tally:
     """One problem's samples, counted."""
 
+    problem: str
     set: str
     benchmark: str  # a benchmark may pool several sets
     samples: int
@@ -25,11 +36,15 @@ class Tally:
     unfinished: int
     grader_timeouts: int
     grader_errors: int
+    junior_share: float  # of a chain's tokens, on average
+    handoffs: float  # in a chain, on average
 
     @classmethod
     def of(cls, gen: Mapping[str, Any]) -> "Tally":
         endings, statuses = gen["finish_reasons"], gen["statuses"]
+        masks = gen.get("senior_masks") or [[]]
         return cls(
+            problem_key(gen),
             gen["set"],
             gen["benchmark"],
             samples=len(gen["correct"]),
@@ -39,6 +54,8 @@ class Tally:
             unfinished=endings.count("rounds"),
             grader_timeouts=statuses.count("timeout"),
             grader_errors=statuses.count("error"),
+            junior_share=fmean(mask.count(0) / max(1, len(mask)) for mask in masks),
+            handoffs=fmean(sum(before != after for before, after in pairwise(mask)) for mask in masks),
         )
 
     def pass_at(self, k: int) -> float:
@@ -72,7 +89,10 @@ def summary(tallies: Sequence[Tally]) -> dict[str, Any]:
         return {f"pass@{k}": fmean(fmean(tally.pass_at(k) for tally in group) for group in groups) for k in ks}
 
     def intervals(groups: list[list[Tally]]) -> dict[str, Any]:
-        return {f"pass@{k}": statistics.estimate([[t.pass_at(k) for t in group] for group in groups])[1] for k in ks}
+        return {
+            f"pass@{k}": statistics.estimate([[(t.problem, t.pass_at(k)) for t in group] for group in groups])[1]
+            for k in ks
+        }
 
     def rates(groups: list[list[Tally]]) -> dict[str, float]:
         return {
@@ -89,13 +109,33 @@ def summary(tallies: Sequence[Tally]) -> dict[str, Any]:
     }
 
 
+def authorship(tallies: Sequence[Tally]) -> dict[str, Any]:
+    def parts(groups: list[list[Tally]]) -> dict[str, float]:
+        return {
+            "junior_share": _macro(groups, lambda tally: tally.junior_share),
+            "handoffs_per_chain": _macro(groups, lambda tally: tally.handoffs),
+        }
+
+    return _table(tallies, tallies, parts)
+
+
+def nearly_solo(table: Mapping[str, Any]) -> list[str]:
+    """A warning for each benchmark on which the junior hardly took part."""
+    return [
+        f"on {name} the junior wrote {parts['junior_share']:.1%} of a chain, in {parts['handoffs_per_chain']:.2f} "
+        "handoffs, so this is nearly a solo result. Try a finer HANDOFF_SCHEDULE or --schedule, such as word."
+        for name, parts in table["by_benchmark"].items()
+        if parts["junior_share"] < LEAST_JUNIOR_SHARE or parts["handoffs_per_chain"] < FEWEST_HANDOFFS
+    ]
+
+
 def share_of_solo(handoff: Sequence[Tally], solo: Sequence[Tally]) -> dict[str, Any]:
     """Handoff's pass@k over solo's on the same problems. Null where solo scores 0."""
 
     def shares(groups: list[list[tuple[Tally, Tally]]]) -> dict[str, Any]:
         found = {}
         for k in powers_of_two(min(handoff[0].samples, solo[0].samples)):
-            rows = [[(team.pass_at(k), alone.pass_at(k)) for team, alone in group] for group in groups]
+            rows = [[(team.problem, (team.pass_at(k), alone.pass_at(k))) for team, alone in group] for group in groups]
             value, interval = statistics.estimate(rows, statistics.ratio)
             found[f"pass@{k}"] = {"value": value if value < float("inf") else None, "interval": interval}
         return found

@@ -1,15 +1,20 @@
 """What to evaluate: a Hub id, a checkpoint or a run folder, and the defaults that follow from it."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, note
 from tandem_rlvr.evaluation.journal import stored_settings
+from tandem_rlvr.files import sha256_of
 from tandem_rlvr.locations import checkpoint_root
 from tandem_rlvr.models import Messages, Model, base_model
 from tandem_rlvr.problems import arithmetic, benchmarks
 from tandem_rlvr.runs import RunFolder
 from tandem_rlvr.stack import hardware
+
+ORIGIN = ("run", "step", "arm", "step_metrics_sha256")  # what a result's provenance says of its run
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Target:
             step = run.best_step()
             if step is None:
                 raise TandemError(f"{run.path} has no save that was validated. Name a checkpoint under its hf/.")
+            if not run.has_weights(step):
+                exported = list(filter(run.has_weights, run.exported_steps()))
+                others = f"Name another, such as {run.weights(exported[-1])}." if exported else "It has no others."
+                raise TandemError(f"The weights of the best step are gone from {run.weights(step)}. {others}")
+            for doubt in run.doubts_about_best():
+                note(f"{run.path.name}, step {step}: {doubt}")
             return cls(Model.find(str(run.weights(step))), run, step)
         model = Model.find(str(name))
         owner, number = RunFolder(model.folder.parent.parent), model.folder.name.removeprefix("global_step_")
@@ -75,7 +86,28 @@ class Target:
             "run": str(self.run.path),
             "step": self.step,
             "arm": self.run.description()["settings"]["tandem"]["arm"],
+            "step_metrics_sha256": _step_metrics_hash(self.run, self.step),
         }
+
+
+def _step_metrics_hash(run: RunFolder, step: int | None) -> str | None:
+    """The step's timings are among its metrics, so no other run has the same."""
+    return next((sha256_of(row) for row in run.metrics() if row["step"] == step), None)
+
+
+def run_of(header: dict[str, Any]) -> RunFolder | None:
+    """The run that a result came from, unless it is gone or another has taken its path."""
+    origin = header["provenance"]
+    run = RunFolder(Path(origin["run"])) if origin.get("run") else None
+    if not run or not run.description_file.exists():
+        return None
+    if recorded := origin.get("step_metrics_sha256"):
+        is_same = recorded == _step_metrics_hash(run, origin["step"])
+    elif run.has_weights(origin["step"]):  # results of earlier releases have no such hash
+        is_same = Model.find(str(run.weights(origin["step"]))).revision == header["settings"]["model"]
+    else:
+        is_same = datetime.fromisoformat(run.description()["started"]) <= datetime.fromisoformat(origin["finished"])
+    return run if is_same else None
 
 
 def examples_of(run: RunFolder | None, chosen: Path | None) -> Messages:
@@ -90,8 +122,6 @@ def junior_of(run: RunFolder | None, chosen: str | None) -> Model:
     """A control has no junior, and gets the model that it started from."""
     if chosen or not run:
         return Model.find(chosen or base_model())
-    if not run.description_file.exists():
-        raise TandemError(f"The run {run.path} is gone, so its junior is unknown. Give --junior.")
     models = run.description()["models"]
     recorded = models.get("junior") or models["senior"]
     junior = Model.find(recorded["name"], recorded["revision"])

@@ -55,7 +55,13 @@ def table(scores: Scores) -> str:
     def add(name: str, values: Any, sign: str = "") -> None:
         cells = zip(values, MEASURES.values(), strict=True)
         rows.append(
-            [name, *(with_interval(*statistics.estimate([v]), scale, sign + form) for v, (scale, form) in cells)]
+            [
+                name,
+                *(
+                    with_interval(*statistics.estimate([[*enumerate(v)]]), scale, sign + form)
+                    for v, (scale, form) in cells
+                ),
+            ]
         )
 
     for arm, values in pooled.items():

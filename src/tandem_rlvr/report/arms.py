@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.errors import TandemError, note
 from tandem_rlvr.evaluation import legibility, results
 from tandem_rlvr.evaluation.scores import Tally
+from tandem_rlvr.evaluation.targets import run_of
 from tandem_rlvr.locations import results_root
 from tandem_rlvr.report.transcripts import Shelf
 from tandem_rlvr.runs import RunFolder
@@ -30,6 +31,10 @@ class Arm:
         if self.run:
             return self.run.description()["settings"]["tandem"]["arm"]
         return next((header["provenance"].get("arm") for header in self.headers.values()), None)
+
+    def problem_key(self, idx: int) -> str:
+        """Legibility alone does not say which rows are copies of one problem."""
+        return next((tallies[idx].problem for tallies in self.tallies.values()), str(idx))
 
     def load_samples(self, transcript_bytes: int) -> None:
         surprise = {}
@@ -82,9 +87,11 @@ def _evaluated(folder: Path) -> Arm:
         scored = headers["legibility"]["settings"]["samples_sha256"]
         if scored != headers["solo"]["samples_sha256"]:
             raise TandemError(f"{paths['legibility']} scored other samples than those of {paths['solo']}.")
-    origin = next(iter(headers.values()))["provenance"].get("run")
-    run = RunFolder(Path(origin)) if origin else None
-    return Arm("", folder, run if run and run.description_file.exists() else None, headers)
+    first = next(iter(headers.values()))
+    run, path = run_of(first), first["provenance"].get("run")
+    if path and not run:
+        note(f"the run that {folder} came from is no longer at {path}, so its training curves are left out.")
+    return Arm("", folder, run, headers)
 
 
 def _results_of(run: RunFolder) -> list[Arm]:

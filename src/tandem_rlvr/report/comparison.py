@@ -9,12 +9,14 @@ from tandem_rlvr.errors import TandemError
 from tandem_rlvr.evaluation import results, statistics
 from tandem_rlvr.evaluation.printing import with_interval
 from tandem_rlvr.evaluation.sampled import PAIRING, unpaired
-from tandem_rlvr.evaluation.scores import MACRO, strata
+from tandem_rlvr.evaluation.scores import MACRO, authorship, nearly_solo, strata
 from tandem_rlvr.evaluation.statistics import Estimate, Statistic
 from tandem_rlvr.method.pass_at_k import powers_of_two
 from tandem_rlvr.report.arms import PHASES, Arm
 
 ALSO_SHARED = {"solo": (), "handoff": ("junior", "schedule", "max_rounds"), "legibility": ("junior",)}
+SIGNIFICANCE = 0.05
+Strata = list[list[statistics.Row]]
 PerProblem = dict[int, tuple[str, tuple[float, ...]]]  # a problem's benchmark and values
 
 
@@ -28,7 +30,10 @@ class Measure:
     ratio_overall: bool = False  # the figure is one macro average over another
     in_nats: bool = False
 
-    def estimate(self, rows: list[list[tuple[float, ...]]], paired: bool) -> Estimate:
+    def estimate(self, rows: Strata, paired: bool) -> Estimate:
+        return statistics.estimate(rows, *self._functions(paired))
+
+    def _functions(self, paired: bool) -> tuple[Statistic, Statistic]:
         """A paired row is the arm's values followed by the baseline's."""
         within: Statistic = (lambda means: means[0::2] / means[1::2]) if self.ratio_within else (lambda means: means)
 
@@ -36,19 +41,22 @@ class Measure:
             figures = means[0::2] / means[1::2] if self.ratio_overall else means
             return statistics.difference(figures) if paired else figures[0]
 
-        return statistics.estimate(rows, statistic, within)
+        return statistic, within
 
     def show(self, estimate: Estimate, signed: bool = False) -> str:
         form = ("+" if signed else "") + (".3f" if self.in_nats else ".1f")
         defined = abs(estimate[0]) < float("inf")
         return with_interval(estimate[0] if defined else None, estimate[1], 1 if self.in_nats else 100, form)
 
-    def verdict(self, difference: Estimate) -> str:
+    def verdict(self, difference: Estimate, rows: Strata) -> str:
         if difference[1] is None:
             return "cannot tell"
         low, high = difference[1]
         if low <= 0 <= high:
             return "within noise"
+        # A bootstrap knows only the differences that it saw, so a few that happen to agree give a narrow interval.
+        if statistics.chance_of_difference(rows, *self._functions(paired=True)) > SIGNIFICANCE:
+            return "cannot tell"
         return "better" if (low > 0) != self.in_nats else "worse"
 
 
@@ -122,21 +130,30 @@ def rows_of(measure: Measure, arms: Sequence[Arm], baseline: Arm) -> list[Row]:
 def _cells(measure: Measure, arm: Arm, baseline: Arm) -> dict[str, Cell]:
     own = measure.values.get(arm.name, {})
     theirs = measure.values.get(baseline.name, {}) if arm is not baseline else {}
-    pairs = [(benchmark, values + theirs[idx][1]) for idx, (benchmark, values) in own.items() if idx in theirs]
+    alone = [(benchmark, (arm.problem_key(idx), values)) for idx, (benchmark, values) in own.items()]
+    pairs = [
+        (name, (arm.problem_key(idx), values + theirs[idx][1])) for idx, (name, values) in own.items() if idx in theirs
+    ]
     paired = strata(*zip(*pairs, strict=True)) if pairs else {}
     cells = {}
-    for name, rows in strata(*zip(*own.values(), strict=True)).items() if own else ():
+    for name, rows in strata(*zip(*alone, strict=True)).items() if own else ():
         difference = measure.estimate(paired[name], paired=True) if name in paired else None
         cells[name] = Cell(
             value=measure.show(measure.estimate(rows, paired=False)),
             rates=_rates(arm, measure.phase, name) if measure.phase else "",
             difference=measure.show(difference, signed=True) if difference else "",
-            verdict=measure.verdict(difference) if difference else "",
+            verdict=measure.verdict(difference, paired[name]) if difference else "",
         )
     return cells
 
 
 def _rates(arm: Arm, phase: str, benchmark: str) -> str:
-    table = arm.headers[phase]["rates"]
-    rates = table[MACRO] if benchmark == MACRO else table["by_benchmark"][benchmark]
-    return f"{rates['truncated']:.1%} truncated, {rates['no_answer']:.1%} no answer"
+    tables = arm.headers[phase]["rates"], authorship(arm.tallies[phase])
+    rates, parts = (table[MACRO] if benchmark == MACRO else table["by_benchmark"][benchmark] for table in tables)
+    team = f"; junior {parts['junior_share']:.0%}, {parts['handoffs_per_chain']:.1f} handoffs a chain"
+    return f"{rates['truncated']:.1%} truncated, {rates['no_answer']:.1%} no answer{team * (phase == 'handoff')}"
+
+
+def warnings(arms: Sequence[Arm]) -> list[str]:
+    teams = [arm for arm in arms if "handoff" in arm.tallies]
+    return [f"{arm.name}: {warning}" for arm in teams for warning in nearly_solo(authorship(arm.tallies["handoff"]))]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jinja2
 
+from tandem_rlvr.errors import printable
 from tandem_rlvr.evaluation import statistics
 from tandem_rlvr.evaluation.printing import print_table
 from tandem_rlvr.evaluation.scores import MACRO
@@ -31,6 +32,7 @@ def report(folders: Sequence[Path], out: Path, baseline_name: str | None, figure
         comparison.rows_of(measure, evaluated, baseline) for measure in comparison.measures(evaluated) if baseline
     ]
     headlines = [row for rows in tables for row in rows if row.measure.headline and row.benchmark == MACRO]
+    warnings = comparison.warnings(evaluated)
     transcripts = [transcript for arm in evaluated for transcript in arm.transcripts]
     script = (ASSETS / "transcripts.js").read_text()
     templates = jinja2.Environment(
@@ -42,6 +44,7 @@ def report(folders: Sequence[Path], out: Path, baseline_name: str | None, figure
         baseline=baseline,
         headlines=headlines,
         conclusions=[_conclusion(position, evaluated, headlines) for position in range(1, len(evaluated))],
+        warnings=warnings,
         tables=tables,
         figures=figures.draw_all(arms, figure_folder),
         # With no "<" left in it, model text cannot end the element that holds it.
@@ -55,6 +58,8 @@ def report(folders: Sequence[Path], out: Path, baseline_name: str | None, figure
     with replacing(out) as temporary:
         temporary.write_text(html, encoding="utf-8")
     _print_summary(evaluated, headlines)
+    for warning in warnings:
+        print(f"warning: {printable(warning)}")
     print(f"Wrote {out}" + (f", and its figures to {figure_folder}" if figure_folder else ""))
 
 
@@ -63,8 +68,12 @@ def _conclusion(position: int, arms: Sequence[Arm], headlines: Sequence[comparis
     arm, baseline = arms[position].name, arms[0].name
     clear = [f"{cell.verdict} in {name}" for name, cell in cells if cell.verdict in ("better", "worse")]
     noisy = any(cell.verdict == "within noise" for _, cell in cells)
+    unclear = any(cell.verdict == "cannot tell" for _, cell in cells)
     if clear:
-        return f"{arm} is {', '.join(clear)}, against {baseline}." + (" The rest is within noise." if noisy else "")
+        rest = " The rest is undecided." if unclear else " The rest is within noise." if noisy else ""
+        return f"{arm} is {', '.join(clear)}, against {baseline}.{rest}"
+    if unclear:
+        return f"{arm} cannot be told from {baseline} on so few problems."
     if noisy:
         return f"{arm} cannot be told from {baseline}: every difference is within noise."
     return f"{arm} and {baseline} have too little in common to be compared."

@@ -115,7 +115,7 @@ def results(run: RunFolder) -> str:
     if best is None:
         return "\n".join([*lines, "No step was both saved and validated, so none is named the best."])
     doubts = [f"warning: {doubt}" for doubt in run.doubts_about_best()]
-    if best["step"] not in run.exported_steps():
+    if not run.has_weights(best["step"]):
         return "\n".join(lines + doubts)
     score = f"{best['metric'].rpartition('/')[2]} {best['value']:.3f}"
     lines += [f"Best checkpoint: {run.weights(best['step'])} ({score})", *doubts]

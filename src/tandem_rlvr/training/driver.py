@@ -22,7 +22,7 @@ HEALTH_CHECK_SECONDS = 5
 def verl_config(run: RunFolder) -> Config:
     """The run's settings, pointed at the very files that the launcher checked."""
     description = run.description()
-    config: Config = OmegaConf.create(description["settings"])
+    config: Config = OmegaConf.create(json.loads(json.dumps(description["settings"])))  # as plain dicts
     OmegaConf.set_struct(config, True)
     config.actor_rollout_ref.model.path = description["models"]["senior"]["folder"]
     if config.tandem.team:

@@ -1,0 +1,80 @@
+"""A real run and evaluation of a model that is right half the time, until LR=1e3 breaks it."""
+
+import re
+from statistics import fmean
+from types import SimpleNamespace
+
+import pytest
+
+from tandem_rlvr.files import read_json
+from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.runs import SCORE_PREFIX, RunFolder
+from tests.support.commands import read_lines, run, succeed, write_lines
+from tests.support.guesser import guesser
+from tests.support.training import FLOAT32, tiny_settings
+
+pytestmark = pytest.mark.stack
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A user's folder, with files that are named like packages."""
+    folder = tmp_path_factory.mktemp("project")
+    for package in ("h2", "psutil"):
+        (folder / f"{package}.py").write_text("raise SystemExit('a file of the launch folder was imported')")
+    for name, golds in (("train", [7] * 8), ("val", [r"\frac{14}{2}"] * 6 + [9] * 2)):
+        rows = [{"problem": f"{n} + {n}?", "answer": gold} for n, gold in enumerate(golds, 10)]
+        write_lines(folder / f"{name}_golds.jsonl", rows)
+    return SimpleNamespace(folder=folder, model=guesser(folder / "model"))
+
+
+def launch(project, name, **changes):
+    settings = tiny_settings(project.folder, [project.model] * 2, CKPT_DIR=project.folder / name, REWARD="math")
+    settings |= {"TRAIN_FILES": "train_golds.jsonl", "VAL_FILES": "val_golds.jsonl", "TOTAL_STEPS": 2} | changes
+    command = "bash", CHECKOUT / "train/tandem_grpo.sh", *FLOAT32, "trainer.val_before_train=true"
+    return RunFolder(settings["CKPT_DIR"]), run(*command, cwd=project.folder, **settings)
+
+
+@pytest.fixture(scope="module")
+def broken(project):
+    folder, result = launch(project, "run", LR=1e3)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return SimpleNamespace(run=folder, printed=result.stdout)
+
+
+def test_right_answers_are_paid_in_training_and_counted_in_validation(broken):
+    rollouts = read_lines(broken.run.rollouts_file(1))
+    assert {(record["text"].endswith("{7}"), record["reward"]) for record in rollouts} == {(True, 1), (False, 0)}
+    before = broken.run.metrics()[0]
+    assert before["step"] == 0 and 0.15 < before[f"{SCORE_PREFIX}1"] < before[f"{SCORE_PREFIX}4"] <= 6 / 8
+
+
+def test_a_collapse_is_announced_and_its_best_step_is_not_praised(broken):
+    during, _, summary = broken.printed.partition("Results are in")
+    assert "may have collapsed" in during and "may have collapsed" in summary
+    assert "the best step means nothing" in summary
+
+
+@pytest.mark.full
+def test_weights_that_are_not_finite_stop_the_run_unsaved(project):
+    folder, result = launch(project, "overflow", LR=3e37, SAVE_FREQ=1)
+    assert result.returncode and "A weight is not finite" in result.stderr
+    assert folder.exported_steps() == []
+
+
+def test_right_answers_are_counted_in_every_phase_with_a_junior_that_names_a_token_otherwise(project):
+    junior = guesser(project.folder / "junior", spare_token="<|other|>")
+    settings = {"MODEL": project.model.name, "JUNIOR": junior.name, "BENCHMARKS": "val_golds.jsonl", "MAX_TOKENS": 40}
+    command = "bash", CHECKOUT / "eval/run_all.sh", "--allow-vocab-mismatch"
+    printed = succeed(*command, cwd=project.folder, RESULTS_ROOT=project.folder / "results", **settings)
+    solo, handoff, legibility = (
+        read_json(project.folder / f"results/model/{phase}.json") for phase in ("solo", "handoff", "legibility")
+    )
+    for result in (solo, handoff):
+        right = [text.endswith("{7}") and gen["gold"] != "9" for gen in result["gens"] for text in gen["texts"]]
+        assert right == [verdict for gen in result["gens"] for verdict in gen["correct"]]
+        assert 0.15 < result["metrics"]["macro"]["pass@1"] == pytest.approx(fmean(right))
+    parts = handoff["authorship"]["macro"]
+    assert parts["handoffs_per_chain"] == pytest.approx(2, abs=0.2) and 0.3 < parts["junior_share"] < 0.6
+    assert re.search("junior's share +handoffs a chain", printed) and "nearly a solo" not in printed
+    assert legibility["n_scored"] == 64
