@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -136,6 +137,9 @@ class RunFolder:
         saved = self.saved_steps()
         last = max(saved, default=0)
         self._require_resumable(last)
+        for step in self.exported_steps():
+            if step > last:
+                self._set_aside(step)
         for step in self._steps(".", "global_step_"):
             if step > last:
                 shutil.rmtree(self.resume_state(step))
@@ -147,7 +151,9 @@ class RunFolder:
         return last
 
     def _require_resumable(self, last: int) -> None:
-        if later := [step for step in self.exported_steps() if step > last]:
+        # Earlier releases moved the weights before they marked a save as whole, so a kill could fall between.
+        half_saved = {step for step in self.exported_steps() if last and any(self.resume_state(step).glob("*"))}
+        if later := [step for step in self.exported_steps() if step > last and step not in half_saved]:
             raise TandemError(
                 f"{self.path} has the weights of step {later[-1]} but no state to resume them from, and training "
                 f"would overwrite them. To train on from them, set another EXP_NAME and "
@@ -157,6 +163,13 @@ class RunFolder:
         for name in (state / "complete").read_text().splitlines() if last else ():
             if not (state / name).exists():  # verl would go on without some, such as its place in the data
                 raise TandemError(f"The run cannot resume, as {state / name} is gone. Set another EXP_NAME.")
+
+    def _set_aside(self, step: int) -> None:
+        if not self.has_weights(step):
+            return self.weights(step).rmdir()
+        aside = tempfile.mkdtemp(prefix=f"rewound_step_{step}_", dir=self.weights(step).parent)
+        self.weights(step).rename(aside)
+        note(f"step {step} was not saved whole and will be done again. Its weights have moved to {aside}.")
 
     def _rewind_metrics(self, last: int) -> None:
         rows = self.metrics()

@@ -69,6 +69,15 @@ def test_freeing_the_resume_state_never_costs_weights_or_metrics(finished, start
     assert contents(run.path) == before
 
 
+def test_the_weights_of_a_step_that_is_done_again_are_set_aside(finished, start, tiny):
+    run = finished()
+    shutil.copytree(tiny[1].folder, run.weights(4))
+    (run.resume_state(4) / "actor").mkdir(parents=True)
+    start(TOTAL_STEPS=5)
+    (aside,) = run.path.glob("hf/rewound_step_4_*")
+    assert list(contents(aside).values()) and not run.weights(4).exists()
+
+
 def test_a_save_that_lacks_a_file_is_not_resumed(finished, start):
     (finished().resume_state(3) / "data.pt").unlink()
     with pytest.raises(TandemError, match=r"data\.pt is gone"):

@@ -1,5 +1,6 @@
 """The process that trains. The launcher starts it once the run folder describes the run."""
 
+import json
 import threading
 import time
 import traceback
