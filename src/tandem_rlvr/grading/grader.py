@@ -41,14 +41,16 @@ def grade(response: str, gold: str) -> Verdict:
     return _grader(os.getpid()).grade(response, gold)
 
 
+@lru_cache(maxsize=1 << 16)
 def understands(gold: str) -> bool:
     """Whether the gold can be parsed. One that cannot is matched only by an answer that is spelt as it is."""
     if PLAIN_NUMBER.fullmatch(gold.strip()):
         return True
     if len(gold) > MAX_ANSWER_CHARACTERS:
         return False
+    text = _normal_gold(gold)
     # A data set has thousands of golds, but few shapes of them.
-    shape = re.sub(r"[1-9]\d*", "2", text) if not re.search("[,_]", text := _normal_gold(gold)) else text
+    shape = text if re.search("[,_]", text) else re.sub(r"[1-9]\d*", "2", text)
     return exact_value(without_spaces(text)) is not None or _understands(shape)
 
 

@@ -24,7 +24,6 @@ ANSWER_NAMES = (
     ("answerkey", "correct"),
 )
 OPTION_LABEL_NAMES = (("label", "answerkey", "correct"),)  # of a multiple-choice row whose answer column is blank
-LONGEST_NAME = 500  # every row of a table is tried as a header, however long its cells
 SETTING_NAMES = ("body", "context", "passage")  # what a question is about, in a column of its own
 
 
@@ -42,8 +41,9 @@ class ReadOptions:
         return self.odd_rows == "keep"
 
 
+@lru_cache(maxsize=256)
 def plain_name(name: object) -> str:
-    return re.sub(r"[\W_]", "", str(name)[:LONGEST_NAME].casefold())
+    return re.sub(r"[\W_]", "", str(name).casefold())
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ COMMANDS = (
 )
 SHORT_COMMANDS = "\n(?:u|e|i|eg|ot|mid)|\rm|\t(?:an|au|o|op)"  # may as well be white space and a word
 LOST_BACKSLASH = re.compile(f"(?:({COMMANDS})|({SHORT_COMMANDS})(?![).]))(?![a-zA-Z])|(\\\\[$]|[$]+)")
+MAY_HAVE_LOST_ONE = re.compile(f"[{''.join(ESCAPES)}][a-z]")
 
 MONTH = "jan|feb|m[a\u00e4]r|mrz|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz]|ene|abr|ago|dic|f[e\u00e9]v|avr|juin"
 DATE = re.compile(
@@ -31,6 +32,8 @@ HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 def with_backslashes(text: str, is_formula: bool = False) -> str:
     """The text as it was typed. Outside a formula, only what can be nothing else is taken for a command."""
+    if not MAY_HAVE_LOST_ONE.search(text):
+        return text
     inline = False
 
     def restore(found: re.Match[str]) -> str:

@@ -99,11 +99,11 @@ def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = 
         if not problem.answer:
             file.empty_answers.append(place)
             continue
-        is_ours_to_grade = not (options.own_reward or isinstance(row, Checked))
-        if is_ours_to_grade and not options.as_published and problem.answer.casefold() in PLACEHOLDERS:
+        is_final = options.own_reward or options.as_published or isinstance(row, Checked)
+        if not is_final and problem.answer.casefold() in PLACEHOLDERS:
             file.empty_answers.append(f"{place} ({problem.answer!r} stands for none)")
             continue
-        if is_ours_to_grade and not understands(problem.answer):
+        if not isinstance(row, Checked) and not understands(problem.answer):
             file.remarks[UNPARSED].append(f"{place} ({problem.answer[:40]!r})")
         for title in dict.fromkeys(reading.remarks):
             file.remarks[title].append(place)

@@ -48,9 +48,14 @@ def _messages(row: dict[str, Any], columns: list[str], reading: Reading) -> Any:
     question = cells.agreed(row, columns, cells.question_of, "problem", reading)
     if isinstance(question, str):
         return as_chat(_whole_statement(question, row, columns, reading))
-    if not question or reading.options.own_reward or any("boxed" in turn["content"] for turn in question):
+    if not question or any("boxed" in turn["content"] for turn in question):
         return question
-    reading.remarks.append(r"Chats that do not ask for the \boxed{} answer that is graded (the instruction is added)")
+    fate = (
+        "kept for your reward, but validation needs one" if reading.options.own_reward else "the instruction is added"
+    )
+    reading.remarks.append(rf"Chats that do not ask for a \boxed{{}} answer ({fate})")
+    if reading.options.own_reward:
+        return question
     return [*question[:-1], question[-1] | {"content": f"{question[-1]['content']} {INSTRUCTION}"}]
 
 

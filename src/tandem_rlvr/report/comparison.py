@@ -81,9 +81,12 @@ def require_pairable(arms: Sequence[Arm]) -> None:
             keys = (*PAIRING, *ALSO_SHARED[phase])
             pair = ({key: each.headers[phase]["settings"].get(key) for key in keys} for each in (first, arm))
             if changed := results.differences(*pair):
+                remedy = "Evaluate both on the same problems with the same sampling."
+                if [change.split()[0] for change in changed] == ["grader"]:
+                    remedy = "Bring both up to date with: tandem eval regrade"
                 raise TandemError(
                     f"The {phase} results of {first.name} and {arm.name} cannot be paired. They differ in: "
-                    f"{'; '.join(changed)}. Evaluate both on the same problems with the same sampling."
+                    f"{'; '.join(changed)}. {remedy}"
                 )
 
 
