@@ -28,6 +28,7 @@ RIGHT = {
         (r"5\text{ more apples}", "5"), ("4 平方米", r"4\text{ m}^2"), (r"5\,\text{Ω}", "5"),
         ("2 million", "2000000"), ("40 кг", "40"), (r"9.8 \text{ m/s}^2", "9.8"), (r"0 \text{ cm}", "0"),
         (r"10 \text{ seconds}", "10"),
+        ("23 apple", "23"), ("5 years old", "5"), ("23 red apples", "23"), ("5㎡", "5"), ("5만", "50000"),
     ],
     "unicode": [
         ("10⁻³", "0.001"), ("x₁+x₂", "x_2+x_1"), ("⅛", "0.125"), ("\uff11\uff12", "12"), ("∜16", "2"),
@@ -38,6 +39,7 @@ RIGHT = {
         (r"\textcolor{blue}{5}", "5"), (r"{\color{red} 5}", "5"), (r"\text{The answer is } 5", "5"), ("3rd", "3"),
         (r"\textbf{Final Answer}: 5", "5"), ("11", r"11^{\text{th}}"), (r"21\text{st}", "21"), ("72^o", "72"),
         (r"x = \boxed{3}", "3"), ("3", r"The answer is \boxed{3}."),
+        (r"\text{Option B}", "B"), (r"\mathbf{\frac{1}{2}}", "0.5"), (r"\colorbox{yellow}{3}", "3"),
     ],
     "region": [
         (r"x \ne 2", r"(-\infty,2)\cup(2,\infty)"), (r"\mathbb{R}\setminus\{2\}", r"x\ne2"), ("x>2, x<9", "(2,9)"),
@@ -63,6 +65,7 @@ RIGHT = {
         (r"[\frac{n}{2}]", r"\lfloor n/2\rfloor"),
         (r"\frac12\begin{pmatrix}2\\4\end{pmatrix}", r"\begin{pmatrix}1\\2\end{pmatrix}"), (r"\gcd(4,6)", "2"),
         (r"\lambda_{\text{red}}/2", r"0.5\lambda_{\text{red}}"), (r"\sum_{k=1}^{n} k", r"\frac{n(n+1)}{2}"),
+        (r"2\binom{5}{2}", "20"), ("e^{-0.5}", r"\frac{1}{\sqrt{e}}"), (r"3\log 100", "6"), ("3+0i", "3"),
     ],
 }  # fmt: skip
 
@@ -92,6 +95,7 @@ WRONG = {
         (r"0 \text{ below } 7", "0"), ("0 maybe 7", "0"), ("5千克", "5克"), ("17℃", "17℉"),
         (r"2\text{ dozen}", "2"), (r"\text{at least 5}", "5"), (r"5 \text{ cm or more}", "5"),
         (r"2\text{π}", "2"), (r"3\text{ million}", r"3\text{ billion}"),
+        (r"2\mathrm{abcd}", "2"), ("2 dcba", "2"), ("2 abcde", "2"), (r"5\text{ Millionen}", "5"), ("5 below", "5"),
     ],
     "unicode": [
         ("2²", "22"), ("1½", "11/2"), ("10⁻³", "7"), ("52₈", "528"), ("x²", "x_2"),
@@ -114,10 +118,12 @@ WRONG = {
         (r"\ln x", r"\ln|x|"), (r"\lfloor n/7\rfloor", r"\lfloor (n+1)/7\rfloor"), (r"\max(n,100)", "100"),
         ("(-1)^n", "1"), (r"\max(a,b)", "a"), (r"\max(n!,10^{9})", "n!"), (r"\lfloor\frac{1}{x}\rfloor", "0"),
         (r"\sqrt[3]{x^3}", "|x|"),
+        (r"\{x\}", "x"), (r"x \bmod 100", "x"), (r"\gcd(n,101)", "1"), (r"\cos(82\pi x)", "1"),
     ],
     "parser": [
         ("2(3)", "5"), ("(2)(3)", "5"), ("{2}{3}", "5"), (r"3(\frac12)", "3.5"), ("f'(x)", "f(x)"), ("x'", "x"),
         ("5'", "5"), ("A^T", "A"), ("x|_{3}", "x"), ("1.5.2", "0.3"), (r"3 \pmod 5", "3"), ("[x]", "x"), ("I", "i"),
         ("2I", "2i"), (r"\hat{x}", "x"), (r"\bar{x}", "x"), ("(5)_3+1", "6"), (r"\frac{1}{0}", r"\frac{2}{0}"),
+        (r"2\binom{5}{2}", "12"), (r"p \ge 7 \approx 9", r"p \ge 7"),
     ],
 }  # fmt: skip

@@ -4,7 +4,9 @@ import pytest
 
 from tandem_rlvr.errors import TandemError
 from tandem_rlvr.files import write_json
+from tandem_rlvr.problems import cells
 from tandem_rlvr.stack import hardware
+from tests.support.commands import write_lines
 
 
 def begin(run):
@@ -70,3 +72,22 @@ def test_a_run_keeps_its_edition_of_the_built_in_task(start):
     begin(run)
     with pytest.raises(TandemError, match=r"arithmetic_edition: was 1, now 2(.|\n)*the train problems"):
         start(few, "tandem.arithmetic_edition=2", **built_in)
+
+
+def test_a_run_begun_under_earlier_rules_keeps_its_problems_and_records_its_graders(start, monkeypatch, tmp_path):
+    rows = [{"problem": f"{n} \times 2?", "answer": 2 * n} for n in range(8)]
+    files = {name: write_lines(tmp_path / f"{name}.jsonl", rows) for name in ("TRAIN_FILES", "VAL_FILES")}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(cells, "with_backslashes", lambda text, is_formula=False: text)
+        run, _ = start(**files)
+    before = {key: value for key, value in run.description().items() if key != "reader"} | {"grader": {"rule": 1}}
+    write_json(run.description_file, before)
+    begin(run)
+    run.resume_state(1).mkdir()
+    (run.resume_state(1) / "complete").touch()
+    after = start(**files)[0].description()
+    assert (after["data"], after["earlier_graders"]) == (before["data"], [{"rule": 1, "until_step": 1}])
+    rows[0]["answer"] = 1
+    write_lines(files["TRAIN_FILES"], rows)
+    with pytest.raises(TandemError, match="the train problems"):
+        start(**files)

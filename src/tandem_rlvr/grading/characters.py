@@ -17,8 +17,11 @@ SYMBOLS = str.maketrans(
 )  # fmt: skip
 # Folding would turn these into plain letters.
 BEFORE_FOLDING = str.maketrans(
-    {"\u00ba": "\u00b0", "\u02da": "\u00b0", "\u211d": r"\mathbb{R}", "\u2124": r"\mathbb{Z}", "\u2115": r"\mathbb{N}",
-     "\u211a": r"\mathbb{Q}", "\u2102": r"\mathbb{C}"}
+    {
+        "\u00ba": "\u00b0", "\u02da": "\u00b0", "\u211d": r"\mathbb{R}", "\u2124": r"\mathbb{Z}",
+        "\u2115": r"\mathbb{N}", "\u211a": r"\mathbb{Q}", "\u2102": r"\mathbb{C}", "\u33a0": r"\text{cm}^2",
+        "\u33a1": r"\text{m}^2", "\u33a2": r"\text{km}^2", "\u33a4": r"\text{cm}^3", "\u33a5": r"\text{m}^3",
+    }
 )  # fmt: skip
 # By the tag of a character's decomposition. Unmarked, a raised 5 after 3 would fold into 35.
 SHAPES = {"<super>": "^{%s}", "<sub>": "_{%s}", "<fraction>": " %s", "<circle>": "(%s)"}

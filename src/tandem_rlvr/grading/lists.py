@@ -14,6 +14,8 @@ COORDINATES = ("xyz", "abcd")  # names whose order in a tuple goes without sayin
 def items(text: str) -> list[str]:
     sides = split(text, r"=|\\in(?![a-z])")
     in_set = inside(sides[-1] if len(sides) == 2 and name_of(sides[0]) else text, SET)
+    if in_set and re.fullmatch(r"[^,]*(?<![\\a-zA-Z])[a-hj-z](?![a-zA-Z])[^,]*", in_set[1]):
+        return [text]  # as likely the fractional part of a variable
     found = []
     for item in split(in_set[1] if in_set else text, SEPARATOR):
         signs = (("+", "-"), ("-", "+")) if BOTH_SIGNS.search(item) else ()

@@ -2,14 +2,14 @@
 
 import re
 import zlib
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
 import sympy
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 from sympy.core.function import AppliedUndef
 
-CONFIG = ConversionConfig(lowercase_symbols=False)
 SUBSCRIPT = r"_(?:\w|\{(?:[^{}]|\{[^{}]*\})*\})"
 LETTER = r"(?:\\[a-zA-Z]+|[a-zA-Z])"
 # Variables that it would refuse, or read as something else: without a prime, as the imaginary unit, as a transpose.
@@ -25,22 +25,37 @@ REWRITES: list[tuple[str, str]] = [
     (r"\\lg(?![a-z])", r"\\log_{10}"),
     (r"\\bmod(?![a-z])", r"\\mod"),
     (r"(\\max|\\min) ?\\\{(.*?)\\\}", r"\1(\2)"),
-    (r"(?<![\d.^_])(\d+) ?(\\frac\{\d+\}\{\d+\})(?! ?(?:[a-zA-Z(^]|\\(?!times|cdot|div)))", r"(\1+\2)"),
-    # It would add up numbers that stand side by side, as in `2(3)`.
-    (r"(?<=[\d)]) ?(?=[(\[{] ?(?:[\d./{}() ]|\\frac)+[)\]}])|(?<=\)) ?(?=\d|\\frac)", r"\\cdot "),
+    (r"(?<![\d.^_])(\d+) ?(\\frac\{\d+\}\{\d+\})(?! ?(?:[a-zA-Z(^]|\\(?!times|cdot|div|rfloor|rceil)))", r"(\1+\2)"),
     # Square brackets that are not needed to group terms are the old sign for the floor.
-    (r"(?<![a-zA-Z])\[([^][+-]*[a-zA-Z][^][+-]*)\](?!\^)", r"\\lfloor \1\\rfloor "),
+    (r"(?<![a-zA-Z])\[([^][+-]*(?<![\\a-zA-Z])[a-zA-Z][^][+-]*)\](?!\^)", r"\\lfloor \1\\rfloor "),
 ]
-# A number's subscript, numbers run together, a bar's subscript, a prime, words, and whatever a zero would swallow.
+# A number's subscript, numbers run together, a bar's subscript, a prime, words, whatever a zero would swallow,
+# and what it takes for something else: a congruence, an approximation, and the gcd of integers for that of polynomials.
 LOST = re.compile(
     r"(?<![_^{\d])\d+(?:_| \.?\d)|\.\d*\.|[|)\]]_|'|\\text\{(?! ?[a-zA-Z] ?\})"
-    r"|(?:^|[-+(\d]) ?\{[\d.]+\} ?[{(\d]|(?<![\d._^])0 ?(?:[a-zA-Z(]|\\text)|\\pmod"
+    r"|(?:^|[-+(\d]) ?\{[\d.]+\} ?[{(\d]|(?<![\d._^])0 ?(?:[a-zA-Z]{2}|\(|\\text)"
+    r"|\\pmod|\\approx|(?:gcd|lcm)\W*\([^)]*[a-zA-Z]"
 )
+
+
+class _Converter(_Latex2Sympy):
+    """math-verify pins the release that this class comes from."""
+
+    def parse_number(self, text: str) -> Any:
+        """Exactly, where it would make a float."""
+        return sympy.Rational(*Fraction(text.replace(",", "")).as_integer_ratio())
+
+    def convert_postfix_list(self, arr: list[Any], i: int = 0) -> Any:
+        """It takes any two numbers side by side for a mixed number, and so `2(3)` for 5."""
+        if i + 1 < len(arr) and isinstance(first := self.convert_postfix(arr[i]), sympy.Integer):
+            rest = self.convert_postfix_list(arr, i + 1)
+            return (self.mat_mul_flat if getattr(rest, "is_Matrix", False) else self.mul_flat)(first, rest)
+        return super().convert_postfix_list(arr, i)
 
 
 @lru_cache(maxsize=4096)
 def parse(latex: str) -> Any:
-    """An expression or a matrix, with decimals made exact. None unless all of the text is one."""
+    """An expression or a matrix. None unless all of the text is one."""
     latex = SPECIAL_VARIABLE.sub(_plain_variable, latex)
     if LOST.search(latex):
         return None
@@ -49,7 +64,7 @@ def parse(latex: str) -> Any:
     for pattern, replacement in REWRITES:
         latex = re.sub(pattern, replacement, latex)
     try:
-        parsed = latex2sympy(latex, normalization_config=None, conversion_config=CONFIG)
+        parsed = _Converter(config=ConversionConfig(lowercase_symbols=False)).parse(latex)
     except (MemoryError, RecursionError):
         raise
     except Exception:  # the parser reports bad syntax as a bare Exception
@@ -59,8 +74,7 @@ def parse(latex: str) -> Any:
     if not isinstance(parsed, sympy.Expr):
         return None
     with sympy.evaluate(False):
-        exact = {number: sympy.Rational(str(number)) for number in parsed.atoms(sympy.Float)}
-        parsed = parsed.xreplace(exact | {sympy.Symbol("i"): sympy.I})
+        parsed = parsed.xreplace({sympy.Symbol("i"): sympy.I})
         # It reads `n(n-1)` as a call.
         return parsed.replace(
             lambda part: isinstance(part, AppliedUndef) and len(part.args) == 1 and part.args[0].is_Add,

@@ -11,9 +11,9 @@ from sympy.functions.elementary.trigonometric import InverseTrigonometricFunctio
 
 ROUNDINGS = (sympy.floor, sympy.ceiling)
 KINKS = (*ROUNDINGS, sympy.Abs, sympy.Max, sympy.Min, sympy.sign, sympy.log, InverseTrigonometricFunction)
-OF_COUNTS = (sympy.factorial, sympy.binomial, sympy.Mod, sympy.UnevaluatedExpr, sympy.Sum, sympy.Product)
+OF_COUNTS = (sympy.factorial, sympy.binomial, sympy.Sum, sympy.Product)
 INTEGER_LETTERS = frozenset("klmnpqKMN")  # by custom, where something is rounded
-SIZES = [Rational(size, 41) for size in (17, 59, 131, 3, 293, 977)]
+SIZES = [Rational(size) for size in ("17/41", "59/43", "149/47", "4/53", "421/59", "1453/61")]
 FAR_SIZES = [Rational(size) * Rational(43, 41) for size in ("1e-9", "1e-3", "1e2", "1e4", "1e12")]
 LARGEST_EXPONENT = 24
 
@@ -28,13 +28,15 @@ def points(expressions: Any) -> Iterator[dict[Any, Any]]:
     exponents = _letters(*(power.exp for power in powers), *expressions.atoms(sympy.exp, HyperbolicFunction))
     has_roots = any(power.base.free_symbols and not power.exp.doit().is_Integer for power in powers)
     # A smooth expression is settled by a few values. One with kinks may differ on any stretch between them.
-    sizes = SIZES + (_more_sizes(expressions) if has_roots or expressions.has(*KINKS) else [])
+    sizes = SIZES + (_more_sizes(expressions) if has_roots or expressions.has(*KINKS, sympy.Mod) else [])
     draws = random.Random(0)
     columns: list[list[Any]] = []
     for symbol in symbols:
         values = [sign * size for size in sizes for sign in (1, -1)]
         if symbol in counts:
             values = [sympy.Integer(3 + index * 7 % 38) for index in range(len(values))]
+        elif symbol in _letters(*expressions.atoms(sympy.Mod)):
+            values = [sympy.ceiling(abs(value)) for value in values]
         elif symbol.name in INTEGER_LETTERS and expressions.has(*ROUNDINGS):
             values = [sympy.floor(value) for value in values]
         if symbol in exponents:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from string import ascii_lowercase
 
 from tandem_rlvr.grading.normalize import without_text_commands
 from tandem_rlvr.grading.words import carries_value
@@ -27,9 +28,10 @@ CANONICAL = {
 SCALES = {
     "hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12, "\u767e": 2, "\u5343": 3, "\u4e07": 4,
     "\u842c": 4, "\u4ebf": 8, "\u0442\u044b\u0441": 3, "\u0442\u044b\u0441\u044f\u0447": 3, "\u043c\u043b\u043d": 6,
+    "\ubc31": 2, "\ucc9c": 3, "\ub9cc": 4, "\uc5b5": 8,
 }  # fmt: skip
 LETTERS = frozenset("acfghjklmnstvw")  # any other single letter is a variable
-IRREGULAR_PLURALS = ("people", "children", "men", "women", "teeth", "sheep", "fish", "mice", "geese")
+SHORT_WORDS = ("of", "old", "red", "box", "boy")  # that would pass for products
 IDEOGRAPH = "[\u4e00-\u9fff]"
 # Known names first, and the longest of them, so that the thousand in a kilogram is not read as a scale.
 KNOWN_IDEOGRAPHS = sorted((name for name in (*CANONICAL, *SCALES) if re.match(IDEOGRAPH, name)), key=len, reverse=True)
@@ -72,8 +74,9 @@ def split_unit(text: str) -> Quantity:
 
 
 def _is_no_unit(word: str) -> bool:
-    is_variable = len(word) == 1 and word.isascii() and word.isalpha() and word not in LETTERS
-    return is_variable or (word not in CANONICAL and word.isalpha() and carries_value(word))
+    if word in CANONICAL or word in LETTERS or not word.isalpha():
+        return False
+    return word in ascii_lowercase or carries_value(word)  # `x` and `abc` are variables
 
 
 def _split_trailing_words(text: str) -> tuple[str, str]:
@@ -81,22 +84,39 @@ def _split_trailing_words(text: str) -> tuple[str, str]:
     for unit in reversed(list(TEXT_UNIT.finditer(text))):
         if unit.end() == start:
             start = unit.start()
-    while (word := PLAIN_WORD.search(text[:start])) and _is_plain_unit(word, text[: word.start()]):
+    while (word := PLAIN_WORD.search(text[:start])) and _is_plain_unit(word, text[: word.start()], start < len(text)):
         start = word.start()
     value = text[:start].strip()
     # After an operator the text is an operand, as in `x_\text{max}` or `2+\text{a}`.
     return (text, "") if value.endswith(tuple("_^+-/=")) else (value, text[start:])
 
 
-def _is_plain_unit(found: re.Match[str], before: str) -> bool:
-    """Outside \\text, Latin letters may be a product of variables, so they must be a known unit or a plural."""
+def _is_plain_unit(found: re.Match[str], before: str, ends_a_unit: bool) -> bool:
+    """Outside \\text, Latin letters may be a product of variables, so they must be a known unit or look like a word."""
     word = next(filter(None, found.groups())).lower()
-    parts = re.split("[/ ]", word.replace(".", ""))
-    known = word == "sq" or not word.isascii() or all(_canonical(part) in CANONICAL or part in SCALES for part in parts)
-    plural = word in IRREGULAR_PLURALS or (re.fullmatch("[a-z]*[aeiou][a-z]*s", word) and len(word) > 3)
-    # Variables are written in the order of the alphabet, and close to their factor.
-    noted = found[3] and before.endswith(" ") and re.search("[aeiou]", word) and list(word) != sorted(word)
-    return bool(re.search(r"\d", before) and (known or plural or noted))
+    if word == "sq" or not word.isascii() or _is_known(word) or _is_surely_a_word(word):
+        return bool(re.search(r"\d", before))
+    # A short word needs support: another word beside it, or brackets that stand apart from the number.
+    neighbour = before.rstrip().rpartition(" ")[2]
+    supported = ends_a_unit or _is_surely_a_word(neighbour) or (found[3] and before.endswith(" "))
+    return bool(re.search(r"\d", before) and supported and _may_be_a_word(word))
+
+
+def _is_known(word: str) -> bool:
+    return all(_canonical(part) in CANONICAL or part in SCALES for part in re.split("[/ ]", word.replace(".", "")))
+
+
+def _may_be_a_word(word: str) -> bool:
+    """Variables are written in the order of the alphabet."""
+    in_order = list(word) in (sorted(word), sorted(word, reverse=True)) and len(set(word)) == len(word)
+    return bool(re.search("[aeiou]", word)) and (word in SHORT_WORDS or (len(word) > 2 and not in_order))
+
+
+def _is_surely_a_word(word: str) -> bool:
+    is_plural = word == "men" or (len(word) > 3 and re.fullmatch("[a-z]*[aeiou][a-z]*s", word))
+    return bool(
+        is_plural or (word.isalpha() and _may_be_a_word(word) and (len(word) > 4 or len(set(word)) < len(word)))
+    )
 
 
 def _canonical(word: str) -> str:

@@ -106,6 +106,8 @@ NUMBER = re.compile(
     r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|hundred|thousand|[a-z]+illion"
     r"|(?:twen|thir|for|four|fif|six|seven|eigh|nine)(?:teen|ty|tieth))(?:th)?s?"
     r"|(?:third|fifth|eighth|ninth|twelfth)s?"
+    r"|mil|[mb]ill?(?:i?on|iard)\w*|tausend|\u0442\u044b\u0441\u044f\u0447\w*"
+    r"|\u043c\u0438\u043b\u043b\u0438[\u043e\u0430]\w+"
 )
 # Chinese writes no spaces, so these count wherever they stand: half, over, above, below, not, negative, at least.
 IDEOGRAPHS = re.compile("[\u534a\u591a\u4f59\u4e0a\u4e0b\u4e0d\u975e\u8d1f\u81f3]")
