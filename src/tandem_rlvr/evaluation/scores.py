@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
@@ -42,7 +41,7 @@ class Tally:
     @classmethod
     def of(cls, gen: Mapping[str, Any]) -> "Tally":
         endings, statuses = gen["finish_reasons"], gen["statuses"]
-        masks = gen.get("senior_masks") or [[]]
+        masks = [bytes(mask) for mask in gen.get("senior_masks") or [[]]]
         return cls(
             problem_key(gen),
             gen["set"],
@@ -55,7 +54,7 @@ class Tally:
             grader_timeouts=statuses.count("timeout"),
             grader_errors=statuses.count("error"),
             junior_share=fmean(mask.count(0) / max(1, len(mask)) for mask in masks),
-            handoffs=fmean(sum(before != after for before, after in pairwise(mask)) for mask in masks),
+            handoffs=fmean(mask.count(b"\0\1") + mask.count(b"\1\0") for mask in masks),
         )
 
     def pass_at(self, k: int) -> float:
