@@ -4,6 +4,7 @@ import re
 
 from tandem_rlvr.grading import symbolic
 from tandem_rlvr.grading.normalize import without_text_commands
+from tandem_rlvr.grading.parser import parse
 from tandem_rlvr.grading.quantities import is_rounding, value_of
 from tandem_rlvr.grading.structure import INEQUALITY, Same, bracketed, in_any_order, name_of, split
 from tandem_rlvr.grading.words import DOUBTS, LOGIC, words_of
@@ -56,11 +57,15 @@ def _is_one_statement(sides: list[str], same: Same) -> bool:
             continue
         if not _is_label(side):
             return False
-        # Working may stand between a label and its value. `x=2x=6` is two answers run together.
-        runs_on = re.fullmatch(r"-?[\d.]+ ?[a-zA-Z]", side) or _letters(side) & _letters(sides[0]) or "\\text" in side
-        if position and not name_of(side) and runs_on:
+        if position and not name_of(side) and not _is_working(side, label=sides[0]):
             return False
     return True
+
+
+def _is_working(side: str, label: str) -> bool:
+    """As `\\pi r^2` is in `S = \\pi r^2 = 4\\pi`. `x=2x=6` and `a=2b=6` are two answers run together."""
+    runs_on = re.fullmatch(r"-?[\d.]+ ?[a-zA-Z]", side) or _letters(side) & _letters(label)
+    return not runs_on and parse(side) is not None
 
 
 def _is_label(side: str) -> bool:
@@ -73,6 +78,8 @@ def _is_label(side: str) -> bool:
         or re.search(r"\\(?:not|neg|lnot|.?[a-zA-Z]*arrow|implies)\b", side)
     )
     entries = found[1] if (found := bracketed(side)) else [side]
+    if side[:1].isdigit() and parse(side) is None:  # a value, and then something else
+        return False
     return bool(plain) and not in_doubt and all(name_of(entry) or value_of(entry) is None for entry in entries)
 
 
