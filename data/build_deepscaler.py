@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
-from tandem_rlvr.handover import run_tandem
+from tandem_rlvr.stack.scripts import run_tandem
 
 if __name__ == "__main__":
     run_tandem("data", "deepscaler")

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The evaluation protocol. Import it, or run it to see the values.
 
-The decoding is defined once, in src/tandem_rlvr/method/generation.py, and training's validation uses it too.
+The decoding is defined once, in src/tandem_rlvr/core/writing/generation.py, and training's validation uses it too.
 The rest is in src/tandem_rlvr/evaluation/protocol.py.
 """
 

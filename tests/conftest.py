@@ -8,9 +8,9 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from tandem_rlvr.files import read_journal, read_json
-from tandem_rlvr.locations import CHECKOUT
-from tandem_rlvr.training import variables
+from tandem_rlvr.core import variables
+from tandem_rlvr.core.files import read_journal, read_json
+from tandem_rlvr.core.locations import CHECKOUT
 from tests.support.commands import environment, succeed
 from tests.support.launches import Launch
 from tests.support.proxy import recording_proxy
@@ -57,7 +57,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """Two different tiny Qwen3 models."""
-    from tandem_rlvr.tiny_models import tiny_model
+    from tandem_rlvr.models.tiny import tiny_model
 
     folder = tmp_path_factory.mktemp("tiny")
     return tiny_model(folder / "senior", seed=1), tiny_model(folder / "junior", seed=2)

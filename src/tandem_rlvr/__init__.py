@@ -1,1 +1,39 @@
-"""Tandem RLVR. The public surface is the `tandem` command, its variables and its files; these modules are internal."""
+"""Tandem RLVR. The names in `__all__` are the whole of its Python surface; docs/PYTHON.md shows them at work.
+
+Each is imported on first use, so importing the package needs nothing installed and loads neither torch nor vLLM.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tandem_rlvr.api import grade, read_metrics, read_problems, read_result, read_rollouts, sample
+    from tandem_rlvr.core.errors import TandemError
+    from tandem_rlvr.core.problem import Problem
+    from tandem_rlvr.core.recipe import Cast, Frozen, Row, Trained
+    from tandem_rlvr.core.responses import Grade, Response
+    from tandem_rlvr.core.settings import Settings
+    from tandem_rlvr.core.writing.schedules import Schedule
+
+__all__ = [
+    "Cast", "Frozen", "Grade", "Problem", "Response", "Row", "Schedule", "Settings", "TandemError", "Trained",
+    "grade", "read_metrics", "read_problems", "read_result", "read_rollouts", "sample",
+]  # fmt: skip
+_CLASS_HOMES = {
+    "TandemError": "core.errors",
+    "Problem": "core.problem",
+    "Schedule": "core.writing.schedules",
+    "Settings": "core.settings",
+    **dict.fromkeys(("Cast", "Frozen", "Row", "Trained"), "core.recipe"),
+    **dict.fromkeys(("Grade", "Response"), "core.responses"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_CLASS_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> "list[str]":
+    return __all__

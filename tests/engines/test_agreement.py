@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from tandem_rlvr import oracle
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.method.rollout import Rollout
-from tandem_rlvr.smoke.agreement import check_scores
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.writing.rollout import Rollout
+from tandem_rlvr.models import oracle
+from tandem_rlvr.studies.smoke.agreement import check_scores
 
 
 def scored_by(network):

@@ -6,10 +6,10 @@ from itertools import groupby
 
 import pytest
 
-from tandem_rlvr import oracle
-from tandem_rlvr.method.schedules import SCHEDULES, Baton, Schedule
-from tandem_rlvr.method.vocabulary import Vocabulary
-from tandem_rlvr.method.writers import ONE_TURN
+from tandem_rlvr.core.writing.schedules import SCHEDULES, Baton, Schedule
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import ONE_TURN
+from tandem_rlvr.models import oracle
 
 pytestmark = pytest.mark.stack
 BLOCK, BLOCKS, LENGTH = 16, 14, 60
@@ -47,7 +47,7 @@ def test_turns_end_on_their_last_token_with_two_batches_in_flight(scheduler, tin
 
     def ask(seed):
         done, name = batons[seed].position, f"{seed} {len(turns[seed])}"
-        sampling = SamplingParams(max_tokens=LENGTH - done, extra_args={ONE_TURN: batons[seed].handed_over()})
+        sampling = SamplingParams(max_tokens=LENGTH - done, extra_args={ONE_TURN: batons[seed].to_state()})
         requests[name] = Request(name, prompt + texts[seed][:done], sampling, None)
         turns[seed].append([])
         scheduler.add_request(requests[name])

@@ -1,9 +1,9 @@
 import pytest
 
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.engines.choice import choose_engine
 from tandem_rlvr.engines.options import extension_arguments
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.method.schedules import Schedule
 from tests.support.commands import fake_gpus
 
 

@@ -49,10 +49,10 @@ def test_rollout_writes_records_and_shows_authors(tiny, tmp_path):
 
 @pytest.mark.full
 def test_the_compiled_pair_passes_the_oracle_from_a_cold_and_a_warm_cache(tiny, tmp_path):
-    from tandem_rlvr.method.rollout import Rollout
-    from tandem_rlvr.method.schedules import Schedule
-    from tandem_rlvr.smoke.agreement import check_rollouts
+    from tandem_rlvr.core.writing.rollout import Rollout
+    from tandem_rlvr.core.writing.schedules import Schedule
     from tandem_rlvr.stack.hardware import compute_dtype
+    from tandem_rlvr.studies.smoke.agreement import check_rollouts
 
     problems = write_lines(tmp_path / "sums.jsonl", [{"problem": f"{n} + 1?", "answer": n + 1} for n in range(12)])
     command = [BIN / "tandem", "rollout", "--senior", tiny[0].name, "--junior", tiny[1].name, "--problems", problems]

@@ -8,15 +8,15 @@ from statistics import fmean
 import pytest
 import torch
 
-from tandem_rlvr import oracle
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.writing import replicas
+from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.schedules import SCHEDULES, Schedule
+from tandem_rlvr.core.writing.writers import Solo
 from tandem_rlvr.engines.local import LocalEngines
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.method import replicas
-from tandem_rlvr.method.generation import Sampling
-from tandem_rlvr.method.replicas import Replicas
-from tandem_rlvr.method.schedules import SCHEDULES, Schedule
-from tandem_rlvr.method.writers import Solo
-from tandem_rlvr.smoke.agreement import check_rollouts
+from tandem_rlvr.models import oracle
+from tandem_rlvr.studies.smoke.agreement import check_rollouts
 
 pytestmark = pytest.mark.stack
 

@@ -3,13 +3,13 @@
 import pytest
 
 from tandem_rlvr.cli import main
+from tandem_rlvr.core.files import write_json
+from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.evaluation import sampled
 from tandem_rlvr.evaluation.journal import journal_for
 from tandem_rlvr.evaluation.plan import Plan
 from tandem_rlvr.evaluation.results import write_result
 from tandem_rlvr.evaluation.targets import Target
-from tandem_rlvr.files import write_json
-from tandem_rlvr.runs import RunFolder
 
 SUMS = "f8ca39207f272c43"  # the first edition's held-out problems
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tandem_rlvr.cli import main
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.evaluation import results
 from tandem_rlvr.evaluation.journal import journal_for
 from tests.support.results import make_result

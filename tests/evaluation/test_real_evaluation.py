@@ -8,9 +8,9 @@ import psutil
 import pytest
 import torch
 
-from tandem_rlvr import oracle
-from tandem_rlvr.method.generation import EVALUATION_SAMPLING
-from tandem_rlvr.method.schedules import Schedule
+from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING
+from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.models import oracle
 from tests.support import reference
 from tests.support.commands import run, succeed, write_lines
 

@@ -4,7 +4,8 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from tandem_rlvr.evaluation import legibility, statistics
+from tandem_rlvr.core import statistics
+from tandem_rlvr.evaluation import legibility
 from tandem_rlvr.evaluation import scores as scoring
 from tandem_rlvr.evaluation.results import read_entries
 from tests.support.results import make_result

@@ -8,8 +8,8 @@ import zipfile
 
 import pytest
 
-from tandem_rlvr.files import read_json
-from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.core.files import read_json
+from tandem_rlvr.core.locations import CHECKOUT
 from tests.support.commands import BIN, succeed
 from tests.support.training import tiny_settings
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tandem_rlvr.files import read_json
+from tandem_rlvr.core.files import read_json
 from tests.support import stand_in_driver
 from tests.support.commands import fake_gpus, succeed, write_lines
 

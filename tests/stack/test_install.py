@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.stack import hardware, install, versions
 from tests.support.commands import fake_gpus, run, succeed
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tandem_rlvr.cli import main
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.stack import patches, versions
 from tests.support.commands import run, succeed
 
@@ -90,7 +90,7 @@ def test_the_stock_file_has_the_fault(name, tmp_path):
     shutil.copytree(package, tmp_path / "verl")
     cpu = {
         "VERL_PLATFORM": "cpu",
-        "VERL_USE_EXTERNAL_MODULES": "tandem_rlvr.training.cpu_platform",
+        "VERL_USE_EXTERNAL_MODULES": "tandem_rlvr.training.backend.worker.cpu_platform",
         "GLOO_SOCKET_IFNAME": "lo",
     }
     succeed(sys.executable, "-c", NEEDS[name], PYTHONPATH=tmp_path, **cpu)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.core.locations import CHECKOUT
 
 BIN = Path(sys.executable).parent
 

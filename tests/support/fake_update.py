@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
-from tandem_rlvr.models import PAPER_MODEL
-from tandem_rlvr.resources.shapes import DEFAULT_SHAPES
-from tandem_rlvr.training import packed_attention
-from tandem_rlvr.training.logprobs import TokenScores
+from tandem_rlvr.models.model import PAPER_MODEL
+from tandem_rlvr.models.shapes import DEFAULT_SHAPES
+from tandem_rlvr.training.backend.worker import packed_attention
+from tandem_rlvr.training.backend.worker.logprobs import TokenScores
 
 QWEN, HEAD_SIZE = DEFAULT_SHAPES[PAPER_MODEL], 128
 

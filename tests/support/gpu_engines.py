@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+from tandem_rlvr.core.files import write_json
 from tandem_rlvr.engines.local import LocalEngines
-from tandem_rlvr.files import write_json
-from tandem_rlvr.models import Model
-from tandem_rlvr.training import driver, launch, settings, supervisor
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.training.backend import driver
+from tandem_rlvr.training.config import settings
+from tandem_rlvr.training.launch import launcher, supervisor
 
 
 def described(config):
@@ -59,7 +61,7 @@ def senior_server(config):
     """verl's own, up to its engine. Of Ray it needs only a few names."""
     from verl.workers.rollout.replica import RolloutMode
 
-    from tandem_rlvr.training.senior_server import SeniorServer
+    from tandem_rlvr.training.backend.senior_server import SeniorServer
 
     models = config.actor_rollout_ref
     shards = models.rollout.tensor_model_parallel_size
@@ -68,11 +70,11 @@ def senior_server(config):
 
 
 def training(arm, variables):
-    from tandem_rlvr.training.servers import FrozenServer
-    from tandem_rlvr.training.team import frozen_options
+    from tandem_rlvr.training.backend.servers import FrozenServer
+    from tandem_rlvr.training.backend.team import frozen_options
 
     with patch.dict(os.environ, variables), patch.object(supervisor, "run_driver") as run_driver:
-        run = launch.train(arm, [])
+        run = launcher.train(arm, [])
         os.environ.update(run_driver.call_args.args[2])
         config = driver.verl_config(run)
         driver.validate(config)

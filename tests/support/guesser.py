@@ -3,9 +3,9 @@
 import torch
 from transformers import AutoModelForCausalLM
 
-from tandem_rlvr.models import Model
-from tandem_rlvr.problems.problem import as_chat
-from tandem_rlvr.tiny_models import END_OF_TEXT, tiny_model, tiny_tokenizer
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.models.tiny import END_OF_TEXT, tiny_model, tiny_tokenizer
+from tandem_rlvr.tasks.math.task import prompt
 
 
 def guesser(folder, spare_token="<|spare|>"):
@@ -13,7 +13,7 @@ def guesser(folder, spare_token="<|spare|>"):
     tokenizer = tiny_tokenizer()
     tokenizer.add_tokens(["\\boxed{", "}", spare_token])
     tokenizer.save_pretrained(folder)
-    prompts = Model.find(str(folder)).prompt_ids([as_chat(f"{n} + {n}?") for n in range(10, 18)])
+    prompts = Model.find(str(folder)).prompt_ids([prompt(f"{n} + {n}?") for n in range(10, 18)])
     replies = [tokenizer.encode(f"so\n\nwe get\n\n\\boxed{{{answer}}}{END_OF_TEXT}") for answer in (7, 8)]
     inputs = torch.tensor([prompt + reply for prompt in prompts for reply in replies])
     labels = inputs.masked_fill(torch.arange(inputs.shape[1]) < len(prompts[0]), -100)

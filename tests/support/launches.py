@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import psutil
 
-from tandem_rlvr.locations import CHECKOUT
-from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.core.locations import CHECKOUT
+from tandem_rlvr.core.runs import RunFolder
 from tests.support.commands import environment
 from tests.support.training import FLOAT32
 

@@ -10,11 +10,12 @@ import psutil
 import torch
 import transfer_queue as tq
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import write_json
-from tandem_rlvr.method.generation import Sampling
-from tandem_rlvr.training import agent_loop, driver, health
-from tandem_rlvr.training.trainer import Trainer
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import write_json
+from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.training.backend import agent_loop, driver
+from tandem_rlvr.training.backend.trainer import Trainer
+from tandem_rlvr.training.progress import health
 
 
 def in_worker(engine, function):

@@ -2,8 +2,8 @@
 
 import torch
 
-from tandem_rlvr import oracle
-from tandem_rlvr.tiny_models import PADDING_IDS
+from tandem_rlvr.models import oracle
+from tandem_rlvr.models.tiny import PADDING_IDS
 from tests.support.commands import read_lines
 
 
@@ -77,7 +77,7 @@ def retrain(senior, run, steps, junior_weight=0, kl_coef=0):
 
 def relative_error(senior, run, steps, **options):
     """How far the saved weights are from the reference's, as a share of how far training moved them."""
-    from tandem_rlvr.models import Model
+    from tandem_rlvr.models.model import Model
 
     models = (
         oracle.load(Model.find(str(run.weights(steps)))),

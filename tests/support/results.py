@@ -1,8 +1,8 @@
 """Result files made by the product's own writers from made-up samples, for testing what reads them."""
 
+from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.evaluation import results, scores
-from tandem_rlvr.files import sha256_of
-from tandem_rlvr.grading.grader import grader_identity
+from tandem_rlvr.tasks.math.grading.grader import grader_identity
 
 
 def make_result(

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from tandem_rlvr.method.generation import Completion
-from tandem_rlvr.method.schedules import Baton
-from tandem_rlvr.method.vocabulary import Vocabulary
-from tandem_rlvr.method.writers import ONE_TURN
+from tandem_rlvr.core.writing.generation import Completion
+from tandem_rlvr.core.writing.schedules import Baton
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import ONE_TURN
 
 PIECES = ["<end>", "a", "b", "\n", "\n\n", ".\n\n", "\n\nSo", ":\n", "\n-", "\u0120the", "\u0120"]
 END = 0
@@ -47,7 +47,7 @@ class Scripted:
     async def generate(self, request):
         self.requests.append(request)
         await asyncio.sleep(0)
-        baton, written = Baton.taken_over(request.extra_args[ONE_TURN], VOCABULARY), []
+        baton, written = Baton.from_state(request.extra_args[ONE_TURN], VOCABULARY), []
         author = baton.with_senior
         for token in self.script[len(request.prompt_ids) - 1 :]:
             written.append(token)

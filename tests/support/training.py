@@ -3,8 +3,8 @@
 import json
 import sys
 
-from tandem_rlvr.locations import CHECKOUT
-from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.core.locations import CHECKOUT
+from tandem_rlvr.core.runs import RunFolder
 from tests.support.commands import run, write_lines
 
 FLOAT32 = [

@@ -7,14 +7,14 @@ from itertools import accumulate
 
 import torch
 
-os.environ |= {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tandem_rlvr.training.cpu_platform"}
+os.environ |= {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tandem_rlvr.training.backend.worker.cpu_platform"}
 
 
 def engine_for(folder, dtype, checkpointing, lora_rank, offload):
     from verl.trainer.config import CheckpointConfig
     from verl.workers.config import FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig
 
-    from tandem_rlvr.training.fsdp_engine import SavingEngine
+    from tandem_rlvr.training.backend.worker.fsdp_engine import PolicyEngine
 
     model = HFModelConfig(
         path=folder,
@@ -32,7 +32,7 @@ def engine_for(folder, dtype, checkpointing, lora_rank, offload):
         optimizer_offload=offload,
     )
     optimizer = FSDPOptimizerConfig(total_training_steps=2, override_optimizer_config={"fused": True})
-    engine = SavingEngine(model, fsdp, optimizer, CheckpointConfig())
+    engine = PolicyEngine(model, fsdp, optimizer, CheckpointConfig())
     engine.initialize()
     return engine
 
@@ -41,9 +41,9 @@ def batch_of(engine, tokens, prompt, response, savings):
     """Two full micro-batches of random text, all of it the senior's."""
     from verl.utils import tensordict_utils as tu
 
-    from tandem_rlvr.method.rollout import Rollout
-    from tandem_rlvr.training.agent_loop import verl_fields
-    from tandem_rlvr.training.fsdp_engine import FORWARD_SAVINGS
+    from tandem_rlvr.core.writing.rollout import Rollout
+    from tandem_rlvr.training.backend.agent_loop import verl_fields
+    from tandem_rlvr.training.backend.worker.fsdp_engine import FORWARD_SAVINGS
 
     texts = torch.randint(engine.module.config.vocab_size, (2 * tokens // (prompt + response), prompt + response))
     rollouts = [Rollout(ids[:prompt], 0, ids[prompt:], [1] * response, [0.0] * response) for ids in texts.tolist()]
@@ -60,7 +60,7 @@ def loss(model_output, **others):
 
 def peak_bytes(folder, tokens, prompt, response, dtype="bf16", checkpointing=True, lora_rank=0, savings=True):
     """From the allocator's own events. The second update is the one that meets AdamW's state."""
-    import tandem_rlvr.training.fsdp_engine  # noqa: F401  (slow under the profiler)
+    import tandem_rlvr.training.backend.worker.fsdp_engine  # noqa: F401  (slow under the profiler)
 
     with torch.profiler.profile(profile_memory=True) as profile:
         engine = engine_for(folder, dtype, checkpointing, lora_rank, offload=False)

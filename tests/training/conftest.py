@@ -1,7 +1,7 @@
 import pytest
 from omegaconf import OmegaConf
 
-from tandem_rlvr.training import launch, supervisor
+from tandem_rlvr.training.launch import launcher, supervisor
 from tests.support.training import tiny_settings
 
 
@@ -10,7 +10,7 @@ def dry_run(monkeypatch, capsys):
     def resolve(arm, *overrides, **variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
-        launch.dry_run(arm, overrides)
+        launcher.dry_run(arm, overrides)
         return OmegaConf.create(capsys.readouterr().out)
 
     return resolve
@@ -25,6 +25,6 @@ def start(tiny, tmp_path, monkeypatch):
             monkeypatch.setenv(name, str(value))
         given = {}
         monkeypatch.setattr(supervisor, "run_driver", lambda module, run, variables, lock: given.update(variables))
-        return launch.train(arm, overrides), given
+        return launcher.train(arm, overrides), given
 
     return start

@@ -104,7 +104,7 @@ def test_a_pair_is_sharded_over_two_ranks(tiny, tmp_path):
     [([(2, 4), (2, 4)], True), ([(4, 8)], True), ([(2, 8)], False), ([(2, 3), (2, 3)], False), ([(1, 8)] * 3, False)],
 )
 def test_a_cluster_without_room_is_refused_and_not_waited_for(dry_run, nodes, fits):
-    from tandem_rlvr.training.cluster import shortage
+    from tandem_rlvr.training.backend.cluster import shortage
 
     config = dry_run("tandem_grpo", PROFILE="two-gpu", NNODES=2)
     message = shortage(config, [{"GPU": cards, "CPU": cpus} for cards, cpus in nodes])

@@ -4,13 +4,12 @@ import re
 
 import pytest
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.models import PAPER_MODEL
-from tandem_rlvr.resources import machine
-from tandem_rlvr.resources.shapes import DEFAULT_SHAPES
-from tandem_rlvr.stack import environment
-from tandem_rlvr.training import launch
-from tandem_rlvr.training.footprint import GIB, Footprint
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.models.model import PAPER_MODEL
+from tandem_rlvr.models.shapes import DEFAULT_SHAPES
+from tandem_rlvr.stack import environment, machine
+from tandem_rlvr.training.launch import launcher
+from tandem_rlvr.training.launch.footprint import GIB, Footprint
 from tests.support.commands import fake_gpus
 
 QWEN = DEFAULT_SHAPES[PAPER_MODEL]
@@ -26,7 +25,7 @@ def estimate(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(machine, "free_disk", lambda folder: disk * GIB)
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
-        launch.dry_run(arm, overrides)
+        launcher.dry_run(arm, overrides)
         printed = capsys.readouterr().out
         rows = re.findall(r"^# {5,}(\S.*?) +([\d.]+) of (.*)$", printed, re.M)
         return {what: float(size) for what, size, _ in rows}, [what for what, _, rest in rows if "NOT" in rest], printed

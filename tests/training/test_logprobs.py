@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tandem_rlvr.training import logprobs
+from tandem_rlvr.training.backend.worker import logprobs
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tandem_rlvr.method.rollout import Rollout
+from tandem_rlvr.core.writing.rollout import Rollout
 from tests.support import reference
 
 pytestmark = pytest.mark.stack
@@ -21,8 +21,8 @@ def through_verl(masks, rewards, junior_weight=0):
     from verl.workers.utils.losses import ppo_loss
     from verl.workers.utils.padding import response_to_nested
 
-    from tandem_rlvr.training.agent_loop import verl_fields
-    from tandem_rlvr.training.weighted_loss import with_junior_weight
+    from tandem_rlvr.training.backend.agent_loop import verl_fields
+    from tandem_rlvr.training.backend.worker.weighted_loss import with_junior_weight
 
     torch.manual_seed(0)
     rollouts = [Rollout([7, 8], 0, [3] * len(mask), mask, [0.0] * len(mask)) for mask in masks]

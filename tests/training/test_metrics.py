@@ -1,8 +1,8 @@
 import pytest
 
-from tandem_rlvr.method.rollout import Rollout
-from tandem_rlvr.problems.problem import Problem
-from tandem_rlvr.training.metrics import Graded, answer_author, step_metrics, validation_metrics
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.writing.rollout import Rollout
+from tandem_rlvr.training.progress.metrics import Graded, answer_author, step_metrics, validation_metrics
 
 
 def graded(pieces=("x",), mask=(1,), reward=0.0, source="a", **details):

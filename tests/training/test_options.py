@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tandem_rlvr import oracle
 from tandem_rlvr.evaluation.targets import Target
-from tandem_rlvr.models import Model
+from tandem_rlvr.models import oracle
+from tandem_rlvr.models.model import Model
 from tests.support import reference
 from tests.support.commands import read_lines
 from tests.support.launches import Launch, shared_memory

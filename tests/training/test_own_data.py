@@ -6,14 +6,14 @@ import shutil
 import huggingface_hub
 import pytest
 
-from tandem_rlvr import models
 from tandem_rlvr.cli import evaluate, main
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import write_json
 from tandem_rlvr.evaluation.plan import Plan
 from tandem_rlvr.evaluation.targets import Target, junior_of
-from tandem_rlvr.files import write_json
-from tandem_rlvr.models import Model
-from tandem_rlvr.problems.reader import read_problems
+from tandem_rlvr.models import model as models
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks.reading.reader import read_problems
 from tests.support.commands import write_lines
 
 
@@ -49,7 +49,7 @@ def test_examples_reach_training_validation_and_evaluation_and_are_asked_in_none
         (planned(Target(tiny[0], run, 1), "--benchmarks", exam), [60]),
         (planned(Target(tiny[0]), "--benchmarks", exam, "--examples-from", run.path), [60]),
     ):
-        assert [(p.messages[:-1], p.statement) for p in problems] == [(shown, f"{n} + 1?") for n in numbers]
+        assert [(p.messages[:-1], p.question) for p in problems] == [(shown, f"{n} + 1?") for n in numbers]
     assert [len(problem.messages) for problem in planned(Target(tiny[0]), "--benchmarks", exam)] == [1, 1]
     assert "EXAMPLES=2 is for training" in capsys.readouterr().err
 

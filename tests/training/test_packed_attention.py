@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tandem_rlvr import oracle
+from tandem_rlvr.models import oracle
 
 pytestmark = pytest.mark.stack
 SEQUENCES = [[1, 2, 3, 4, 5], [1, 2, 3, 6], [1, 2, 3, 4, 5], [7, 2, 3], [1, 2]]
@@ -9,7 +9,7 @@ SEQUENCES = [[1, 2, 3, 4, 5], [1, 2, 3, 6], [1, 2, 3, 4, 5], [7, 2, 3], [1, 2]]
 
 @pytest.mark.parametrize(("largest_tree", "positions_computed"), [(9, 9), (8, 19)])
 def test_packed_sequences_get_the_logits_of_each_by_itself(tiny, monkeypatch, largest_tree, positions_computed):
-    from tandem_rlvr.training import packed_attention
+    from tandem_rlvr.training.backend.worker import packed_attention
 
     monkeypatch.setattr(packed_attention, "LARGEST_TREE", largest_tree)
     model = oracle.load(tiny[0])

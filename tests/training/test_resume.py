@@ -2,10 +2,10 @@
 
 import pytest
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import write_json
-from tandem_rlvr.problems import cells
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import write_json
 from tandem_rlvr.stack import hardware
+from tandem_rlvr.tasks.reading import cells
 from tests.support.commands import write_lines
 
 

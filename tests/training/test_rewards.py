@@ -2,8 +2,8 @@ from statistics import fmean
 
 import pytest
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.training import rewards
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.tasks import rewards
 
 RIGHT, WRONG, UNBOXED = r"\boxed{7}", r"\boxed{8}", "7"
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tandem_rlvr.files import read_json
-from tandem_rlvr.locations import CHECKOUT
-from tandem_rlvr.runs import SCORE_PREFIX, RunFolder
+from tandem_rlvr.core.files import read_json
+from tandem_rlvr.core.locations import CHECKOUT
+from tandem_rlvr.core.runs import SCORE_PREFIX, RunFolder
 from tests.support.commands import read_lines, run, succeed, write_lines
 from tests.support.guesser import guesser
 from tests.support.training import FLOAT32, tiny_settings

@@ -9,9 +9,9 @@ import sys
 import pytest
 import torch
 
-from tandem_rlvr import oracle
-from tandem_rlvr.method.schedules import Schedule
-from tandem_rlvr.models import Model
+from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.models import oracle
+from tandem_rlvr.models.model import Model
 from tests.support import reference
 from tests.support.commands import read_lines, run, succeed
 from tests.support.launches import listening_on
@@ -98,7 +98,7 @@ def test_the_estimate_of_host_memory_is_within_a_tenth_of_the_peak(trained):
 def test_saved_weights_load_in_the_precision_that_they_have(trained, tmp_path):
     from transformers import AutoModelForCausalLM
 
-    from tandem_rlvr.training import export
+    from tandem_rlvr.training.backend import export
 
     export.set_precision(shutil.copytree(trained.run.weights(3), tmp_path / "half"), "bfloat16")
     whole, half = (AutoModelForCausalLM.from_pretrained(path) for path in (trained.run.weights(3), tmp_path / "half"))

@@ -6,13 +6,14 @@ import socket
 import pytest
 from omegaconf import OmegaConf
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import exclusive
-from tandem_rlvr.method.generation import EVALUATION_SAMPLING
-from tandem_rlvr.models import Model
-from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import exclusive
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING
+from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import environment
-from tandem_rlvr.training import launch, settings
+from tandem_rlvr.training.config import settings
+from tandem_rlvr.training.launch import launcher
 from tests.support.commands import fake_gpus, succeed, write_lines
 from tests.support.training import tiny_settings
 
@@ -111,7 +112,7 @@ def test_a_kl_term_is_never_left_out_in_silence(dry_run, arm, variables, message
 
 def test_a_variable_that_an_arm_has_no_use_for_is_pointed_out(monkeypatch, capsys):
     monkeypatch.setenv("VAL_AS_TEAM", "1")
-    launch.dry_run("grpo_g16", [])
+    launcher.dry_run("grpo_g16", [])
     assert capsys.readouterr().err == "note: grpo_g16 has no use for VAL_AS_TEAM.\n"
 
 
@@ -189,7 +190,7 @@ def test_missing_or_unfit_inputs_are_refused(start, tmp_path, changes, message):
 
 
 def test_mismatched_tokenizers_and_shapes_are_refused(start, tiny, tmp_path):
-    from tandem_rlvr.tiny_models import tiny_model
+    from tandem_rlvr.models.tiny import tiny_model
 
     other = shutil.copytree(tiny[1].folder, tmp_path / "other")
     (other / "tokenizer.json").write_text((other / "tokenizer.json").read_text().replace('"z":', '"Z":'))
@@ -231,7 +232,7 @@ def test_nothing_is_set_to_leave_the_machine(start, monkeypatch, tmp_path):
 def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monkeypatch, tmp_path):
     from pathlib import Path
 
-    from tandem_rlvr.training import cluster, driver
+    from tandem_rlvr.training.backend import cluster, driver
 
     seen, home = {}, Path.home()
     monkeypatch.setenv("RAY_AUTH_TOKEN", "test")
@@ -257,8 +258,8 @@ def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monk
 )
 def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch, cards, arm, schedule):
     """With the paper's hyper-parameters; only the models and the data are stand-ins, and the latter get built."""
-    from tandem_rlvr.problems import training_sets
-    from tandem_rlvr.training import driver
+    from tandem_rlvr.tasks.sets import training_sets
+    from tandem_rlvr.training.backend import driver
 
     rows = [{"problem": f"{n}?", "answer": n} for n in range(1100)]
     monkeypatch.setattr(training_sets, "DEEPSCALER", str(write_lines(tmp_path / "hub.jsonl", rows)))
@@ -280,7 +281,7 @@ def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch
 
 
 def test_a_users_optimiser_options_do_not_unfuse_it(start):
-    from tandem_rlvr.training import driver
+    from tandem_rlvr.training.backend import driver
 
     run, _ = start(f"{ACTOR}.optim.override_optimizer_config={{eps:1e-6}}")
     assert driver.verl_config(run).actor_rollout_ref.actor.optim.override_optimizer_config == {

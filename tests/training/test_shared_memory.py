@@ -2,7 +2,7 @@ import multiprocessing
 import os
 from multiprocessing.shared_memory import SharedMemory
 
-from tandem_rlvr.training import shared_memory
+from tandem_rlvr.stack import shared_memory
 
 
 def test_a_process_is_given_the_files_that_it_maps_and_no_others():

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tandem_rlvr.locations import CHECKOUT
+from tandem_rlvr.core.locations import CHECKOUT
 from tests.support.commands import BIN, environment
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from tandem_rlvr.method.rollout import Rollout
-from tandem_rlvr.problems.problem import Problem
-from tandem_rlvr.training.metrics import Graded
-from tandem_rlvr.training.stall import Stall
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.writing.rollout import Rollout
+from tandem_rlvr.training.progress.metrics import Graded
+from tandem_rlvr.training.progress.stall import Stall
 
 
 def graded(text, ending="stop", reward=0.0, **details):

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 
 from tandem_rlvr.cli import bench, data, evaluate, grade, miniature, report, rollout, stack, train
-from tandem_rlvr.errors import TandemError, printable
-from tandem_rlvr.locations import CHECKOUT, IN_CHECKOUT
+from tandem_rlvr.core.errors import TandemError, printable
+from tandem_rlvr.core.locations import CHECKOUT, IN_CHECKOUT
 from tandem_rlvr.stack.environment import NO_TELEMETRY
 
 COMMANDS = (train, rollout, evaluate, report, miniature, data, grade, bench, stack)

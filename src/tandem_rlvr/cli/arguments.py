@@ -2,9 +2,9 @@
 
 import argparse
 
+from tandem_rlvr.core.variables import read_variable
+from tandem_rlvr.core.writing.schedules import SCHEDULES, Schedule
 from tandem_rlvr.engines.choice import ENGINES
-from tandem_rlvr.method.schedules import SCHEDULES, Schedule
-from tandem_rlvr.variables import read_variable
 
 
 def positive(text: str) -> int:
@@ -37,7 +37,7 @@ def add_odd_rows_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def drops_odd_rows(arguments: argparse.Namespace) -> bool:
-    return arguments.drop_odd_rows or read_variable("DROP_ODD_ROWS", bool, False)
+    return arguments.drop_odd_rows or read_variable("DROP_ODD_ROWS", False)
 
 
 def schedule_of(arguments: argparse.Namespace) -> Schedule:

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.cli.arguments import positive
-from tandem_rlvr.files import require_no_input
+from tandem_rlvr.core.files import require_no_input
 
 
 def add_to(subcommands: Any) -> None:
@@ -24,8 +24,8 @@ def add_to(subcommands: Any) -> None:
 
 
 def _rollout(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.bench.rollout import bench_rollout
-    from tandem_rlvr.models import Model, base_model
+    from tandem_rlvr.models.model import Model, base_model
+    from tandem_rlvr.studies.bench.rollout import bench_rollout
 
     model = Model.find(arguments.model or base_model())
     require_no_input(arguments.out, [model.folder])
@@ -33,12 +33,12 @@ def _rollout(arguments: argparse.Namespace) -> None:
 
 
 def _step(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.bench.step import bench_step
+    from tandem_rlvr.studies.bench.step import bench_step
 
     bench_step(arguments.repeats, arguments.out)
 
 
 def _grade(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.bench.grade import bench_grade
+    from tandem_rlvr.studies.bench.grade import bench_grade
 
     bench_grade(arguments.file, arguments.repeats, arguments.out)

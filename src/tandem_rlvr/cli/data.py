@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tandem_rlvr.cli.arguments import add_odd_rows_flag, count, drops_odd_rows, positive
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import require_no_input
-from tandem_rlvr.locations import data_root
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import require_no_input
+from tandem_rlvr.core.locations import data_root
 
 if TYPE_CHECKING:
-    from tandem_rlvr.problems.training_sets import Screening
+    from tandem_rlvr.tasks.sets.training_sets import Screening
 
 
 def add_to(subcommands: Any) -> None:
@@ -56,18 +56,19 @@ def _add_screening(parser: argparse.ArgumentParser) -> None:
 
 
 def _screening(arguments: argparse.Namespace) -> "Screening":
-    from tandem_rlvr.models import base_model
-    from tandem_rlvr.problems.training_sets import Screening
+    from tandem_rlvr.models.model import base_model
+    from tandem_rlvr.tasks.sets.training_sets import Screening
 
     drops = arguments.drop_conflicts, arguments.drop_overlong, arguments.drop_near_duplicates, drops_odd_rows(arguments)
     return Screening(arguments.model or base_model(), arguments.max_prompt, arguments.benchmarks, *drops)
 
 
 def _convert(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.problems.columns import ReadOptions
-    from tandem_rlvr.problems.problem import with_distinct_ids, write_parquet
-    from tandem_rlvr.problems.reader import read_problem_file
-    from tandem_rlvr.problems.training_sets import screen
+    from tandem_rlvr.core.problem import with_distinct_ids
+    from tandem_rlvr.tasks.reading.columns import ReadOptions
+    from tandem_rlvr.tasks.reading.parquet import write_parquet
+    from tandem_rlvr.tasks.reading.reader import read_problem_file
+    from tandem_rlvr.tasks.sets.training_sets import screen
 
     if arguments.out.suffix != ".parquet":
         raise TandemError(f"--out {arguments.out} must end in .parquet.")
@@ -84,7 +85,7 @@ def _convert(arguments: argparse.Namespace) -> None:
 
 
 def _deepscaler(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.problems.training_sets import build_deepscaler
+    from tandem_rlvr.tasks.sets.training_sets import build_deepscaler
 
     build_deepscaler(
         arguments.out_dir or data_root() / "deepscaler",
@@ -98,7 +99,7 @@ def _deepscaler(arguments: argparse.Namespace) -> None:
 
 
 def _evals(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.problems import benchmarks
+    from tandem_rlvr.tasks.sets import benchmarks
 
     sources = benchmarks.local_sources(arguments.source_dir) if arguments.source_dir else {}
     for entry in arguments.source:

@@ -1,6 +1,5 @@
 import argparse
 import shlex
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,11 +12,11 @@ from tandem_rlvr.cli.arguments import (
     positive,
     schedule_of,
 )
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.locations import results_root
+from tandem_rlvr.core.variables import VARIABLES, check_environment, help_for, read_variable
 from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.evaluation.printing import print_result
-from tandem_rlvr.locations import results_root
-from tandem_rlvr.variables import read_variable
 
 if TYPE_CHECKING:
     from tandem_rlvr.evaluation.plan import Selection
@@ -26,12 +25,6 @@ if TYPE_CHECKING:
 
 MODEL_HELP = "a Hub id[@REVISION], a checkpoint, or a run folder (its best step); default: the latest run"
 JUNIOR_HELP = "default: the run's, else this hardware's base model"
-# `tandem eval all` takes these flags' defaults from the environment.
-VARIABLES = {
-    "MODEL": "model", "TAG": "tag", "JUNIOR": "junior", "BENCHMARKS": "benchmarks", "N": "n", "LIMIT": "limit",
-    "LIMIT_PER_BENCHMARK": "limit_per_benchmark", "MAX_TOKENS": "max_tokens", "GPU_UTIL": "gpu_util",
-    "HANDOFF_SCHEDULE": "schedule", "EXAMPLES_FROM": "examples_from",
-}  # fmt: skip
 
 
 def add_to(subcommands: Any) -> None:
@@ -68,14 +61,15 @@ def add_to(subcommands: Any) -> None:
     everything = phases.add_parser(
         "all",
         help="solo, handoff and legibility",
-        epilog=f"Variables: {', '.join(VARIABLES)}, RESULTS_ROOT, SINGLE_GPU, DROP_ODD_ROWS.",
+        epilog=help_for("eval all"),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     everything.add_argument("--model", help=MODEL_HELP)
     everything.add_argument("--tag", help="the folder under RESULTS_ROOT; default: named after the model")
     _add_sampling(everything)
     _add_team(everything)
     # argparse checks a default that is text as it would a flag.
-    given = {flag: text for name, flag in VARIABLES.items() if (text := read_variable(name, str))}
+    given = {each.flag: text for name, each in VARIABLES.items() if each.flag and (text := read_variable(name))}
     everything.set_defaults(run=_all, **given)
 
     regrade = phases.add_parser("regrade", help="grade saved samples again, without a model")
@@ -115,15 +109,9 @@ def _add_team(parser: argparse.ArgumentParser) -> None:
 
 def _selection(arguments: argparse.Namespace, target: "Target", *results: Path) -> "Selection":
     from tandem_rlvr.evaluation.plan import Selection
-    from tandem_rlvr.evaluation.targets import examples_of
+    from tandem_rlvr.evaluation.targets import examples_of, reward_of
 
     examples = examples_of(target.run, arguments.examples_from)
-    if (asked := read_variable("EXAMPLES", int)) not in (None, len(examples) // 2):
-        print(
-            f"note: EXAMPLES={asked} is for training. Evaluation shows the run's own, here {len(examples) // 2}; "
-            "EXAMPLES_FROM=RUN takes another run's.",
-            file=sys.stderr,
-        )
     decoding = {name: getattr(arguments, name) for name in ("temperature", "top_p", "top_k")}
     return Selection(
         benchmarks=arguments.benchmarks or target.default_benchmarks(),
@@ -136,6 +124,7 @@ def _selection(arguments: argparse.Namespace, target: "Target", *results: Path) 
         arithmetic_edition=arguments.arithmetic_edition or target.arithmetic_edition(*results),
         examples=examples,
         drop_odd_rows=drops_odd_rows(arguments),
+        reward=reward_of(target.run),
     )
 
 
@@ -151,6 +140,7 @@ def _solo(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.sampled import Hardware, solo
     from tandem_rlvr.evaluation.targets import Target
 
+    check_environment("eval")
     target, machine = Target.find(arguments.model), Hardware(arguments.gpu_util, arguments.single_gpu)
     solo(target, _selection(arguments, target, arguments.out), arguments.out, machine)
     print_result(arguments.out)
@@ -160,6 +150,7 @@ def _handoff(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.sampled import Hardware, handoff
     from tandem_rlvr.evaluation.targets import Target
 
+    check_environment("eval")
     target, machine = Target.find(arguments.model), Hardware(arguments.gpu_util, arguments.single_gpu)
     selection = _selection(arguments, target, arguments.out, arguments.solo or arguments.out.with_name("solo.json"))
     handoff(target, _team(arguments, target), selection, arguments.out, machine, arguments.solo)
@@ -196,11 +187,12 @@ def _all(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.sampled import Hardware, check_all_phases, handoff, solo
     from tandem_rlvr.evaluation.targets import Target
 
+    check_environment("eval all")
     target = Target.find(arguments.model)
     folder = results_root() / (arguments.tag or target.tag)
     selection, team = _selection(arguments, target, folder / "solo.json"), _team(arguments, target)
     check_all_phases(target.model, team, selection)
-    machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", bool, False))
+    machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", False))
     print(f"Evaluating {target.model.name} on {selection.benchmarks}, into {folder}", flush=True)
     solo(target, selection, folder / "solo.json", machine)
     print_result(folder / "solo.json")

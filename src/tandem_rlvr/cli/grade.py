@@ -10,6 +10,6 @@ def add_to(subcommands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.problems.responses import grade_file
+    from tandem_rlvr.tasks.reading.responses import grade_file
 
     grade_file(arguments.file, arguments.encoding)

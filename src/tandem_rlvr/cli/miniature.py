@@ -2,10 +2,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.cli import evaluate
 from tandem_rlvr.cli.arguments import count, positive
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.locations import checkpoint_root
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.locations import checkpoint_root
 
 
 def add_to(subcommands: Any) -> None:
@@ -17,11 +16,11 @@ def add_to(subcommands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.miniature.study import run_study
-    from tandem_rlvr.training import variables
+    from tandem_rlvr.core import variables
+    from tandem_rlvr.studies.miniature.study import run_study
 
     if len(set(arguments.seeds)) < len(arguments.seeds):
         raise TandemError("--seeds names a seed twice.")
     folder = (arguments.out or checkpoint_root() / "miniature").absolute()
-    others = [*(name for name, _, _ in variables.SETTINGS), *variables.REFUSED, "REWARD", *evaluate.VARIABLES]
+    others = [*variables.VARIABLES, *variables.REFUSED]
     run_study(folder, arguments.seeds, arguments.steps, others)

@@ -10,8 +10,8 @@ from tandem_rlvr.cli.arguments import (
     positive,
     schedule_of,
 )
-from tandem_rlvr.files import require_no_input
-from tandem_rlvr.method.generation import EVALUATION_SAMPLING, Sampling
+from tandem_rlvr.core.files import require_no_input
+from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING, Sampling
 
 
 def add_to(subcommands: Any) -> None:
@@ -31,10 +31,10 @@ def add_to(subcommands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.models import Model
-    from tandem_rlvr.problems.benchmarks import load_one
-    from tandem_rlvr.problems.problem import with_distinct_ids
-    from tandem_rlvr.rollouts import RolloutJob, write_rollouts
+    from tandem_rlvr.core.problem import with_distinct_ids
+    from tandem_rlvr.evaluation.rollouts import RolloutJob, write_rollouts
+    from tandem_rlvr.models.model import Model
+    from tandem_rlvr.tasks.sets.benchmarks import load_one
 
     require_no_input(arguments.out, [arguments.problems, arguments.senior, arguments.junior])
     problems = load_one(arguments.problems, drop_odd_rows=drops_odd_rows(arguments))[: arguments.limit or None]

@@ -1,8 +1,8 @@
 """Which engine a team runs on."""
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.method.schedules import Schedule
-from tandem_rlvr.models import Model
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.models.model import Model
 
 ENGINES = ("auto", "relay", "paired")
 PAIRABLE = ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")

@@ -10,15 +10,15 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.variables import read_variable
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import Paired, Relay
 from tandem_rlvr.engines.options import EngineOptions
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.method.replicas import Replicas
-from tandem_rlvr.method.schedules import Schedule
-from tandem_rlvr.method.vocabulary import Vocabulary
-from tandem_rlvr.method.writers import Paired, Relay
-from tandem_rlvr.models import Model
+from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import environment, hardware
-from tandem_rlvr.variables import read_variable
 
 if TYPE_CHECKING:
     from tandem_rlvr.engines.vllm_engine import VllmEngine
@@ -82,7 +82,7 @@ class LocalEngines:
         for each in filter(None, (model, second)):
             each.require_context(self.context_tokens)
             each.fetch_weights()
-        eager = read_variable("ENFORCE_EAGER", bool, self.device == "cpu" or second is not None)
+        eager = read_variable("ENFORCE_EAGER", self.device == "cpu" or second is not None)
         options = EngineOptions(
             model=str(model.folder),
             device=self.device,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tandem_rlvr.resources.shapes import Shape
+from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 
 CPU_CACHE_BYTES = 1 << 30  # for each model

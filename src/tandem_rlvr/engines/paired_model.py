@@ -73,7 +73,7 @@ class TandemPairedForCausalLM(torch.nn.Module):
 
     @torch.no_grad()
     def load_second(self) -> None:
-        """From its checkpoint, over NaN, so that a weight which the checkpoint does not supply cannot go unnoticed."""
+        """Every weight is first set to NaN, so that one which the checkpoint does not supply is noticed."""
         for parameter in self.second.parameters():
             parameter.fill_(torch.nan)
         DefaultModelLoader(LoadConfig(use_tqdm_on_load=False)).load_weights(self.second, self._second_model_config)

@@ -6,12 +6,12 @@ from typing import Any
 from vllm.config import set_current_vllm_config
 from vllm.tokenizers import cached_tokenizer_from_config
 
+from tandem_rlvr.core.writing.schedules import Baton
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import BOTH_MODELS, JUNIOR_BODY, SENIOR_BODY
 from tandem_rlvr.engines.options import RECORD_KEY
 from tandem_rlvr.engines.paired_model import TandemPairedForCausalLM
 from tandem_rlvr.engines.worker import WorkerTools, fingerprint
-from tandem_rlvr.method.schedules import Baton
-from tandem_rlvr.method.vocabulary import Vocabulary
-from tandem_rlvr.method.writers import BOTH_MODELS, JUNIOR_BODY, SENIOR_BODY
 
 
 @dataclass
@@ -93,6 +93,6 @@ class PairsModels(WorkerTools):
                 continue
             if extra[RECORD_KEY] not in self._records:
                 state = extra.get(BOTH_MODELS)
-                self._records[extra[RECORD_KEY]] = Authorship(state and Baton.taken_over(state, self._vocabulary))
+                self._records[extra[RECORD_KEY]] = Authorship(state and Baton.from_state(state, self._vocabulary))
             bodies.append(self._records[extra[RECORD_KEY]].next_body(request.output_token_ids))
         return bodies

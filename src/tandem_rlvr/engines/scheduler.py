@@ -8,9 +8,9 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request, RequestStatus
 
-from tandem_rlvr.method.schedules import Baton
-from tandem_rlvr.method.vocabulary import Vocabulary
-from tandem_rlvr.method.writers import ONE_TURN
+from tandem_rlvr.core.writing.schedules import Baton
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import ONE_TURN
 
 
 class TurnScheduler(Scheduler):
@@ -20,7 +20,7 @@ class TurnScheduler(Scheduler):
 
     def add_request(self, request: Request) -> None:
         state = (request.sampling_params.extra_args or {}).get(ONE_TURN)
-        request.baton = state and Baton.taken_over(state, self._vocabulary)
+        request.baton = state and Baton.from_state(state, self._vocabulary)
         super().add_request(request)
 
     def _update_request_with_output(self, request: Request, new_token_ids: list[int]) -> tuple[list[int], bool]:

@@ -11,11 +11,11 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.writing.generation import Completion, Request
+from tandem_rlvr.core.writing.writers import BOTH_MODELS, ONE_TURN
 from tandem_rlvr.engines import paired_model  # noqa: F401  (registers the architecture)
 from tandem_rlvr.engines.options import RECORD_KEY, EngineOptions
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.method.generation import Completion, Request
-from tandem_rlvr.method.writers import BOTH_MODELS, ONE_TURN
 
 # A solo request leaves the second body's cache unwritten, so a team's request must never reuse its blocks.
 SOLO_CACHE = {"cache_salt": "solo"}

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tandem_rlvr.errors import TandemError, note
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.files import read_json, write_json
+from tandem_rlvr.core.statistics import FEWEST_PROBLEMS
 from tandem_rlvr.evaluation import results
 from tandem_rlvr.evaluation.sampled import unpaired
-from tandem_rlvr.evaluation.statistics import FEWEST_PROBLEMS
 from tandem_rlvr.evaluation.token_counts import Side, TokenCounts, equal_counts
-from tandem_rlvr.files import read_json, write_json
 from tandem_rlvr.stack import versions
 
 BAND_EDGES = (0, 1e-5, 1e-4, 1e-3, np.inf)  # of a token's frequency in the base's texts

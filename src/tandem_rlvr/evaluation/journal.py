@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import exclusive, json_line, read_journal
 from tandem_rlvr.evaluation.results import read_header, require_same_settings
-from tandem_rlvr.files import exclusive, json_line, read_journal
 
 Key = tuple[int, int]  # problem and sample
 

@@ -9,14 +9,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from tandem_rlvr.core import statistics
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.jobs import run_all
 from tandem_rlvr.engines.local import LocalEngines
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.evaluation import protocol, results, scores, statistics
+from tandem_rlvr.evaluation import protocol, results, scores
 from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
 from tandem_rlvr.evaluation.sampled import provenance
 from tandem_rlvr.evaluation.targets import ORIGIN
-from tandem_rlvr.jobs import run_all
-from tandem_rlvr.models import Model, require_same_token_ids
+from tandem_rlvr.models.model import Model, require_same_token_ids
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,14 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from tandem_rlvr.errors import TandemError, note
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.files import sha256_of
+from tandem_rlvr.core.problem import Messages, Problem, columns_hash, content_hash
+from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.evaluation import protocol
-from tandem_rlvr.files import sha256_of
-from tandem_rlvr.method.generation import Sampling
-from tandem_rlvr.models import Messages, Model
-from tandem_rlvr.problems import arithmetic, benchmarks, examples
-from tandem_rlvr.problems.problem import Problem, content_hash
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks.rewards import Reward
+from tandem_rlvr.tasks.sets import arithmetic, benchmarks, examples
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,14 @@ class Selection:
     arithmetic_edition: int = arithmetic.EDITION
     examples: Messages = field(default_factory=list)
     drop_odd_rows: bool = False
+    reward: Reward = field(default_factory=Reward)
 
     @cached_property
     def problems(self) -> list[tuple[str, Problem]]:
         """Each with its benchmark's name. They are read once, so that all phases have the same."""
-        sets = benchmarks.load_sets(self.benchmarks, self.arithmetic_edition, self.drop_odd_rows)
+        sets = benchmarks.load_sets(
+            self.benchmarks, self.arithmetic_edition, self.drop_odd_rows, bool(self.reward.function)
+        )
         chosen = [
             (name, problem)
             for name, problems in sets
@@ -92,7 +96,8 @@ class Plan:
         hashes = {
             name: content_hash([i.problem for i in self.items if i.benchmark == name]) for name in self.benchmarks
         }
-        edition = self.selection.arithmetic_edition if arithmetic.NAME in hashes else arithmetic.UNSTATED_EDITION
+        if self.selection.reward.function:
+            hashes["their other columns"] = columns_hash([item.problem for item in self.items])
         return {
             "benchmarks": self.benchmarks,
             "problems_sha256": hashes,
@@ -101,7 +106,8 @@ class Plan:
             "context_tokens": self.context_tokens,
             "n": self.selection.samples,
             "seed": self.selection.seed,
-        } | ({} if edition == arithmetic.UNSTATED_EDITION else {"arithmetic_edition": edition})
+            "grader": self.selection.reward.identity(),
+        } | (arithmetic.stating(self.selection.arithmetic_edition) if arithmetic.NAME in hashes else {})
 
 
 def _with_examples(name: str, problems: list[Problem], shown: Messages) -> list[Problem]:

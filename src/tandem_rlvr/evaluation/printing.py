@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.errors import printable
+from tandem_rlvr.core.errors import printable
 from tandem_rlvr.evaluation import results
 
 
@@ -48,6 +48,13 @@ def _print_scores(header: results.Header) -> None:
         rows[0] += ["junior's share", "handoffs a chain"]
         for row, parts in zip(rows[1:], (cell(authorship, name) for name in names), strict=True):
             row += [f"{parts['junior_share']:.1%}", f"{parts['handoffs_per_chain']:.1f}"]
+    if mean_reward := header.get("mean_reward"):
+        rows = [
+            [*row, text]
+            for row, text in zip(
+                rows, ["mean reward", *(f"{cell(mean_reward, name):.3f}" for name in names)], strict=True
+            )
+        ]
     print(f"{header['phase']}: % right, with 95% intervals")
     print_table(rows)
     if cell(header["intervals"], "macro")[first] is None:

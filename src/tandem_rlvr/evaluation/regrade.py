@@ -1,29 +1,50 @@
 """Grading a result's saved samples again, without a model."""
 
-from concurrent.futures import ThreadPoolExecutor
+import asyncio
+from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.evaluation import results, scores, statistics
+from tandem_rlvr.core import statistics
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.responses import Grade, Response
+from tandem_rlvr.core.variables import read_variable
+from tandem_rlvr.evaluation import results, scores
 from tandem_rlvr.evaluation.sampled import share_of_solo
-from tandem_rlvr.grading.grader import grade, grader_identity
+from tandem_rlvr.evaluation.targets import reward_of, run_of
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks.math import task as math
+from tandem_rlvr.tasks.rewards import Reward
 
 
 def regrade(path: Path, out: Path) -> None:
     header = results.read_header(path, "solo", "handoff")
     if out != path and out.exists():
         raise TandemError(f"{out} already exists.")
+    if (judge := header["settings"]["grader"].get("reward")) and not read_variable("VAL_REWARD"):
+        raise TandemError(
+            f"{path} was judged by the reward {judge}. Set VAL_REWARD=FILE.py:{judge}, or VAL_REWARD=math."
+        )
+    reward = reward_of(run_of(header) if read_variable("VAL_REWARD") else None)
+    senior = (
+        Model.find(header["senior"]) if reward.function and header["phase"] == "handoff" else None
+    )  # to split turns
     changes, tallies, changed = [], [], 0
-    with ThreadPoolExecutor(8) as threads:
+    with asyncio.Runner() as runner:
         for gen in results.read_entries(path, "gens"):
-            verdicts = list(threads.map(grade, gen["texts"], repeat(gen["gold"])))
-            changes.append({"correct": [v.correct for v in verdicts], "statuses": [v.status for v in verdicts]})
-            changed += sum(verdict.correct != before for verdict, before in zip(verdicts, gen["correct"], strict=True))
+            grades = runner.run(_grades(gen, reward, senior))
+            changes.append({"correct": [each.correct for each in grades], "statuses": [each.status for each in grades]})
+            if reward.function or "rewards" in gen:
+                changes[-1] |= {
+                    "rewards": [each.reward for each in grades],
+                    "reward_parts": [each.all_parts for each in grades],
+                }
+            changed += sum(grade.correct != before for grade, before in zip(grades, gen["correct"], strict=True))
             tallies.append(scores.Tally.of(gen | changes[-1]))
     header["provenance"].setdefault("earlier_graders", []).append(header["settings"]["grader"])
     header["provenance"]["interval_method"] = statistics.METHOD
-    header["settings"]["grader"] = grader_identity()
+    header["settings"]["grader"] = reward.identity()
     header |= scores.summary(tallies)
     if header["phase"] == "handoff":
         header["authorship"] = scores.authorship(tallies)
@@ -31,3 +52,16 @@ def regrade(path: Path, out: Path) -> None:
     gens = (gen | change for gen, change in zip(results.read_entries(path, "gens"), changes, strict=True))
     results.write_result(out, header, "gens", gens)
     print(f"Regraded {path} into {out}: {changed} verdict(s) changed.")
+
+
+async def _grades(gen: dict[str, Any], reward: Reward, tokenizer: Model | None) -> list[Grade]:
+    problem = math.problem(gen["set"], gen["idx"], gen["messages"], gen["gold"])
+    problem = replace(problem, **gen.get("problem", {}))  # which the first release did not keep
+    masks = gen.get("senior_masks") or [[1] * len(ids) for ids in gen["token_ids"]]
+    samples = zip(gen["texts"], gen["token_ids"], masks, gen.get("seeds") or repeat(0), strict=False)
+    return await asyncio.gather(
+        *(
+            reward(Response([], seed, ids, mask, problem=problem, text=text, tokenizer=tokenizer))
+            for text, ids, mask, seed in samples
+        )
+    )

@@ -10,12 +10,13 @@ from typing import Any
 
 import ijson
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import Stored, replacing
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import Stored, replacing
 
 FORMAT_VERSION = 1
 LONG_LISTS = {"gens": "n_problems", "per_sample": "n_scored"}  # and where the header gives the length of each
 PER_SAMPLE = ("correct", "statuses", "finish_reasons", "texts", "token_ids", "senior_masks")
+PROBLEM_DETAILS = ("source", "index", "question", "reference", "columns", "task")  # what a reward may read
 # Token-by-token detail, for the report's transcripts, is kept for about this many samples of a file.
 DETAILED_SAMPLES = 4096
 Header = dict[str, Any]

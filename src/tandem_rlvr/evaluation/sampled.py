@@ -9,21 +9,22 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tandem_rlvr.core import statistics
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.jobs import run_all
+from tandem_rlvr.core.responses import Grade, Response, Sampler
+from tandem_rlvr.core.seeds import rollout_seed
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.rollout import Writer
+from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.core.writing.writers import Relay, Solo
 from tandem_rlvr.engines.choice import choose_engine, why_not_paired
 from tandem_rlvr.engines.local import LocalEngines
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.evaluation import protocol, results, scores, statistics
+from tandem_rlvr.evaluation import protocol, results, scores
 from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
 from tandem_rlvr.evaluation.plan import Plan, Selection
 from tandem_rlvr.evaluation.targets import Target
-from tandem_rlvr.grading.grader import grade, grader_identity
-from tandem_rlvr.jobs import run_all
-from tandem_rlvr.method.replicas import Replicas
-from tandem_rlvr.method.rollout import Writer
-from tandem_rlvr.method.schedules import Schedule
-from tandem_rlvr.method.seeds import rollout_seed
-from tandem_rlvr.method.writers import Relay, Solo
-from tandem_rlvr.models import Model, require_same_token_ids
+from tandem_rlvr.models.model import Model, require_same_token_ids
 from tandem_rlvr.stack import hardware, versions
 
 # What two results must share for their problems to be paired.
@@ -59,7 +60,7 @@ def provenance(target_origin: dict[str, Any], **models: Model) -> dict[str, Any]
 def solo(target: Target, selection: Selection, out: Path, machine: Hardware) -> None:
     model = target.model
     plan = Plan.make(selection, model)
-    settings = {"phase": "solo", "model": model.revision, **plan.settings(), "grader": grader_identity()}
+    settings = {"phase": "solo", "model": model.revision, **plan.settings()}
     if results.is_done(out, settings):
         return
 
@@ -102,7 +103,7 @@ def handoff(
     plan = Plan.make(selection, senior, junior)
     max_rounds = protocol.MAX_ROUNDS if team.schedule.name == "paragraph" else None
     settings = {"phase": "handoff", "model": senior.revision, "junior": junior.revision, **plan.settings()}
-    settings |= {"schedule": asdict(team.schedule), "max_rounds": max_rounds, "grader": grader_identity()}
+    settings |= {"schedule": asdict(team.schedule), "max_rounds": max_rounds}
     if results.is_done(out, settings):
         return
     if solo_file and (changed := unpaired(results.read_header(solo_file, "solo")["settings"], settings, "model")):
@@ -159,12 +160,21 @@ async def _sample(
     phase: str,
 ) -> None:
     keys = [(idx, sample) for idx in range(len(plan.items)) for sample in range(plan.selection.samples)]
+    sampler = Sampler(model, plan.selection.reward)
     missing = [key for key in keys if key not in journal]
     if len(missing) < len(keys):
         print(f"{phase}: resuming with {len(keys) - len(missing)} of {len(keys)} samples saved", flush=True)
     for key in [key for key in keys if key in journal] if journal.needs_regrading else ():
-        verdict = grade(journal[key]["text"], plan.items[key[0]].problem.answer)
-        journal.add(key, journal[key] | {"reward": verdict.correct, "status": verdict.status})
+        saved = journal[key]
+        response = Response(
+            saved["prompt_ids"],
+            saved["seed"],
+            saved["token_ids"],
+            saved["senior_mask"],
+            problem=plan.items[key[0]].problem,
+            text=saved["text"],
+        )
+        journal.add(key, saved | _verdict(await sampler.grade(response)))
     if not missing:
         return
     with engines:
@@ -172,14 +182,17 @@ async def _sample(
 
         async def sample(key: Key) -> None:
             item, seed = plan.items[key[0]], rollout_seed(plan.selection.seed, 0, f"{phase}/{key[0]}", key[1])
-            rollout = await writer.write(item.prompt_ids, item.sampling, seed)
-            text = model.text(rollout.token_ids)
-            verdict = await asyncio.to_thread(grade, text, item.problem.answer)
-            journal.add(key, rollout.record(item.problem.id, text, verdict.correct) | {"status": verdict.status})
+            response = await sampler.attempt(writer, item.problem, item.prompt_ids, item.sampling, seed)
+            journal.add(key, response.record() | _verdict(await sampler.grade(response)))
 
         await run_all(
             sample, missing, phase, len(keys), done=len(keys) - len(missing), at_once=engines.requests_at_once
         )
+
+
+def _verdict(grade: Grade) -> dict[str, Any]:
+    """A journal's `reward` is whether the sample was right."""
+    return {"reward": grade.correct, "score": grade.reward, "reward_parts": grade.all_parts, "status": grade.status}
 
 
 def _gens(
@@ -192,6 +205,9 @@ def _gens(
         gen |= {"gold": item.problem.answer, "prompt_ids": item.prompt_ids}
         columns = {"correct": "reward", "statuses": "status", "finish_reasons": "finish_reason", "seeds": "seed"}
         columns |= {"texts": "text", "token_ids": "token_ids"} | ({"senior_masks": "senior_mask"} if with_masks else {})
+        if plan.selection.reward.function:
+            columns |= {"rewards": "score", "reward_parts": "reward_parts"}
+        gen |= {"problem": {name: getattr(item.problem, name) for name in results.PROBLEM_DETAILS}}
         gen |= {name: [sample[field] for sample in samples] for name, field in columns.items()}
         yield gen | {"token_lengths": [list(map(len, model.pieces(s["token_ids"]))) for s in samples[:detailed]]}
 

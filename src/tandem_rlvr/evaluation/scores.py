@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from tandem_rlvr.evaluation import statistics
-from tandem_rlvr.files import sha256_of
-from tandem_rlvr.method.pass_at_k import pass_at_k, powers_of_two
-from tandem_rlvr.problems.problem import key_of
+from tandem_rlvr.core import statistics
+from tandem_rlvr.core.files import sha256_of
+from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
+from tandem_rlvr.tasks.math.task import key_of
 
 MACRO = "macro"
 # Below either, a handoff result says little that the solo result does not.
@@ -18,7 +18,7 @@ LEAST_JUNIOR_SHARE, FEWEST_HANDOFFS = 0.05, 0.5
 
 def problem_key(gen: Mapping[str, Any]) -> str:
     """What the copies of a problem share."""
-    return sha256_of(key_of(gen["messages"][-1]["content"]))[:16]
+    return sha256_of(key_of(gen["messages"]))[:16]
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Tally:
     grader_errors: int
     junior_share: float  # of a chain's tokens, on average
     handoffs: float  # in a chain, on average
+    reward: float | None  # on average, under a reward of the user's
 
     @classmethod
     def of(cls, gen: Mapping[str, Any]) -> "Tally":
@@ -55,6 +56,7 @@ class Tally:
             grader_errors=statuses.count("error"),
             junior_share=fmean(mask.count(0) / max(1, len(mask)) for mask in masks),
             handoffs=fmean(mask.count(b"\0\1") + mask.count(b"\1\0") for mask in masks),
+            reward=fmean(gen["rewards"]) if gen.get("rewards") else None,
         )
 
     def pass_at(self, k: int) -> float:
@@ -105,6 +107,9 @@ def summary(tallies: Sequence[Tally]) -> dict[str, Any]:
         "rates": _table(tallies, tallies, rates),
         "grader_timeouts": sum(tally.grader_timeouts for tally in tallies),
         "grader_errors": sum(tally.grader_errors for tally in tallies),
+        "mean_reward": None
+        if tallies[0].reward is None
+        else _table(tallies, tallies, lambda groups: _macro(groups, lambda tally: tally.reward or 0)),
     }
 
 

@@ -1,18 +1,23 @@
 """What to evaluate: a Hub id, a checkpoint or a run folder, and the defaults that follow from it."""
 
+import os
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.errors import TandemError, note
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.files import sha256_of
+from tandem_rlvr.core.locations import checkpoint_root
+from tandem_rlvr.core.problem import Messages
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.settings import RewardFunction
+from tandem_rlvr.core.variables import BOOLEANS, read_variable
 from tandem_rlvr.evaluation.journal import stored_settings
-from tandem_rlvr.files import sha256_of
-from tandem_rlvr.locations import checkpoint_root
-from tandem_rlvr.models import Messages, Model, base_model
-from tandem_rlvr.problems import arithmetic, benchmarks
-from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.models.model import Model, base_model
 from tandem_rlvr.stack import hardware
+from tandem_rlvr.tasks.rewards import Reward, current_path, located
+from tandem_rlvr.tasks.sets import arithmetic, benchmarks
 
 ORIGIN = ("run", "step", "arm", "step_metrics_sha256")  # what a result's provenance says of its run
 
@@ -55,9 +60,9 @@ class Target:
 
     @property
     def own_task(self) -> str | None:
-        """A cpu run's. Its model has no chance on the paper's benchmarks, and would need days for them."""
+        """That of a run with its own judge, or of a cpu run, whose model has no chance on the paper's benchmarks."""
         settings = self.run.description()["settings"] if self.run else None
-        if not self.run or not settings or settings["tandem"]["profile"] != "cpu":
+        if not self.run or not settings or (settings["tandem"]["profile"] != "cpu" and not _own_judge(self.run)):
             return None
         built_in = settings["data"]["train_files"] in (arithmetic.NAME, [arithmetic.NAME])
         return arithmetic.NAME if built_in else str(self.run.path / "data/validation.parquet")
@@ -69,9 +74,9 @@ class Target:
         """That of the first of these results to have been begun, else the run's, else the newest."""
         for stored in filter(None, map(stored_settings, results)):
             if arithmetic.NAME in stored.get("benchmarks", ()):
-                return stored.get("arithmetic_edition", arithmetic.UNSTATED_EDITION)
+                return arithmetic.edition_in(stored)
         if self.run:
-            return self.run.description()["settings"]["tandem"].get("arithmetic_edition", arithmetic.UNSTATED_EDITION)
+            return arithmetic.edition_in(self.run.description()["settings"]["tandem"])
         return arithmetic.EDITION
 
     def own_token_budget(self) -> int | None:
@@ -88,6 +93,37 @@ class Target:
             "arm": self.run.description()["settings"]["tandem"]["arm"],
             "step_metrics_sha256": _step_metrics_hash(self.run, self.step),
         }
+
+
+def _own_judge(run: RunFolder | None) -> RewardFunction | None:
+    stored = run and run.description()["settings"]["tandem"].get("val_reward")
+    return choice if stored and not (choice := RewardFunction(**stored)).is_built_in else None
+
+
+def reward_of(run: RunFolder | None) -> Reward:
+    """What judges an evaluation: VAL_REWARD, else that of the run, else each problem's verifier."""
+    asked = read_variable("VAL_REWARD")
+    if asked and asked.lower() not in BOOLEANS:
+        return Reward.load(located(asked, "VAL_REWARD"), decides_correctness=True)
+    if asked and not BOOLEANS[asked.lower()]:
+        return Reward()
+    if asked and (named := os.environ.get("REWARD", "").strip()):
+        return Reward.load(located(named), decides_correctness=True)
+    if asked and not run:
+        raise TandemError(f"VAL_REWARD={asked} means a run's own reward, and there is no run. Give FILE.py:FUNCTION.")
+    choice, recorded = _own_judge(run), "val_reward_sha256"
+    if asked and run:
+        stored = run.description()["settings"]["reward"]["custom_reward_function"]
+        choice, recorded = RewardFunction(**stored | {"path": current_path(stored["path"])}), "reward_sha256"
+    if not run or not choice:
+        return Reward()
+    note(f"judging by the run's own {choice}.")
+    try:
+        return Reward.load(choice, True, run.description().get(recorded))
+    except TandemError as error:
+        raise TandemError(
+            f"{error} To choose the judge, set VAL_REWARD=FILE.py:FUNCTION or VAL_REWARD=math."
+        ) from error
 
 
 def _step_metrics_hash(run: RunFolder, step: int | None) -> str | None:

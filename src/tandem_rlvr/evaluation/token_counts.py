@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.evaluation import results
 from tandem_rlvr.evaluation.scores import problem_key
 

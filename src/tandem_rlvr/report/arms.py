@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.errors import TandemError, note
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.locations import results_root
+from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.evaluation import legibility, results
 from tandem_rlvr.evaluation.scores import Tally
 from tandem_rlvr.evaluation.targets import run_of
-from tandem_rlvr.locations import results_root
-from tandem_rlvr.report.transcripts import Shelf
-from tandem_rlvr.runs import RunFolder
+from tandem_rlvr.recipes import CONTROL
+from tandem_rlvr.report.transcripts import TranscriptSample
 
 PHASES = ("solo", "handoff", "legibility")
 
@@ -43,11 +44,11 @@ class Arm:
             self.cross_entropy = legibility.per_problem(entries)
             surprise = {(entry["idx"], entry["sample_idx"]): entry for entry in entries}
         for phase in [phase for phase in ("solo", "handoff") if phase in self.headers]:
-            shelf, self.tallies[phase] = Shelf(transcript_bytes // 2), []
+            sample, self.tallies[phase] = TranscriptSample(transcript_bytes // 2), []
             for gen in results.read_entries(self.folder / f"{phase}.json", "gens"):
                 self.tallies[phase].append(Tally.of(gen))
-                shelf.offer(gen, surprise if phase == "solo" else {})
-            self.transcripts += [kept | {"arm": self.name, "phase": phase} for kept in shelf.kept()]
+                sample.offer(gen, surprise if phase == "solo" else {})
+            self.transcripts += [kept | {"arm": self.name, "phase": phase} for kept in sample.kept()]
 
 
 def find_arms(folders: Sequence[Path]) -> list[Arm]:
@@ -108,4 +109,4 @@ def choose_baseline(arms: Sequence[Arm], name: str | None) -> Arm | None:
             if name == arm.name or Path(name).resolve() == arm.folder:
                 return arm
         raise TandemError(f"--baseline {name} is none of: {', '.join(arm.name for arm in evaluated)}.")
-    return min(evaluated, key=lambda arm: arm.recipe != "vanilla_grpo", default=None)
+    return min(evaluated, key=lambda arm: arm.recipe != CONTROL, default=None)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.evaluation import results, statistics
+from tandem_rlvr.core import statistics
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.pass_at_k import powers_of_two
+from tandem_rlvr.core.statistics import Estimate, Statistic
+from tandem_rlvr.evaluation import results
 from tandem_rlvr.evaluation.printing import with_interval
 from tandem_rlvr.evaluation.sampled import PAIRING, unpaired
 from tandem_rlvr.evaluation.scores import MACRO, authorship, nearly_solo, strata
-from tandem_rlvr.evaluation.statistics import Estimate, Statistic
-from tandem_rlvr.method.pass_at_k import powers_of_two
 from tandem_rlvr.report.arms import PHASES, Arm
 
 ALSO_SHARED = {"solo": (), "handoff": ("junior", "schedule", "max_rounds"), "legibility": ("junior",)}

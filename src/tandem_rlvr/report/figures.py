@@ -11,9 +11,9 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tandem_rlvr.files import replacing
+from tandem_rlvr.core.files import replacing
+from tandem_rlvr.core.runs import SCORE_PREFIX
 from tandem_rlvr.report.arms import Arm
-from tandem_rlvr.runs import SCORE_PREFIX
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import jinja2
 
-from tandem_rlvr.errors import printable
-from tandem_rlvr.evaluation import statistics
+from tandem_rlvr.core import statistics
+from tandem_rlvr.core.errors import printable
+from tandem_rlvr.core.files import replacing
 from tandem_rlvr.evaluation.printing import print_table
 from tandem_rlvr.evaluation.scores import MACRO
-from tandem_rlvr.files import replacing
 from tandem_rlvr.report import comparison, figures
 from tandem_rlvr.report.arms import Arm, choose_baseline, find_arms
 

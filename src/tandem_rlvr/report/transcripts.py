@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from tandem_rlvr.method.seeds import uniform
+from tandem_rlvr.core.seeds import uniform
 
 
-class Shelf:
+class TranscriptSample:
     """A fixed random choice within a budget, shared evenly among benchmarks and verdicts.
 
     Samples with token-by-token detail come first, and every arm prefers the same problems.

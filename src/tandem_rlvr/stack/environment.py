@@ -25,12 +25,16 @@ LOOPBACK = {
 
 def require_stack(device: hardware.Device) -> None:
     """Refuse other versions, the other hardware's vLLM, unpatched packages, and a GPU that lacks its tools."""
-    for package in versions.pins():
-        versions.require_pinned(package)
+    require_packages()
     versions.require_vllm_for(device)
-    patches.require_applied()
     if device == "gpu":
         toolchain.require_for_gpu()
+
+
+def require_packages() -> None:
+    for package in versions.pins():
+        versions.require_pinned(package)
+    patches.require_applied()
 
 
 def engine_variables(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.core.errors import TandemError
 
 Device = Literal["cpu", "gpu"]
 QUERY = "index,uuid,name,memory.total,memory.used,compute_cap,driver_version"

@@ -7,8 +7,8 @@ import subprocess
 import sys
 import sysconfig
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.locations import BUNDLE
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.locations import BUNDLE
 from tandem_rlvr.stack import hardware, toolchain, versions
 
 LOCKS = BUNDLE / "env"

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from unidiff import PatchSet
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.files import replacing
-from tandem_rlvr.locations import BUNDLE, command
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import replacing
+from tandem_rlvr.core.locations import BUNDLE, command
 from tandem_rlvr.stack import versions
 
 PATCH_FOLDER = BUNDLE / "third_party/patches"

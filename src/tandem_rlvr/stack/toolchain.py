@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sysconfig
 
-from tandem_rlvr.errors import TandemError
+from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.stack import hardware
 
 OLDEST_DRIVER, CUDA_VERSION = 580, 13000  # the locked torch and vLLM are built for CUDA 13.0

@@ -2,8 +2,8 @@
 
 from importlib import metadata
 
-from tandem_rlvr.errors import TandemError
-from tandem_rlvr.locations import BUNDLE, command
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.locations import BUNDLE, command
 from tandem_rlvr.stack.hardware import Device
 
 INSTALL = command("bash env/install.sh", "setup")

@@ -1,0 +1,92 @@
+"""Running a recipe on one problem, and checking the rows that it returns."""
+
+import json
+import math
+import numbers
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.recipe import Cast, Recipe, Row
+from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.user_code import blaming
+
+Group = Sequence[Row]
+
+
+def is_mixed(group: Group) -> bool:
+    """Whether its rewards differ. Only then does it give a gradient."""
+    return len({row.reward for row in group}) > 1
+
+
+@dataclass(frozen=True)
+class Episode:
+    responses: Sequence[Response]  # all that was sampled, with those of the rows first
+    rows: Sequence[Row]
+    groups: Mapping[str, Group]  # those to train on, by a name that is unique in the step
+    overlong_prompts: int = 0
+
+    def with_mixed_groups_only(self) -> "Episode":
+        return replace(self, groups={name: group for name, group in self.groups.items() if is_mixed(group)})
+
+    def records(self, advantages: Mapping[int, float | list[float]]) -> Iterator[dict[str, Any]]:
+        """A record for each response. `advantages` has those of the rows that were trained on, by seed."""
+        names = {row.response.seed: name for name, group in self.groups.items() for row in group}
+        rows = {row.response.seed: row for row in self.rows}
+        for response in self.responses:
+            record = response.record()
+            if row := rows.get(response.seed):
+                record |= {"reward": row.reward, **row.notes}
+            if response.seed in advantages:
+                record |= {"group": names[response.seed], "advantage": advantages[response.seed]}
+            yield record
+
+
+async def run_episode(recipe: Recipe, problem: Problem, cast: Cast, step: int, visit: int = 0) -> Episode:
+    """`visit` counts the earlier episodes of this step on the same problem."""
+    with blaming(f"The recipe {recipe.name} failed on {problem.id}"):
+        returned = await recipe.episode(problem, cast, step)
+    if fault := next(_faults(returned, cast.responses), None):
+        raise TandemError(f"On {problem.id}, the recipe {recipe.name} returned {fault}.")
+    rows, groups = [replace(row, reward=float(row.reward)) for row in returned], defaultdict(list)
+    for row in rows:
+        if row.group is not None:
+            groups[f"{problem.id}{f'#{visit}' if visit else ''}/{row.group}"].append(row)
+    for name, group in groups.items():
+        if len(group) == 1:  # verl would give it its raw reward as an advantage
+            raise TandemError(
+                f"The recipe {recipe.name} returned a group of one row, {name}, which has nothing to be compared "
+                "with. Give such a row group=None, or leave it out."
+            )
+    in_rows = {row.response.seed for row in rows}
+    others = sorted((each for each in cast.responses if each.seed not in in_rows), key=lambda each: each.seed)
+    return Episode([*(row.response for row in rows), *others], rows, dict(groups), cast.overlong_prompts)
+
+
+def _faults(rows: Any, written: Sequence[Response]) -> Iterator[str]:
+    if not isinstance(rows, list | tuple) or not all(isinstance(row, Row) for row in rows):
+        yield f"{repr(rows)[:60]}, where a list of Row is needed"
+    unused = set(map(id, written))
+    for row in rows:
+        if id(row.response) not in unused:
+            yield "a response twice, or one that cast.write did not give it in this episode"
+        unused.remove(id(row.response))
+        if not _is_finite(row.reward):
+            yield f"the reward {repr(row.reward)[:60]}, which is no finite number"
+        if row.weights is not None and len(row.weights) != len(row.response.token_ids):
+            yield f"{len(row.weights)} weights for a response of {len(row.response.token_ids)} tokens"
+        if not all(_is_finite(weight) and weight >= 0 for weight in set(row.token_weights)):
+            yield "a weight that is negative or no finite number"
+        if taken := row.notes and sorted(row.notes.keys() & row.response.record().keys()):
+            yield f"a note named {taken[0]!r}, which is a key of the record itself"
+        try:
+            json.dumps(dict(row.notes), allow_nan=False)
+        except (TypeError, ValueError) as error:
+            yield f"notes that are not JSON ({error})"
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)

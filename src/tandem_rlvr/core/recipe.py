@@ -1,0 +1,129 @@
+"""What a recipe declares, what it is given, and what it returns. docs/EXTENDING.md has the whole protocol."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.core.responses import Grade, Response, Sampler
+from tandem_rlvr.core.seeds import derive_seed, rollout_seed
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.writing.rollout import Writer
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The role of the model that learns. It starts from POLICY_MODEL."""
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """The role of a model that never changes. It is JUNIOR_MODEL."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """A response to learn from. Its advantage is its reward, set against the other rewards of its group."""
+
+    response: Response
+    reward: float
+    group: str | None = "solve"  # a name within the episode; None to record the reward and not train
+    weights: Sequence[float] | None = None  # of each token in the loss; by default 1 for the trained model's, else 0
+    notes: Mapping[str, Any] = field(default_factory=dict)  # for the response's record
+
+    @property
+    def token_weights(self) -> Sequence[float]:
+        return self.response.senior_mask if self.weights is None else self.weights
+
+
+class Cast:
+    """The models of a recipe's roles, and the run's reward, for one episode."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        sampler: Sampler,
+        writers: Mapping[frozenset[str], Writer],
+        problem: Problem,
+        step: int,
+        visit: int = 0,
+    ) -> None:
+        self.settings = settings
+        self._sampler, self._writers, self._problem, self._step, self._visit = sampler, writers, problem, step, visit
+        self._calls: Counter[tuple[int, ...]] = Counter()  # responses asked for, by parent and prompt
+        self._own_prompt = sampler.tokenizer.prompt_ids([problem.messages])[0]
+        self.responses: list[Response] = []
+        self.overlong_prompts = 0
+
+    async def write(
+        self,
+        *by: str,
+        messages: Messages | None = None,
+        n: int | None = None,
+        max_tokens: int | None = None,
+        role: str = "solve",
+        parent: Response | None = None,
+    ) -> list[Response]:
+        """`n` responses, by default ROLLOUT_N, to the problem or to `messages`. Two roles write each in turns.
+
+        A prompt of over MAX_PROMPT tokens gets none, and is counted.
+        """
+        if (writer := self._writers.get(frozenset(by))) is None:
+            known = sorted(frozenset().union(*self._writers))
+            raise TandemError(f"cast.write{by} must name one or both of the recipe's roles, which are {known}.")
+        sampling = self.settings.training_sampling
+        if max_tokens is not None:
+            if max_tokens > sampling.max_tokens:
+                raise TandemError(f"cast.write asks for {max_tokens} tokens, over MAX_RESPONSE={sampling.max_tokens}.")
+            sampling = replace(sampling, max_tokens=max_tokens)
+        prompt_ids = self._own_prompt if messages is None else self._sampler.tokenizer.prompt_ids([messages])[0]
+        if len(prompt_ids) > self.settings.data.max_prompt_length:
+            self.overlong_prompts += 1
+            return []
+        seeds = self._seeds(prompt_ids, parent, self.settings.rollout.n if n is None else n)
+        responses = await asyncio.gather(
+            *(
+                self._sampler.write(writer, self._problem, prompt_ids, sampling, seed, role=role, parent=parent)
+                for seed in seeds
+            )
+        )
+        self.responses += responses
+        return responses
+
+    async def grade(self, responses: Sequence[Response]) -> list[Grade]:
+        """What each response earns under the run's REWARD."""
+        return await asyncio.gather(*map(self._sampler.grade, responses))
+
+    def _seeds(self, prompt_ids: list[int], parent: Response | None, n: int) -> list[int]:
+        """They follow from what is asked and how often it has been, and not from which request ended first."""
+        asked = (parent.seed if parent else -1, *prompt_ids)
+        samples = range(self._calls[asked], self._calls[asked] + n)
+        self._calls[asked] += n
+        run_seed, usual = self.settings.tandem.seed, self.settings.rollout.n
+
+        def seed(sample: int) -> int:
+            if not parent and prompt_ids == self._own_prompt and sample < usual:
+                return rollout_seed(run_seed, self._step, self._problem.id, self._visit * usual + sample)
+            return derive_seed("episode", run_seed, self._step, self._problem.id, self._visit, sample, *asked)
+
+        return [seed(sample) for sample in samples]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A recipe's file, loaded."""
+
+    name: str
+    roles: Mapping[str, Trained | Frozen]
+    episode: Callable[[Problem, Cast, int], Awaitable[Sequence[Row]]]
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    check: Callable[[Settings], None] = lambda settings: None
+    metrics: Callable[[Sequence[Row]], Mapping[str, float]] = lambda rows: {}
+    file: dict[str, str] | None = None  # the path and hash of a user's own
+
+    @property
+    def has_frozen_role(self) -> bool:
+        return any(isinstance(role, Frozen) for role in self.roles.values())

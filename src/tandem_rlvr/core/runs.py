@@ -1,0 +1,234 @@
+"""A run folder. A step counts as saved only once everything about it is on disk; a restart rewinds to such a step."""
+
+import os
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.files import (
+    json_line,
+    read_journal,
+    read_json,
+    replacing,
+    require_unused,
+    write_json,
+    write_jsonl,
+)
+
+FORMAT_VERSION = 1
+SCORE_PREFIX = "val-core/macro_avg/acc/pass@"
+
+
+def validation_score(row: dict[str, Any]) -> tuple[str, float] | None:
+    """The metric that chooses the checkpoint, and its value: pass@4, or with fewer samples the largest k."""
+    return next(((key, row[key]) for k in (4, 2, 1) if (key := f"{SCORE_PREFIX}{k}") in row), None)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def latest(cls, root: Path) -> "RunFolder | None":
+        """The run that trained last, among those with a validated save."""
+        runs = [cls(best.parent) for best in root.glob("*/best.json")]
+        return max(runs, key=lambda run: run.metrics_file.stat().st_mtime, default=None)
+
+    @property
+    def description_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def log_file(self) -> Path:
+        return self.path / "train.log"
+
+    def problems_file(self, purpose: str) -> Path:
+        return self.path / f"data/{purpose}.parquet"
+
+    def rollouts_file(self, step: int) -> Path:
+        return self.path / f"rollouts/step_{step}.jsonl"
+
+    def weights(self, step: int) -> Path:
+        return self.path / f"hf/global_step_{step}"
+
+    def resume_state(self, step: int) -> Path:
+        return self.path / f"global_step_{step}"
+
+    def unfinished_weights(self, step: int) -> Path:
+        """Where verl leaves them, until `commit_save`."""
+        return self.resume_state(step) / "actor/huggingface"
+
+    def description(self) -> dict[str, Any]:
+        description = read_json(self.description_file)
+        if not isinstance(description, dict) or "format_version" not in description:
+            raise TandemError(f"{self.description_file} does not describe a run of this program.")
+        if description["format_version"] != FORMAT_VERSION:
+            raise TandemError(f"{self.description_file} is in a format that this release does not know. Upgrade.")
+        if not isinstance(description["settings"], dict):
+            raise TandemError(f"{self.description_file} is damaged: its 'settings' are no JSON object.")
+        return description
+
+    def has_begun(self) -> bool:
+        return self.description_file.exists() and bool(self.steps_done() or self.metrics())
+
+    def require_ours(self) -> None:
+        """A run may be written into its own folder, or into one that holds nothing yet."""
+        if self.description_file.exists():
+            self.description()
+        else:
+            require_unused(self.path, "Set another EXP_NAME or CKPT_DIR.")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return list(read_journal(self.metrics_file))
+
+    def best(self) -> dict[str, Any] | None:
+        """What best.json says: the step, the metric and its value."""
+        file = self.path / "best.json"
+        return read_json(file) if file.exists() else None
+
+    def best_step(self) -> int | None:
+        best = self.best()
+        return best["step"] if best else None
+
+    def saved_steps(self) -> list[int]:
+        """Those that can be resumed from."""
+        return [step for step in self._steps(".", "global_step_") if (self.resume_state(step) / "complete").exists()]
+
+    def exported_steps(self) -> list[int]:
+        return [step for step in self._steps("hf", "global_step_") if self.weights(step).is_dir()]
+
+    def has_weights(self, step: int) -> bool:
+        """A user who needs the space may remove a step's folder, or empty it."""
+        return any(self.weights(step).glob("*"))
+
+    def steps_done(self) -> int:
+        return max([0, *self.saved_steps(), *self.exported_steps()])
+
+    def _steps(self, folder: str, prefix: str, suffix: str = "") -> list[int]:
+        """Only our own names count, and not an archive or a copy beside them."""
+        names = (path.name for path in (self.path / folder).glob(f"{prefix}*"))
+        return sorted(int(found[1]) for name in names if (found := re.fullmatch(rf"{prefix}([1-9]\d*){suffix}", name)))
+
+    def append_metrics(self, row: dict[str, Any]) -> None:
+        with self.metrics_file.open("a") as lines:
+            lines.write(json_line(row))
+            lines.flush()
+            os.fsync(lines.fileno())
+
+    def commit_save(self, step: int, keep: int | None) -> None:
+        """Call once the step's metrics are written. Older resume states go only after the new one is whole."""
+        state = self.resume_state(step)
+        files = (path for path in state.rglob("*") if self.unfinished_weights(step) not in path.parents)
+        listing = "".join(f"{path.relative_to(state)}\n" for path in files if path.is_file())
+        with replacing(state / "complete") as marker:
+            marker.write_text(listing)
+        self.finish_saves()
+        for old in self.saved_steps()[:-keep] if keep else ():
+            (self.resume_state(old) / "complete").unlink()
+            shutil.rmtree(self.resume_state(old))
+
+    def finish_saves(self) -> None:
+        """Move each whole save's weights to hf/, from where nothing ever removes them, and name the best."""
+        for step in self.saved_steps():
+            if self.unfinished_weights(step).exists() and step not in self.exported_steps():
+                self.weights(step).parent.mkdir(exist_ok=True)
+                self.unfinished_weights(step).rename(self.weights(step))
+        self._name_best()
+
+    def rewind(self) -> int:
+        """Remove what followed the last whole save, since it will be done again, and return that save's step."""
+        self.require_resumable()
+        last = max(self.saved_steps(), default=0)
+        for step in self.exported_steps():
+            if step > last:
+                self._set_aside(step)
+        for step in self._steps(".", "global_step_"):
+            if step > last:
+                shutil.rmtree(self.resume_state(step))
+        for step in self._steps("rollouts", "step_", r"\.jsonl"):
+            if step > last:
+                self.rollouts_file(step).unlink()
+        self._rewind_metrics(last)
+        self.finish_saves()
+        return last
+
+    def require_resumable(self) -> None:
+        last = max(self.saved_steps(), default=0)
+        # Earlier releases moved the weights before they marked a save as whole, so a kill could fall between.
+        half_saved = {step for step in self.exported_steps() if last and any(self.resume_state(step).glob("*"))}
+        if later := [step for step in self.exported_steps() if step > last and step not in half_saved]:
+            raise TandemError(
+                f"{self.path} has the weights of step {later[-1]} but no state to resume them from, and training "
+                f"would overwrite them. To train on from them, set another EXP_NAME and "
+                f"POLICY_MODEL={self.weights(later[-1])}."
+            )
+        state = self.resume_state(last)
+        for name in (state / "complete").read_text().splitlines() if last else ():
+            if not (state / name).exists():  # verl would go on without some, such as its place in the data
+                raise TandemError(f"The run cannot resume, as {state / name} is gone. Set another EXP_NAME.")
+
+    def _set_aside(self, step: int) -> None:
+        if not self.has_weights(step):
+            return self.weights(step).rmdir()
+        aside = tempfile.mkdtemp(prefix=f"rewound_step_{step}_", dir=self.weights(step).parent)
+        self.weights(step).rename(aside)
+        note(f"step {step} was not saved whole and will be done again. Its weights have moved to {aside}.")
+
+    def _rewind_metrics(self, last: int) -> None:
+        rows = self.metrics()
+        kept = [row for row in rows if last and row["step"] <= last]
+        if undone := rows[len(kept) :]:
+            aside = self.path / "metrics.rewound.jsonl"
+            write_jsonl(aside, [*read_journal(aside), *undone])
+            note(f"the metrics of {len(undone)} step(s) that will be done again have moved to {aside}.")
+        if last and all(row["step"] != last for row in kept):
+            note(f"{self.metrics_file} is cut short, and has no whole line for step {last}.")
+        if self.metrics_file.exists():
+            write_jsonl(self.metrics_file, kept)
+
+    def _name_best(self) -> None:
+        """The highest score wins; then the higher pass@1; then the earlier step."""
+        rows, exported, named = self.metrics(), self.exported_steps(), self.best()
+        ranked = [
+            ((score[1], row[f"{SCORE_PREFIX}1"], -row["step"]), row["step"], score)
+            for row in rows
+            if (score := validation_score(row)) and row["step"] in exported
+        ]
+        if named and named["step"] in set(exported) - {row["step"] for row in rows}:  # its line was lost
+            ranked.append(((named["value"], 0, -named["step"]), named["step"], (named["metric"], named["value"])))
+        if ranked:
+            _, step, (metric, value) = max(ranked)
+            best = {"step": step, "value": value, "path": str(self.weights(step)), "metric": metric}
+            write_json(self.path / "best.json", best)
+
+    def doubts_about_best(self) -> list[str]:
+        """Why the step in best.json may not be what its name promises."""
+        best = self.best()
+        if not best:
+            return []
+        rows = self.metrics()
+        scores = {row["step"]: score[1] for row in rows if (score := validation_score(row))}
+        saved = {row["step"] for row in rows if "timing_s/save_checkpoint" in row}
+        outcomes = {(scores[row["step"]], row[f"{SCORE_PREFIX}1"]) for row in rows if row["step"] in scores}
+        doubts = []
+        if not self.has_weights(best["step"]):
+            doubts.append(f"The weights of the best step are gone from {self.weights(best['step'])}.")
+        if better := [step for step in saved & scores.keys() if scores[step] > best["value"]]:
+            doubts.append(f"Step {max(better, key=scores.__getitem__)} scored higher, but its weights are gone.")
+        elif best["value"] == 0:
+            doubts.append("No save solved any validation problem, so the best step means nothing.")
+        elif scores.get(0, -1) >= best["value"]:
+            doubts.append(f"No save beats the model before training, which scored {scores[0]:.3f}.")
+        elif len(scores) > 1 and len(outcomes) == 1:
+            doubts.append("Every validation scored the same, so the best step is merely the first.")
+        if best["step"] not in scores:
+            doubts.append(f"{self.metrics_file} is cut short, and has no whole line for step {best['step']}.")
+        return doubts

@@ -1,0 +1,306 @@
+"""A run's settings, typed and frozen. They have the shape of verl's, and are what run.json holds under `settings`.
+
+The keys that we read are declared here. verl's several hundred others are carried along as they are.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.core.writing.schedules import Schedule
+
+BUILT_IN_REWARD = "built-in"  # as a reward's path
+Share = Annotated[float, Field(ge=0, le=1)]
+Files = str | tuple[str, ...]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="allow",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        serialize_by_alias=True,
+        ser_json_inf_nan="constants",
+    )
+
+
+class RewardFunction(Section):
+    path: str
+    name: str
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.path == BUILT_IN_REWARD
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return dict(getattr(self, "reward_kwargs", None) or {})
+
+    def __str__(self) -> str:
+        return self.name.removesuffix("_reward") if self.is_built_in else f"{self.path}:{self.name}"
+
+
+class Team(Section):
+    junior: Annotated[str, Field(min_length=1)]
+    junior_token_weight: Share | None  # None if the recipe does not read it
+    junior_replicas: PositiveInt
+    engine: str
+    validates: bool = Field(alias="validate")
+    schedule: Schedule
+    max_steps_without_junior: PositiveInt
+
+
+class Tandem(Section):
+    arm: str
+    profile: Literal["cpu", "one-gpu", "two-gpu"]
+    seed: int
+    arithmetic_edition: int
+    examples: NonNegativeInt
+    drop_odd_rows: bool
+    most_held_out: PositiveInt
+    export_dtype: Literal["float32", "bfloat16"]
+    check_fit: bool
+    max_grader_failure_share: Share
+    savings: bool
+    val_reward: RewardFunction | None
+    team: Team | None
+
+
+class Data(Section):
+    train_files: Files
+    val_files: Files | None
+    train_batch_size: PositiveInt
+    max_prompt_length: PositiveInt
+    max_response_length: PositiveInt
+    train_max_samples: int
+    val_max_samples: int
+    gen_batch_size: PositiveInt | None
+
+
+class Model(Section):
+    path: str
+    override_config: dict[str, Any]
+    enable_gradient_checkpointing: bool
+    lora_rank: NonNegativeInt
+
+
+class Optimizer(Section):
+    optimizer: str
+    optimizer_impl: str
+    lr: NonNegativeFloat
+    weight_decay: NonNegativeFloat
+    betas: tuple[Share, ...]
+    lr_warmup_steps: int | None
+    override_optimizer_config: dict[str, Any] | None
+
+
+class Sharding(Section):
+    param_offload: bool
+    optimizer_offload: bool
+    ulysses_sequence_parallel_size: PositiveInt
+
+
+class PolicyLoss(Section):
+    loss_mode: str
+
+
+class Checkpoint(Section):
+    save_contents: tuple[str, ...]
+
+
+class Actor(Section):
+    optim: Optimizer
+    fsdp_config: Sharding
+    policy_loss: PolicyLoss
+    checkpoint: Checkpoint
+    ppo_mini_batch_size: PositiveInt
+    ppo_micro_batch_size_per_gpu: PositiveInt | None
+    ppo_max_token_len_per_gpu: PositiveInt
+    ppo_epochs: PositiveInt
+    shuffle: bool
+    data_loader_seed: int
+    use_dynamic_bsz: bool
+    clip_ratio: PositiveFloat
+    loss_agg_mode: str
+    entropy_coeff: float
+    calculate_entropy: bool
+    calculate_sum_pi_squared: bool
+    use_kl_loss: bool
+    kl_loss_coef: float | None
+    kl_loss_type: str
+
+
+class Validation(Section):
+    n: PositiveInt
+    do_sample: bool
+    temperature: NonNegativeFloat
+    top_p: float
+    top_k: int
+
+
+class WeightSync(Section):
+    update_weights_bucket_megabytes: PositiveInt
+
+
+class Generation(Section):
+    n: PositiveInt
+    temperature: PositiveFloat
+    top_p: float
+    top_k: int
+    val_kwargs: Validation
+    dtype: str
+    tensor_model_parallel_size: PositiveInt
+    gpu_memory_utilization: Annotated[float, Field(gt=0, lt=1)]
+    enforce_eager: bool
+    free_cache_engine: bool
+    enable_prefix_caching: bool
+    max_model_len: PositiveInt
+    max_num_seqs: PositiveInt
+    max_num_batched_tokens: PositiveInt | None
+    log_prob_micro_batch_size_per_gpu: PositiveInt | None
+    checkpoint_engine: WeightSync
+    engine_kwargs: dict[str, dict[str, Any]]
+
+
+class Models(Section):
+    model: Model
+    actor: Actor
+    rollout: Generation
+
+
+class DynamicSampling(Section):
+    enable: bool
+    metric: str
+    max_num_gen_batches: int
+    max_inflight_gen_batches: PositiveInt
+
+
+class Correction(Section):
+    rollout_is: str | None
+    rollout_rs: str | None
+    bypass_mode: bool
+
+
+class Algorithm(Section):
+    adv_estimator: str
+    use_kl_in_reward: bool
+    filter_groups: DynamicSampling
+    rollout_correction: Correction
+
+
+class Rewards(Section):
+    custom_reward_function: RewardFunction
+
+
+class Trainer(Section):
+    default_local_dir: str
+    experiment_name: str
+    total_training_steps: PositiveInt
+    total_epochs: PositiveInt
+    save_freq: int
+    test_freq: int
+    max_actor_ckpt_to_keep: NonNegativeInt | None
+    n_gpus_per_node: PositiveInt
+    nnodes: PositiveInt
+    val_before_train: bool
+    validation_data_dir: str | None
+    rollout_data_dir: str | None
+
+
+class Ray(Section):
+    ray_init: dict[str, Any]
+
+
+class Settings(Section):
+    """Each key of run.json's `settings` is an attribute, as in `settings.data.train_batch_size`."""
+
+    tandem: Tandem
+    recipe: dict[str, Any]  # a recipe's own, by the names that follow `recipe.` in its defaults
+    data: Data
+    actor_rollout_ref: Models
+    algorithm: Algorithm
+    reward: Rewards
+    trainer: Trainer
+    ray_kwargs: Ray
+
+    def as_tree(self) -> dict[str, Any]:
+        """All of them, as plain dicts and lists."""
+        return self.model_dump(mode="json")
+
+    @property
+    def model(self) -> Model:
+        return self.actor_rollout_ref.model
+
+    @property
+    def actor(self) -> Actor:
+        return self.actor_rollout_ref.actor
+
+    @property
+    def rollout(self) -> Generation:
+        return self.actor_rollout_ref.rollout
+
+    @property
+    def team(self) -> Team | None:
+        return self.tandem.team
+
+    @property
+    def device(self) -> Literal["cpu", "gpu"]:
+        return "cpu" if self.tandem.profile == "cpu" else "gpu"
+
+    @property
+    def engine(self) -> str | None:
+        return self.team.engine if self.team else None
+
+    @property
+    def junior_weight(self) -> float:
+        return (self.team.junior_token_weight or 0.0) if self.team else 0.0
+
+    @property
+    def junior_engines(self) -> int:
+        return self.team.junior_replicas if self.team and self.engine == "relay" else 0
+
+    @property
+    def trainers(self) -> int:
+        return self.trainer.n_gpus_per_node * self.trainer.nnodes
+
+    @property
+    def cards_needed(self) -> int:
+        return self.trainers + self.junior_engines * self.rollout.tensor_model_parallel_size
+
+    @property
+    def cluster_address(self) -> str | None:
+        """Of the Ray cluster to join. None if the run starts its own."""
+        address = self.ray_kwargs.ray_init.get("address")
+        return None if address in (None, "local") else str(address)
+
+    @property
+    def on_loopback(self) -> bool:
+        return (self.cluster_address or "localhost:").startswith(("127.", "localhost:"))
+
+    @property
+    def loss_is_plain(self) -> bool:
+        """PPO's clipped term for each token, on advantages that come from the reward alone."""
+        correction = self.algorithm.rollout_correction
+        corrected = correction.rollout_is or correction.rollout_rs or correction.bypass_mode
+        return self.actor.policy_loss.loss_mode == "vanilla" and not corrected and not self.algorithm.use_kl_in_reward
+
+    @property
+    def can_weigh_tokens(self) -> bool:
+        return self.loss_is_plain and self.actor.loss_agg_mode == "token-mean"
+
+    @property
+    def has_reference_model(self) -> bool:
+        """Under LoRA the reference is the trained model without its adapter."""
+        return (self.actor.use_kl_loss or self.algorithm.use_kl_in_reward) and not self.model.lora_rank
+
+    @property
+    def training_sampling(self) -> Sampling:
+        return Sampling(self.rollout.temperature, self.rollout.top_p, self.rollout.top_k, self.data.max_response_length)
+
+    @property
+    def validation_sampling(self) -> Sampling:
+        chosen = self.rollout.val_kwargs
+        temperature = chosen.temperature if chosen.do_sample else 0.0
+        return Sampling(temperature, chosen.top_p, chosen.top_k, self.data.max_response_length)

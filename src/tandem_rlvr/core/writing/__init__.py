@@ -1,0 +1,1 @@
+"""Writing one response, alone or in turns, on any engine."""

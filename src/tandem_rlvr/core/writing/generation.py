@@ -1,0 +1,55 @@
+"""What the method asks of an inference engine."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from tandem_rlvr.core.errors import TandemError
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float
+    top_p: float = 1.0
+    top_k: int = -1
+    max_tokens: int = 3000
+
+    def __post_init__(self) -> None:
+        for valid, rule in (
+            (0 <= self.temperature < math.inf, f"temperature must be 0 or more, not {self.temperature}"),
+            (0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}"),
+            (self.top_k >= -1, f"top_k must be positive, or -1 for none, not {self.top_k}"),
+            (self.max_tokens >= 1, f"the token budget must be 1 or more, not {self.max_tokens}"),
+        ):
+            if not valid:
+                raise TandemError(f"Bad sampling: {rule}.")
+
+
+# The paper's decoding, for evaluation and for training's validation alike.
+EVALUATION_SAMPLING = Sampling(temperature=0.7, top_p=0.8, top_k=20, max_tokens=3000)
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt_ids: list[int]
+    sampling: Sampling
+    seed: int
+    extra_args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Completion:
+    token_ids: list[int]
+    logprobs: list[float]
+    finish_reason: Literal["stop", "length", "turn"]  # end of text, budget, or the other model is next
+    cached_tokens: int = 0
+    bodies: list[int] | None = None  # from an engine that holds two models: which of them wrote each token
+
+
+class Engine(Protocol):
+    @property
+    def cache_tokens(self) -> int:
+        """How many tokens the engine's KV cache holds."""
+
+    async def generate(self, request: Request) -> Completion:
+        """Continue the prompt. A request that is aborted raises."""

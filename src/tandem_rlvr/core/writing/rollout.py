@@ -1,0 +1,41 @@
+"""The record that a response travels in, from the engines to the loss and the result files."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal, Protocol
+
+from tandem_rlvr.core.writing.generation import Completion, Request, Sampling
+
+
+@dataclass
+class Rollout:
+    prompt_ids: list[int]
+    seed: int
+    token_ids: list[int] = field(default_factory=list)
+    senior_mask: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)  # each under its own author's sampling distribution
+    finish_reason: Literal["stop", "length", "rounds"] = "length"
+    context_tokens: int = 0  # summed over requests
+    cached_tokens: int = 0  # the part of those that came from a prefix cache
+    forwarded_tokens: int = 0  # token positions that went through a model
+
+    def append(self, request: Request, completion: Completion, senior_mask: list[int]) -> None:
+        self.token_ids += completion.token_ids
+        self.senior_mask += senior_mask
+        self.logprobs += completion.logprobs
+        self.context_tokens += len(request.prompt_ids)
+        self.cached_tokens += completion.cached_tokens
+        forwarded = len(request.prompt_ids) - completion.cached_tokens + len(completion.token_ids) - 1
+        self.forwarded_tokens += forwarded * (1 if completion.bodies is None else 2)
+        if completion.finish_reason == "stop":
+            self.finish_reason = "stop"
+
+    @property
+    def handoffs(self) -> int:
+        return sum(before != after for before, after in pairwise(self.senior_mask))
+
+
+class Writer(Protocol):
+    """One model, or a team of two."""
+
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout: ...

@@ -1,1 +1,0 @@
-"""The method in plain Python: no torch, vLLM, verl or Ray."""

@@ -1,0 +1,222 @@
+"""Finding a model, and checking what can be checked without loading its weights."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import read_json
+from tandem_rlvr.core.problem import Messages
+from tandem_rlvr.stack import hardware
+
+PAPER_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
+CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The commits that the documented figures come from. A name without @REVISION means these.
+PINNED_REVISIONS = {
+    CPU_MODEL: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",
+}
+THINK = "<think>"
+SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # a Hub id or an absolute path
+    folder: Path
+    hub_revision: str | None = None
+
+    @classmethod
+    def find(cls, name: str, hub_revision: str | None = None) -> "Model":
+        """A folder, a Hub id or `ID@REVISION`. `hub_revision` is for an id that names none.
+
+        Fetches a Hub model's configuration and tokenizer. Its weights wait for `fetch_weights`.
+        """
+        folder = Path(name).expanduser()
+        if folder.exists() or name.startswith((".", "/", "~")):
+            if not (folder / "config.json").is_file():
+                raise TandemError(f"Model {name} was not found: there is no {folder / 'config.json'}.")
+            model = cls(str(folder.resolve()), folder.resolve())
+            model._weight_files()
+            return model
+        name, at, named_revision = name.partition("@")
+        if at and (not named_revision or Path(name).is_dir()):
+            raise TandemError(f"{name}@{named_revision}: @ goes between a Hub id and its commit, tag or branch.")
+        folder = _download(name, named_revision or hub_revision or PINNED_REVISIONS.get(name), SMALL_FILES)
+        if not (folder / "config.json").is_file():
+            raise TandemError(f"{name} on the Hub has no config.json, so it is no Transformers model.")
+        return cls(name, folder, hub_revision=folder.name)
+
+    def fetch_weights(self) -> None:
+        if self.hub_revision:
+            _download(self.name, self.hub_revision, ["model*.safetensors"], not any(self.folder.glob("*.safetensors")))
+        self._weight_files()
+
+    def _weight_files(self) -> list[Path]:
+        files = sorted(self.folder.glob("*.safetensors"))
+        if not files:
+            raise TandemError(f"Model {self.name} has no *.safetensors weights.")
+        return files
+
+    @cached_property
+    def revision(self) -> str:
+        """The Hub commit, or for a folder a hash of its weights."""
+        if self.hub_revision:
+            return self.hub_revision
+        digest = hashlib.sha256()
+        for path in self._weight_files():
+            with path.open("rb") as weights:
+                digest.update(hashlib.file_digest(weights, "sha256").digest())
+        return f"sha256:{digest.hexdigest()}"
+
+    @property
+    def reference(self) -> str:
+        """The name under which `find` gives these very files."""
+        return f"{self.name}@{self.hub_revision}" if self.hub_revision else self.name
+
+    def identity(self) -> dict[str, str]:
+        return {"name": self.name, "revision": self.revision}
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return read_json(self.folder / "config.json")
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(self.folder)
+        except (OSError, ValueError) as error:
+            raise TandemError(f"The tokenizer of {self.name} does not load: {error}") from error
+        if not tokenizer.chat_template:
+            raise TandemError(f"{self.name} has no tokenizer with a chat template. Use an instruction-tuned model.")
+        return tokenizer
+
+    @cached_property
+    def vocabulary_hash(self) -> str:
+        return hashlib.sha256(json.dumps(sorted(self.tokenizer.get_vocab().items())).encode()).hexdigest()
+
+    def prompt_ids(self, chats: list[Messages]) -> list[list[int]]:
+        """The one place where a prompt becomes tokens, for training and evaluation alike."""
+        try:
+            return self.tokenizer.apply_chat_template(
+                chats, add_generation_prompt=True, enable_thinking=False, return_dict=False
+            )
+        except jinja2.TemplateError as error:
+            roles = ", ".join(dict.fromkeys(message["role"] for chat in chats for message in chat))
+            raise TandemError(
+                f"The chat template of {self.name} refuses these problems, whose messages have the roles {roles}: "
+                f"{error}. Change those messages in the problem file, or take another model."
+            ) from error
+
+    def require_template_takes(self, chats: list[Messages]) -> None:
+        """Tries one chat for each order of roles."""
+        self.prompt_ids(list({tuple(message["role"] for message in chat): chat for chat in chats}.values()))
+
+    @cached_property
+    def _opening(self) -> str:
+        """Some templates open the model's thoughts themselves. The grader must see that they are open."""
+        (prompt,) = self.prompt_ids([[{"role": "user", "content": "1"}]])
+        return THINK if self.tokenizer.decode(prompt).rstrip().endswith(THINK) else ""
+
+    def text(self, token_ids: list[int]) -> str:
+        """A response's text."""
+        return self._opening + self.tokenizer.decode(token_ids, skip_special_tokens=True)
+
+    def pieces(self, token_ids: list[int]) -> list[str]:
+        """Each token's part of the text. A character that spans tokens goes to the last of them."""
+        from tokenizers.decoders import DecodeStream
+
+        stream = DecodeStream(skip_special_tokens=True)
+        pieces = [stream.step(self.tokenizer.backend_tokenizer, token_id) or "" for token_id in token_ids]
+        return [self._opening + first for first in pieces[:1]] + pieces[1:]
+
+    @property
+    def end_of_text_ids(self) -> set[int]:
+        generation = self.folder / "generation_config.json"
+        ids = (read_json(generation) if generation.exists() else self.config).get("eos_token_id")
+        return {self.tokenizer.eos_token_id, *(ids if isinstance(ids, list) else [ids])} - {None}
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        config = self.config
+        needed = ("architectures", "num_hidden_layers", "hidden_size", "num_attention_heads", "vocab_size")
+        if missing := [key for key in needed if not config.get(key)]:
+            raise TandemError(f"The config of {self.name} has no {missing[0]}, so it is no decoder that we know.")
+        heads = config["num_attention_heads"]
+        return {
+            "architecture": config["architectures"][0],
+            "layers": config["num_hidden_layers"],
+            "width": config["hidden_size"],
+            "mlp width": config.get("intermediate_size") or 4 * config["hidden_size"],
+            "heads": heads,
+            "key-value heads": config.get("num_key_value_heads") or heads,
+            "head size": config.get("head_dim") or config["hidden_size"] // heads,
+            "vocabulary": config["vocab_size"],
+        }
+
+    def require_context(self, tokens: int) -> None:
+        limit = self.config.get("max_position_embeddings", tokens)
+        if tokens > limit:
+            raise TandemError(
+                f"Prompt and response may reach {tokens} tokens, but {self.name} holds {limit}. Lower the token budget."
+            )
+
+
+def base_model(device: hardware.Device | None = None) -> str:
+    return CPU_MODEL if (device or hardware.device()) == "cpu" else PAPER_MODEL
+
+
+def require_same_token_ids(first: Model, second: Model, names_may_differ: bool = False) -> None:
+    """The two must read each other's ids, and end a text on the same ones."""
+    if first.folder == second.folder:
+        return
+    if first.vocabulary_hash != second.vocabulary_hash:
+        (_require_compatible_vocabularies if names_may_differ else _refuse_vocabularies)(first, second)
+    if first.end_of_text_ids != second.end_of_text_ids:
+        raise TandemError(
+            f"{first.name} ends a text on the ids {sorted(first.end_of_text_ids)}, and {second.name} on "
+            f"{sorted(second.end_of_text_ids)}, so one would write on past the other's end-of-text token. Give both "
+            "the same eos_token_id in generation_config.json."
+        )
+
+
+def _require_compatible_vocabularies(first: Model, second: Model) -> None:
+    ours, theirs = first.tokenizer.get_vocab(), second.tokenizer.get_vocab()
+    if any(theirs.get(token, index) != index for token, index in ours.items()):
+        raise TandemError("Only token ids cross a handoff, so the tokens that both models have must have equal ids.")
+    for writer, reader in ((first, second), (second, first)):
+        if len(writer.tokenizer) > reader.shape["vocabulary"]:
+            raise TandemError(
+                f"{writer.name} has {len(writer.tokenizer)} tokens, and {reader.name} can read only the first "
+                f"{reader.shape['vocabulary']}. Only the names of tokens may differ."
+            )
+
+
+def _refuse_vocabularies(first: Model, second: Model) -> None:
+    ours, theirs = first.tokenizer.get_vocab(), second.tokenizer.get_vocab()
+    token = min(token for token in ours.keys() | theirs.keys() if ours.get(token) != theirs.get(token))
+    raise TandemError(
+        f"The tokenizers of {first.name} and {second.name} differ: {token!r} is id {ours.get(token)} in one and "
+        f"{theirs.get(token)} in the other. The two models exchange token ids, so they must share a tokenizer."
+    )
+
+
+def _download(name: str, revision: str | None, patterns: list[str], show_progress: bool = False) -> Path:
+    import httpx
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars, enable_progress_bars
+
+    (enable_progress_bars if show_progress else disable_progress_bars)()
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+    except (OSError, ValueError, httpx.HTTPError) as error:
+        reason = str(error).strip().splitlines()[0]
+        asked = f"{name}@{revision}" if revision else name
+        raise TandemError(f"Model {asked} is no local folder, and the Hub did not supply it: {reason}") from error

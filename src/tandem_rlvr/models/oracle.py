@@ -1,0 +1,44 @@
+"""A plain Transformers account of tandem decoding, for checking the engines. It shares no code with the schedules."""
+
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from tandem_rlvr.core.seeds import uniform
+from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.models.model import Model
+
+
+def load(model: Model) -> Any:
+    return AutoModelForCausalLM.from_pretrained(model.folder, dtype=torch.float32).eval()
+
+
+def authors(token_ids: list[int], schedule: Schedule, seed: int, tokenizer: Any) -> list[int]:
+    """1 for each token that the schedule gives to the senior."""
+
+    def coin(position: int) -> int:
+        return int(uniform("author", seed, position) < schedule.senior_probability)
+
+    if schedule.name == "bernoulli":
+        return [coin(position) for position in range(len(token_ids))]
+    if schedule.name == "chunk":
+        return [int(position % (2 * schedule.chunk_size) < schedule.chunk_size) for position in range(len(token_ids))]
+    mask, start, author = [], 0, 1 if schedule.name == "paragraph" else coin(0)
+    for end, token in enumerate(tokenizer.convert_ids_to_tokens(token_ids), 1):
+        mask.append(author)
+        if schedule.name == "paragraph" and "\n\n" in tokenizer.decode(token_ids[start:end]):
+            start, author = end, 1 - author
+        elif schedule.name == "word" and (token[0] in "\u0120\u2581" or end - start == schedule.max_gap_tokens):
+            start, author = end, coin(end)
+    return mask
+
+
+@torch.no_grad()
+def logits(model: Any, prompt_ids: list[int], token_ids: list[int]) -> torch.Tensor:
+    """A row for each token. One pass over the finished text sees what a loop would, and a near tie cannot derail it."""
+    return model(torch.tensor([prompt_ids + token_ids]), logits_to_keep=len(token_ids) + 1).logits[0, :-1]
+
+
+def chosen(logprobs: torch.Tensor, token_ids: list[int]) -> torch.Tensor:
+    return logprobs[range(len(token_ids)), token_ids]

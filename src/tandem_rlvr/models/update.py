@@ -1,0 +1,86 @@
+"""The tensors that one trainer holds, in bytes."""
+
+from dataclasses import dataclass
+
+from tandem_rlvr.models.shapes import Shape
+
+FLOAT32 = 4  # bytes; weights, gradients and AdamW's moments are kept so, whatever the passes compute in
+LOGIT_BLOCK_ROWS = 1024
+LARGEST_TREE = 2048  # of shared prefixes; it pays for every pair of its nodes, which beyond this can outweigh the gain
+
+
+@dataclass(frozen=True)
+class Update:
+    shape: Shape
+    tokens: int  # that pass the model in one micro-batch
+    scored_tokens: int  # those of them that reach the output layer
+    number_bytes: int  # in the passes: 2 for bfloat16
+    trainers: int = 1
+    lora_rank: int = 0
+    checkpointing: bool = True
+    fused_optimizer: bool = True
+    logprobs_in_blocks: bool = True
+    shares_prefixes: bool = False
+
+    @property
+    def trained_parameters(self) -> int:
+        return self.shape.adapter_parameters(self.lora_rank) if self.lora_rank else self.shape.parameters
+
+    @property
+    def weights(self) -> float:
+        return FLOAT32 * (self.shape.parameters + self.shape.adapter_parameters(self.lora_rank)) / self.trainers
+
+    @property
+    def gradients(self) -> float:
+        return FLOAT32 * self.trained_parameters / self.trainers
+
+    @property
+    def state(self) -> float:
+        """What lasts from one update to the next: the weights and AdamW's two moments."""
+        return self.weights + 2 * self.gradients
+
+    @property
+    def peak(self) -> float:
+        optimizer_copy = 0 if self.fused_optimizer else self.gradients
+        passing = max(self._at_output_layer, self._at_last_layer, self._at_embedding)
+        return self.state + self.gradients + max(passing, optimizer_copy)
+
+    @property
+    def _layer_activations(self) -> int:
+        """What one layer keeps for its backward pass. A norm keeps its input in float32."""
+        shape, number = self.shape, self.number_bytes
+        heads = shape.query_width + shape.key_width
+        norms = 2 * shape.width * (FLOAT32 + 2 * number) + shape.normalises_heads * heads * (FLOAT32 + number)
+        attention = number * (3 * shape.query_width + 2 * shape.key_width)
+        tree_mask = number * self.tokens if self.shares_prefixes else 0
+        return self.tokens * (norms + attention + tree_mask + 4 * number * shape.mlp_width)
+
+    @property
+    def _kept_activations(self) -> int:
+        layer_input = self.tokens * self.shape.width * self.number_bytes
+        return self.shape.layers * (layer_input if self.checkpointing else self._layer_activations)
+
+    @property
+    def _embedding_copy(self) -> int:
+        """FSDP gathers the embedding whole for the passes, and its gradient is as large."""
+        return self.shape.embedding * self.number_bytes
+
+    @property
+    def _at_output_layer(self) -> int:
+        logits = self.scored_tokens * self.shape.vocabulary * self.number_bytes
+        block = 2 * FLOAT32 * min(self.scored_tokens, LOGIT_BLOCK_ROWS) * self.shape.vocabulary
+        scoring = max(block, self._embedding_copy) if self.logprobs_in_blocks else 3 * logits
+        final_norm = self.tokens * self.shape.width * (FLOAT32 + 2 * self.number_bytes)
+        return self._kept_activations + self._embedding_copy + final_norm + logits + scoring
+
+    @property
+    def _at_last_layer(self) -> int:
+        recomputed = self._layer_activations if self.checkpointing else 0
+        gradients = 2 * self.tokens * self.shape.mlp_width * self.number_bytes
+        gathered = sum(self.shape.layer_matrices) * (3 * self.number_bytes + FLOAT32)
+        return self._kept_activations + 2 * self._embedding_copy + recomputed + gradients + gathered
+
+    @property
+    def _at_embedding(self) -> int:
+        """The gathered weights and up to three gradients, as a tied embedding adds two."""
+        return 0 if self.lora_rank else 4 * self._embedding_copy

@@ -1,1 +1,0 @@
-"""Reading, checking and building problem sets."""

@@ -1,0 +1,68 @@
+"""Finding a recipe by its name or its path, and refusing one that the base cannot run as it is written."""
+
+import difflib
+import inspect
+from collections import Counter
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.recipe import Frozen, Recipe, Trained
+from tandem_rlvr.core.user_code import load_file
+from tandem_rlvr.recipes import BUILT_IN
+
+FUNCTIONS = {"episode": ("problem", "cast", "step"), "check": ("settings",), "metrics": ("rows",)}
+PARTS = ("roles", "defaults", *FUNCTIONS)
+UNSUPPORTED = ("trains", "advantages", "token_loss")
+
+
+def find_recipe(name: str, expected_sha256: str | None = None) -> Recipe:
+    if name in BUILT_IN:
+        return _recipe(name, vars(import_module(f"tandem_rlvr.recipes.{BUILT_IN[name]}")), None)
+    path = Path(name).expanduser().absolute()
+    if path.suffix != ".py":
+        raise TandemError(f"There is no recipe {name!r}. Give a FILE.py, or one of: {', '.join(BUILT_IN)}.")
+    if path.stem in BUILT_IN:
+        raise TandemError(f"The runs and results of {path} would pass for the built-in {path.stem}'s. Rename the file.")
+    module, digest = load_file(path, "recipe", expected_sha256)
+    return _recipe(path.stem, vars(module), {"path": str(path), "sha256": digest})
+
+
+def _recipe(name: str, defined: dict[str, Any], file: dict[str, str] | None) -> Recipe:
+    def require(holds: object, fault: str) -> None:
+        if not holds:
+            raise TandemError(f"The recipe {name} {fault}. See docs/EXTENDING.md.")
+
+    for hook in UNSUPPORTED:
+        require(hook not in defined, f"defines `{hook}`, which this release would not call")
+    for part in set(PARTS) - defined.keys():
+        for near in difflib.get_close_matches(part, defined, n=1, cutoff=0.85):
+            note(f"the recipe {name} defines `{near}`, which the base does not read. Did you mean `{part}`?")
+    roles, defaults = defined.get("roles"), defined.get("defaults", {})
+    kinds = Counter(map(type, roles.values())) if isinstance(roles, dict) else None
+    require(
+        kinds in ({Trained: 1}, {Trained: 1, Frozen: 1}),
+        "needs `roles`: a dict of one Trained(), and at most one Frozen()",
+    )
+    require(
+        isinstance(defaults, dict) and all(isinstance(key, str) for key in defaults),
+        "needs `defaults` to be a dict of settings",
+    )
+    require(inspect.iscoroutinefunction(defined.get("episode")), "needs `async def episode(problem, cast, step)`")
+    for function, arguments in FUNCTIONS.items():
+        if function in defined:
+            plain = function == "episode" or not inspect.iscoroutinefunction(defined[function])
+            require(
+                plain and _takes(defined[function], arguments),
+                f"needs `{function}` to be a function of {', '.join(arguments)}",
+            )
+    return Recipe(name, file=file, **{part: defined[part] for part in PARTS if part in defined})
+
+
+def _takes(function: Any, arguments: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    return True

@@ -1,1 +1,0 @@
-"""The memory and disk that a run needs, estimated before anything loads."""

@@ -1,0 +1,1 @@
+"""Programs that use the product as a researcher would: the miniature, benchmarks and the smoke check."""

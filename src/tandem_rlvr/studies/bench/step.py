@@ -1,0 +1,33 @@
+"""Launching the step benchmark, which is a training run with another trainer."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from tandem_rlvr.core.files import read_json
+from tandem_rlvr.studies.bench.summary import write_summary
+from tandem_rlvr.training.launch import launcher
+
+TIMINGS = "timings.json"
+COMPARISONS = {
+    "step_vs_control": ("paragraph", "control"),
+    "word_step_vs_control": ("word", "control"),
+    "step_vs_stock": ("paragraph", "stock"),
+    "step_vs_stock_without_cpu_savings": ("paragraph_without_cpu_savings", "stock"),
+}
+
+
+def bench_step(repeats: int, out: Path) -> None:
+    os.environ |= {"PROFILE": "cpu", "SCHEDULE": "paragraph", "ENGINE": "relay", "TOTAL_STEPS": str(repeats)}
+    with tempfile.TemporaryDirectory(prefix="tandem-bench-") as folder:
+        os.environ["CKPT_DIR"] = folder
+        overrides = [
+            "actor_rollout_ref.actor.optim.lr=0",  # every case meets the same weights
+            "reward.custom_reward_function.path=pkg://tandem_rlvr.studies.bench.step_driver",
+            "reward.custom_reward_function.name=coin_reward",
+            "reward.num_workers=1",  # these two serve the stock case
+            "actor_rollout_ref.rollout.agent.num_workers=1",
+        ]
+        run = launcher.train("tandem_grpo", overrides, driver="tandem_rlvr.studies.bench.step_driver")
+        timings = read_json(run.path / TIMINGS)
+    write_summary(out, timings.pop("seconds"), COMPARISONS, timings)

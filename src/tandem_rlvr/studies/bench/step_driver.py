@@ -1,0 +1,96 @@
+"""One live training stack, on which each case takes a whole step over the same prompts in turn."""
+
+import copy
+import time
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import transfer_queue as tq
+from verl.trainer.ppo.v1 import AgentLoopManagerTQ
+from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+from verl.utils.skip import SkipManager
+from verl.utils.tracking import Tracking
+
+from tandem_rlvr.core.files import write_json
+from tandem_rlvr.core.seeds import uniform
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import Paired
+from tandem_rlvr.studies.bench.step import TIMINGS
+from tandem_rlvr.studies.bench.summary import interleaved
+from tandem_rlvr.tasks.math.grading.grader import grade
+from tandem_rlvr.training.backend import driver
+from tandem_rlvr.training.backend.servers import RemoteEngine, result_of
+from tandem_rlvr.training.backend.team import frozen_options, start_frozen
+from tandem_rlvr.training.backend.trainer import Trainer
+from tandem_rlvr.training.backend.worker.fsdp_engine import ATTEND_PER_SEQUENCE
+
+CASES = ("control", "paragraph", "word", "paragraph_without_cpu_savings", "stock")
+
+
+def coin_reward(data_source: str, solution_str: str, ground_truth: str, extra_info: dict[str, Any]) -> dict[str, float]:
+    """Nearly every group is then mixed, so no case gains by skipping more of them. Stock rollouts have no seed."""
+    heads = uniform("reward", extra_info.get("seed", solution_str)) < 0.5
+    return {"score": float(heads), "acc": float(grade(solution_str, ground_truth).correct)}
+
+
+class BenchTrainer(Trainer):
+    def fit(self, agent_loop: Any) -> None:
+        SkipManager.init(self.config)
+        self.logger = Tracking("bench", "bench", ["console"])
+        self.agent_loop_manager, self.global_steps = agent_loop, 1
+        self.prev_step_profile = self.curr_step_profile = False
+        stock, writers = self._stock_trainer(), self._writers()
+        seconds, parts, tokens = defaultdict(list), defaultdict(list), defaultdict(list)
+        batches = iter(self.train_dataloader)
+        prompts = [next(batches) for _ in range(self.total_training_steps + 1)]
+        # The first step of a process pays for much that later ones do not.
+        warm_up = [(-1, "paragraph"), (-1, "word")]
+        for repeat, case in [*warm_up, *interleaved(CASES, self.total_training_steps)]:
+            trainer = stock if case == "stock" else self
+            self._prepare(case, writers)
+            trainer.train_dataloader_it, trainer.timing_raw = iter([copy.deepcopy(prompts[repeat])]), {}
+            began = time.perf_counter()
+            batch = trainer.step({}, trainer.timing_raw)
+            trainer.on_step_end()
+            elapsed = time.perf_counter() - began
+            tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
+            self.say(f"{case}: {elapsed:.1f} s" + (" (warm-up)" if repeat < 0 else ""))
+            if repeat >= 0:
+                seconds[case].append(elapsed)
+                parts[case].append(trainer.timing_raw)
+                tokens[case].append(sum(tag["seq_len"] for tag in batch.tags))
+        write_json(self.run.path / TIMINGS, {"seconds": seconds, "seconds_by_part": parts, "tokens": tokens})
+
+    def _stock_trainer(self) -> Any:
+        """verl's own trainer, agent loop, reward worker and polling, over the same workers and engine."""
+        stock = object.__new__(PPOTrainerSync)
+        vars(stock).update(vars(self))
+        stock.config = copy.deepcopy(self.config)
+        stock.replay_buffer = stock._build_replay_buffer()
+        stock.agent_loop_manager = AgentLoopManagerTQ.create(
+            config=self.config, llm_client=self.get_llm_client(), reward_loop_worker_handles=self.get_reward_handles()
+        )
+        return stock
+
+    def _writers(self) -> dict[str, Any]:
+        options = frozen_options(self.settings, self.team.model_folders)
+        actor, started = start_frozen(replace(options, second_model=options.model), cards=0)
+        result_of("pair", started)
+        word = Paired(Replicas([RemoteEngine("pair", actor)]), Schedule("word"), Vocabulary(self.model.tokenizer))
+        return dict.fromkeys(CASES, self.team.in_turns) | {"control": self.team.solo, "word": word}
+
+    def _prepare(self, case: str, writers: dict[str, Any]) -> None:
+        cpu_savings = case in ("control", "paragraph", "word")
+        self.team.in_turns = writers[case]
+        self.forward_savings[ATTEND_PER_SEQUENCE] = cpu_savings
+        for engine in self.team.seniors + self.team.juniors:
+            engine.call("call_workers", "use_one_draw_sampler", cpu_savings)
+        for engine in self.team.juniors + list(writers["word"].engines.engines):
+            engine.call("forget_prompts")  # in training they would be new; the sync clears the senior's
+
+
+if __name__ == "__main__":
+    driver.main(BenchTrainer)

@@ -1,0 +1,1 @@
+"""Maths problems, whose answer goes in a box."""

@@ -1,0 +1,66 @@
+"""Whether two normalised answers say the same. Each rule takes the answers of its shape, and passes on the others."""
+
+from tandem_rlvr.tasks.math.grading.choices import as_choices, choice
+from tandem_rlvr.tasks.math.grading.equations import as_approximations, as_equations
+from tandem_rlvr.tasks.math.grading.lists import as_lists, items
+from tandem_rlvr.tasks.math.grading.normalize import without_spaces
+from tandem_rlvr.tasks.math.grading.quantities import is_quantity, same_quantity
+from tandem_rlvr.tasks.math.grading.regions import SIGN, UNNAMED, as_regions, region
+from tandem_rlvr.tasks.math.grading.structure import (
+    Same,
+    bracketed,
+    in_order,
+    matrix_rows,
+    name_of,
+    split,
+    without_braces,
+)
+
+
+def equivalent(answer: str, gold: str) -> bool:
+    answer, gold = without_braces(answer), without_braces(gold)
+    if without_spaces(answer) == without_spaces(gold):
+        return True
+    for rule in (as_choices, as_regions, as_lists, as_approximations, as_equations, _as_matrices, _as_tuples):
+        verdict = rule(answer, gold, equivalent)
+        if verdict is not None:
+            return verdict
+    return same_quantity(answer, gold)
+
+
+def is_understood(text: str) -> bool:
+    """Whether every part is read. If one is not, only an answer that spells it the same way can match."""
+    text = without_braces(text)
+    if choice(text):
+        return True
+    if SIGN.search(text) and (found := region(text)):
+        parts = [side for side in found.sides() if side != UNNAMED]
+    elif (parts := items(text)) != [text]:
+        pass
+    elif len(sides := split(text, r"=|\\approx")) > 1:
+        parts = sides[1:] if not sides[0] or name_of(sides[0]) else sides
+    elif rows := matrix_rows(text):
+        parts = [entry for row in rows for entry in row]
+    elif entries := bracketed(text):
+        parts = entries[1]
+    else:
+        return is_quantity(text)
+    return all(map(is_understood, parts))
+
+
+def _as_matrices(answer: str, gold: str, same: Same) -> bool | None:
+    given, wanted = matrix_rows(answer), matrix_rows(gold)
+    if given and wanted:
+        return in_order(given, wanted, lambda one, other: in_order(one, other, same))
+    for rows, other in ((given, gold), (wanted, answer)):
+        vector = bracketed(other)
+        if rows and vector and (len(rows) == 1 or all(len(row) == 1 for row in rows)):
+            return in_order(vector[1], [entry for row in rows for entry in row], same)
+    return None
+
+
+def _as_tuples(answer: str, gold: str, same: Same) -> bool | None:
+    given, wanted = bracketed(answer), bracketed(gold)
+    if given and wanted:
+        return given[0] == wanted[0] and in_order(given[1], wanted[1], same)
+    return None

@@ -1,0 +1,92 @@
+"""Answers with `=` or `\\approx` in them. Every side must be a label, or say what the last one says."""
+
+import re
+
+from tandem_rlvr.tasks.math.grading import symbolic
+from tandem_rlvr.tasks.math.grading.normalize import without_text_commands
+from tandem_rlvr.tasks.math.grading.parser import parse
+from tandem_rlvr.tasks.math.grading.quantities import is_rounding, value_of
+from tandem_rlvr.tasks.math.grading.structure import INEQUALITY, Same, bracketed, in_any_order, name_of, split
+from tandem_rlvr.tasks.math.grading.words import DOUBTS, LOGIC, words_of
+
+
+def as_approximations(answer: str, gold: str, same: Same) -> bool | None:
+    given, wanted = _exact_part(answer), _exact_part(gold)
+    if (given, wanted) == (answer, gold):
+        return None
+    return given is not None and same(given, wanted or split(gold, r"\\approx")[0])
+
+
+def _exact_part(text: str) -> str | None:
+    """Less the roundings that follow a value. None if one is no rounding of it."""
+    exact, *roughs = split(text, r"\\approx")
+    if not roughs:
+        return text
+    value = split(exact, "=")[-1]
+    if not value or value_of(value) is None:
+        return (f"{exact}=" if exact else "") + r"\approx ".join(roughs)
+    return exact if all(is_rounding(rough, value) for rough in roughs) else None
+
+
+def as_equations(answer: str, gold: str, same: Same) -> bool | None:
+    given, wanted = split(answer, "="), split(gold, "=")
+    if len(given) == len(wanted) == 1:
+        return None
+    if in_any_order(given, wanted, same):
+        return True
+    if len(wanted) == 1:
+        return _is_one_statement(given, same) and bool(name_of(given[0]) or given[-1] != "0") and same(given[-1], gold)
+    if len(given) == 1:
+        if _is_label(wanted[0]) and (name_of(wanted[0]) or _names_a_quantity(wanted[0])):
+            return same(answer, wanted[-1])
+        return all(same(answer, side) for side in wanted)
+    names, wanted_names = ({name for side in sides[:-1] if (name := name_of(side))} for sides in (given, wanted))
+    if not _is_one_statement(given, same) or (len(wanted_names) > 1 and names != wanted_names):
+        return False
+    if names and names == wanted_names:
+        return same(given[-1], wanted[-1])
+    if same(given[0], wanted[0]):
+        return same(given[-1], wanted[-1])
+    return symbolic.same_relation((given[0], given[-1]), (wanted[0], wanted[-1]))
+
+
+def _is_one_statement(sides: list[str], same: Same) -> bool:
+    *earlier, last = sides
+    for position, side in enumerate(earlier):
+        if same(side, last) or is_rounding(last, side):
+            continue
+        if not _is_label(side):
+            return False
+        if position and not name_of(side) and not _is_working(side, label=sides[0]):
+            return False
+    return True
+
+
+def _is_working(side: str, label: str) -> bool:
+    """As `\\pi r^2` is in `S = \\pi r^2 = 4\\pi`. `x=2x=6` and `a=2b=6` are two answers run together."""
+    runs_on = re.fullmatch(r"-?[\d.]+ ?[a-zA-Z]", side) or _letters(side) & _letters(label)
+    return not runs_on and parse(side) is not None
+
+
+def _is_label(side: str) -> bool:
+    """Whether it says what is being given, and gives no value of its own."""
+    plain = without_text_commands(side)
+    words = set(words_of(plain)) - {"is"}
+    in_doubt = (
+        INEQUALITY.search(side)
+        or words & (DOUBTS | LOGIC)
+        or re.search(r"\\(?:not|neg|lnot|.?[a-zA-Z]*arrow|implies)\b", side)
+    )
+    entries = found[1] if (found := bracketed(side)) else [side]
+    if side[:1].isdigit() and parse(side) is None:  # a value, and then something else
+        return False
+    return bool(plain) and not in_doubt and all(name_of(entry) or value_of(entry) is None for entry in entries)
+
+
+def _names_a_quantity(side: str) -> bool:
+    """As `\\angle ABC` or `f(2)` does, where `2x+y` is half of an equation."""
+    return bool(re.fullmatch(r"(?:m ?)?\\angle[\w {}]+|[a-zA-Z]\(\d+\)|\|[A-Z]+\|", side))
+
+
+def _letters(text: str) -> set[str]:
+    return set(re.findall(r"\\[a-zA-Z]+|[a-zA-Z]", text)) - {r"\frac", r"\sqrt", r"\cdot"}

@@ -1,0 +1,35 @@
+"""The maths task: an instruction to box the answer, and the grader."""
+
+from typing import Any
+
+from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.tasks.math.grading.extract import final_answer_span as answer_span
+from tandem_rlvr.tasks.math.grading.grader import Verdict, grade
+
+__all__ = ["INSTRUCTION", "answer_span", "key_of", "problem", "prompt", "question_of", "verify"]
+
+INSTRUCTION = (
+    r"Solve the following math problem step by step. "
+    r"Put your final answer inside \boxed{}, like \boxed{42} or \boxed{\frac{1}{2}}."
+)
+
+
+def prompt(question: str) -> Messages:
+    return [{"role": "user", "content": question if question.endswith(INSTRUCTION) else f"{question} {INSTRUCTION}"}]
+
+
+def question_of(messages: Messages) -> str:
+    return messages[-1]["content"].removesuffix(INSTRUCTION).strip()
+
+
+def key_of(messages: Messages) -> str:
+    """The `Problem.key` of the problem that this chat asks."""
+    return "".join(question_of(messages).split())
+
+
+def problem(source: str, index: int, messages: Messages, answer: str, **details: Any) -> Problem:
+    return Problem(source, index, messages, answer, question_of(messages), **details)
+
+
+def verify(problem: Problem, text: str) -> Verdict:
+    return grade(text, problem.answer)

@@ -1,0 +1,159 @@
+"""A problem, an answer and a worked solution from a row's cells, with all that is doubtful about them."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tandem_rlvr.core.problem import Messages
+from tandem_rlvr.tasks.math.grading.extract import box_spans, final_answer
+from tandem_rlvr.tasks.reading.columns import ReadOptions, plain_name
+from tandem_rlvr.tasks.reading.damage import with_backslashes
+from tandem_rlvr.tasks.reading.literals import unpacked
+from tandem_rlvr.tasks.reading.spreadsheets import Mangled
+
+RESULT_MARK = re.compile(r"(?<!\S)####(?!#)")  # as GSM8K ends a solution
+NAME_BEFORE = re.compile(r"(?<![\w\\])([a-zA-Z] ?= ?)$")
+BETWEEN_PARTS = re.compile(r"\}(?:[\s$,;]|\\[()[\], ]|\\q?quad|\\text\{|\}|and|or|[a-zA-Z] ?=)*\\(?:boxed|fbox)\s*\{")
+ROLES = {"human": "user", "gpt": "assistant"}
+LONGEST_PLAIN_ANSWER = 400  # digits and spaces aside, as a number may be of any length
+MOST_WORDS_IN_AN_ANSWER = 15
+
+
+@dataclass
+class Reading:
+    """What is noticed while one row is read."""
+
+    options: ReadOptions = field(default_factory=ReadOptions)
+    doubts: list[str] = field(default_factory=list)  # each makes the row odd
+    remarks: list[str] = field(default_factory=list)  # the row is kept, and listed under each
+
+
+def is_blank(value: Any) -> bool:
+    return (
+        value is None
+        or (isinstance(value, str) and not value.strip())
+        or (isinstance(value, float) and math.isnan(value))
+    )
+
+
+def agreed(row: dict[str, Any], columns: list[str], read: Callable[..., Any], kind: str, reading: Reading) -> Any:
+    """What the columns hold, or None. `read` raises ValueError if a cell has no value to give."""
+    values = [read(whole(row[column], kind), reading) for column in columns if not is_blank(row[column])]
+    if any(value != values[0] for value in values):
+        remedy = f"Choose with tandem data convert --{kind}-column."
+        reading.doubts.append(f"columns {columns} hold different {kind}s. {remedy}")
+    return values[0] if values else None
+
+
+def whole(cell: Any, kind: str) -> Any:
+    if isinstance(cell, Mangled):
+        raise ValueError(f"the {kind} is lost, as {cell}. Format the column as text and enter it again.")
+    return cell
+
+
+def question_of(cell: Any, reading: Reading) -> str | Messages:
+    """A problem's text, or its chat."""
+    if isinstance(cell, str) and re.match(r"\s*(?:array\()?\[\s*\{", cell):
+        cell = unpacked(cell)
+    if isinstance(cell, str):
+        return _clean(as_typed(cell, reading))
+    turns = [_turn(turn) for turn in cell] if isinstance(cell, list) else []
+    if not turns or not all(isinstance(part, str) for turn in turns for part in turn):
+        raise ValueError(f"the problem is neither text nor a list of chat messages: {str(cell)[:60]!r}")
+    if turns[-1][0] != "user":
+        reading.doubts.append("the chat does not end with a user's message, so it may give the answer away.")
+    return [{"role": role, "content": as_typed(content, reading)} for role, content in turns]
+
+
+def _turn(turn: Any) -> tuple[Any, Any]:
+    if not isinstance(turn, dict):
+        return None, None
+    if "role" in turn:
+        return turn["role"], turn.get("content")
+    return ROLES.get(str(turn.get("from")), turn.get("from")), turn.get("value")
+
+
+def as_typed(text: str, reading: Reading) -> str:
+    restored = with_backslashes(text)
+    if restored == text:
+        return text
+    fate = "kept as published" if reading.options.as_published else "restored"
+    reading.remarks.append(f"Problems in which a LaTeX command has lost its backslash ({fate})")
+    return text if reading.options.as_published else restored
+
+
+def answer_of(cell: Any, reading: Reading) -> str:
+    whole(cell, "answer")
+    if not reading.options.own_reward or str(cell).lstrip().startswith("{'ground_truth'"):
+        cell = unpacked(cell)
+    if isinstance(cell, dict):
+        if "ground_truth" not in cell and cell.keys() != {"value"}:
+            raise ValueError(f"the answer is an object without a ground_truth: {str(cell)[:60]}")
+        return answer_of(cell.get("ground_truth", cell.get("value")), reading)
+    if isinstance(cell, list):
+        if len(cell) > 1:
+            doubt = f"the answer lists {len(cell)} items, which may be alternatives or parts. Give one text."
+            reading.doubts.append(doubt)
+        return ", ".join(answer_of(item, reading) for item in cell)
+    text = "" if is_blank(cell) else str(cell).replace("\r\n", "\n")
+    result = marked_result(text)
+    if result is None:
+        result = _boxed_result(text, reading)
+    if result is None:
+        result = text
+        if _is_prose(text):
+            reading.doubts.append(
+                r"the answer reads as a worked solution, and has no \boxed{} or #### to mark its result."
+            )
+    if with_backslashes(result, is_formula=True) != result or re.search("[\b\f]", result):
+        doubt = f"the answer {result!r:.60} holds what is left of a LaTeX command. In JSON, double each backslash."
+        reading.doubts.append(doubt)
+    return re.sub(r"^(-?\d+)\.0$", r"\1", result.strip())
+
+
+def marked_result(text: str) -> str | None:
+    *before, result = RESULT_MARK.split(text.rstrip().rpartition("\n")[2])
+    if not before:
+        return None
+    return result.replace(",", "") if re.fullmatch(r"-?\d{1,3}(,\d{3})+(\.\d+)?", result.strip()) else result
+
+
+def _boxed_result(text: str, reading: Reading) -> str | None:
+    """The last box, with those that stand right before it as parts of the same answer."""
+    if not final_answer(text):
+        return None
+    spans = [span for span in box_spans(text) if span]
+    parts = [spans.pop()]
+    while spans and parts[-1][0] - spans[-1][1] < 60 and BETWEEN_PARTS.fullmatch(text, spans[-1][1], parts[-1][0]):
+        parts.append(spans.pop())
+    contents = {text[start:end] for start, end in parts}
+    if any(text[start:end] not in contents for start, end in spans):
+        reading.remarks.append("Solutions that box different things (the last is taken)")
+    if len(contents) == 1:
+        return contents.pop()
+    return ", ".join(_name_before(text, start) + text[start:end] for start, end in reversed(parts))
+
+
+def _name_before(text: str, start: int) -> str:
+    name = NAME_BEFORE.search(text[max(0, start - 20) : start].rpartition("\\")[0])
+    return name[1] if name else ""
+
+
+def solution_of(row: dict[str, Any], answer_columns: list[str], extra: dict[str, Any]) -> str | None:
+    """A `solution` column; else an answer that is worked out, as in GSM8K and in verl's copy of it."""
+    named = [cell for name, cell in (*row.items(), *extra.items()) if plain_name(name) in ("solution", "solutions")]
+    answers = [*(row[column] for column in answer_columns), extra.get("answer")]
+    worked = [cell for cell in answers if isinstance(cell, str) and (marked_result(cell) or final_answer(cell))]
+    texts = (cell[0] if isinstance(cell, list) and cell else cell for cell in named + worked)
+    return next((_clean(with_backslashes(text)) for text in texts if isinstance(text, str) and text.strip()), None)
+
+
+def _is_prose(text: str) -> bool:
+    words = re.findall(r"(?<![\\{\w])[A-Za-z]{2,}[ ,.]", text)
+    return len(words) > MOST_WORDS_IN_AN_ANSWER or len(re.sub(r"[\d\s]", "", text)) > LONGEST_PLAIN_ANSWER
+
+
+def _clean(text: str) -> str:
+    return text.replace("\r\n", "\n").strip()

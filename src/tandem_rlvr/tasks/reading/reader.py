@@ -1,0 +1,131 @@
+"""The one reader of problems, behind conversion, training and evaluation."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.tasks.math.grading.grader import understands
+from tandem_rlvr.tasks.reading import cells
+from tandem_rlvr.tasks.reading.columns import ReadOptions
+from tandem_rlvr.tasks.reading.rows import problem_of
+from tandem_rlvr.tasks.reading.tables import Checked, read_rows
+from tandem_rlvr.tasks.reading.text_files import Row, Unreadable
+
+READER_RULE = 2  # raise it with any change that can alter a problem or a gold that was read before
+AS_FOUND = ReadOptions()
+AS_PUBLISHED = ReadOptions(odd_rows="keep")
+SHOWN_ROWS, SHOWN_ROWS_IF_ALL_ARE_ODD = 200, 5
+PLACEHOLDERS = frozenset({"proof", "see proof", "see solution", "notfound", "not found", "tbd", "todo", "?"})
+UNPARSED = "Answers that the grader cannot parse (kept; only the same spelling will match)"
+Read = TypeVar("Read")
+
+
+class OddRows(TandemError):
+    def __init__(self, lines: list[str]) -> None:
+        remedy = "Mend these rows, or leave them out with DROP_ODD_ROWS=1 or --drop-odd-rows."
+        super().__init__("\n".join([*lines, remedy]))
+        self.lines = lines
+
+
+@dataclass
+class ProblemFile:
+    name: str
+    keeps_odd_rows: bool = False
+    problems: list[Problem] = field(default_factory=list)
+    empty_answers: list[str] = field(default_factory=list)  # the places of rows that were left out
+    odd_rows: list[str] = field(default_factory=list)  # each one's place and faults
+    remarks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # the kept rows of each kind
+
+    def note_remarks(self) -> None:
+        for title, places in self.remarks.items():
+            note(f"{self.name}: {title}: {listed(places)}")
+
+
+def read_problems(
+    source: str, usual_split: str = "train", drop_odd_rows: bool = False, own_reward: bool = False
+) -> list[Problem]:
+    options = ReadOptions(odd_rows="drop" if drop_odd_rows else "refuse", own_reward=own_reward)
+    file = read_problem_file(source, options, usual_split)
+    if file.empty_answers:
+        note(f"{source}: left out for an empty answer: {listed(file.empty_answers)}")
+    if file.odd_rows:
+        note("\n".join([f"left out {len(file.odd_rows):,} odd row(s):", *_lines(file)]))
+    file.note_remarks()
+    return file.problems
+
+
+def read_published(source: str) -> list[Problem]:
+    return read_problem_file(source, AS_PUBLISHED).problems
+
+
+def read_together(readers: Iterable[Callable[[], Read]]) -> list[Read]:
+    """Each reader's result. One error lists the odd rows of them all."""
+    results, lines = [], []
+    for read in readers:
+        try:
+            results.append(read())
+        except OddRows as error:
+            lines += error.lines
+    if lines:
+        raise OddRows(list(dict.fromkeys(lines)))
+    return results
+
+
+def listed(places: Sequence[str], most: int = 10) -> str:
+    return ", ".join(places[:most]) + (f" and {len(places) - most} more" if len(places) > most else "")
+
+
+def read_problem_file(source: str, options: ReadOptions = AS_FOUND, usual_split: str = "train") -> ProblemFile:
+    return problems_from_rows(source, read_rows(source, options, usual_split), options)
+
+
+def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = AS_FOUND) -> ProblemFile:
+    file, default_name = ProblemFile(source, options.as_published), set_name(source)
+    for place, row in rows:
+        if not isinstance(row, Unreadable) and all(map(cells.is_blank, row.values())):
+            continue
+        reading = cells.Reading(options)
+        problem = problem_of(row, reading)
+        if reading.doubts:
+            file.odd_rows.append(f"{place}: {' Also, '.join(dict.fromkeys(reading.doubts))}")
+            if not file.keeps_odd_rows:
+                continue
+        if problem is None:
+            raise TandemError(f"{source}, {file.odd_rows[-1]}")  # a published set must be whole
+        if not problem.answer:
+            file.empty_answers.append(place)
+            continue
+        is_final = options.own_reward or options.as_published or isinstance(row, Checked)
+        if not is_final and problem.answer.casefold() in PLACEHOLDERS:
+            file.empty_answers.append(f"{place} ({problem.answer!r} stands for none)")
+            continue
+        if not isinstance(row, Checked) and not understands(problem.answer):
+            file.remarks[UNPARSED].append(f"{place} ({problem.answer[:40]!r})")
+        for title in dict.fromkeys(reading.remarks):
+            file.remarks[title].append(place)
+        index = len(file.problems) if problem.index < 0 else problem.index
+        file.problems.append(replace(problem, source=problem.source or default_name, index=index, place=place))
+    if file.odd_rows and not file.problems:
+        raise TandemError(
+            "\n".join([*_lines(file, SHOWN_ROWS_IF_ALL_ARE_ODD), "The file has no row that can be used."])
+        )
+    if file.odd_rows and options.odd_rows == "refuse":
+        raise OddRows(_lines(file))
+    if not file.problems:
+        raise TandemError(f"{source} holds no problem with an answer.")
+    return file
+
+
+def _lines(file: ProblemFile, most: int = SHOWN_ROWS) -> list[str]:
+    lines = [f"{file.name}, {row}" for row in file.odd_rows[:most]]
+    return lines + ([f"{file.name}: and {more:,} more"] if (more := len(file.odd_rows) - len(lines)) else [])
+
+
+def set_name(source: str) -> str:
+    """A file's name; for `aime24/test.parquet` its folder's."""
+    path = Path(source.split(":")[0] if not Path(source).exists() else source)
+    return path.absolute().parent.name if path.name == "test.parquet" else path.stem

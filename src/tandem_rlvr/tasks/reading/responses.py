@@ -1,0 +1,90 @@
+"""`tandem grade`: grading JSON lines as they arrive, in constant memory."""
+
+import io
+import json
+import sys
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.tasks.math.grading.grader import Verdict, grade
+from tandem_rlvr.tasks.reading.cells import Reading, answer_of
+from tandem_rlvr.tasks.reading.damage import doubts_about
+from tandem_rlvr.tasks.reading.text_files import Row, all_readable, encoding_of, json_line, json_rows, undecodable
+
+MAX_LINE_CHARACTERS = 16 << 20
+MAX_DOCUMENT_CHARACTERS = 256 << 20
+BUFFER_BYTES = 1 << 20
+THREADS = 8
+
+
+def grade_file(name: str, encoding: str | None) -> None:
+    tally: Counter[str] = Counter()
+
+    def show(row: dict[str, Any], pending: Future[Verdict]) -> None:
+        verdict = pending.result()
+        detail = {"detail": verdict.detail} if verdict.detail else {}
+        print(json.dumps(row | {"correct": verdict.correct, "status": verdict.status} | detail), flush=True)
+        tally.update(["rows", verdict.status, "correct" if verdict.correct else "wrong"])
+
+    printing: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(THREADS) as graders, ThreadPoolExecutor(1) as printer:
+        for place, row in all_readable(_rows(name, encoding), name):
+            gold = _gold(row, f"{name}, {place}")
+            printing.append(printer.submit(show, row, graders.submit(grade, row["response"], gold)))
+            if len(printing) > 2 * THREADS:
+                printing.popleft().result()
+        for shown in printing:
+            shown.result()
+    faults = f"{tally['no_answer']} without an answer, {tally['timeout']} timed out, {tally['error']} errors"
+    print(f"{tally['correct']} of {tally['rows']} correct; {faults}", file=sys.stderr)
+
+
+def _gold(row: dict[str, Any], place: str) -> str:
+    if not isinstance(row.get("response"), str) or "gold" not in row:
+        raise TandemError(f"{place}: needs a response that is text and a gold, and has {', '.join(row) or 'nothing'}.")
+    reading = Reading()
+    try:
+        gold = answer_of(row["gold"], reading)
+    except ValueError as error:
+        raise TandemError(f"{place}: {error}") from None
+    if reading.doubts or not gold:
+        raise TandemError(f"{place}: {' Also, '.join(reading.doubts) or 'the gold is empty.'}")
+    for doubt in doubts_about(gold, ""):
+        note(f"{place}: {doubt}")
+    return gold
+
+
+def _rows(name: str, encoding: str | None) -> Iterator[Row]:
+    with open(0 if name == "-" else name, "rb", BUFFER_BYTES, closefd=name != "-") as raw:
+        head = raw.peek()  # type: ignore[attr-defined]
+        text = io.TextIOWrapper(raw, encoding_of(head, name, encoding))
+        number, is_first = 0, True
+        try:
+            while line := text.readline(MAX_LINE_CHARACTERS + 1):
+                number += 1
+                if not (content := line.strip("\ufeff\x1a, \t\n")):
+                    continue
+                if len(line) > MAX_LINE_CHARACTERS and not (is_first and content.startswith("[")):
+                    raise TandemError(f"{name}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters.")
+                if is_first and not _is_a_row(content):
+                    yield from _document("\n" * (number - 1) + line, text, name)
+                    return
+                is_first = False
+                yield from ((f"line {number}", row) for row in json_line(content))
+        except UnicodeDecodeError as error:
+            raise undecodable(name, number + 1 + error.object.count(b"\n", 0, error.start), error) from error
+
+
+def _is_a_row(line: str) -> bool:
+    return line.startswith("{") and isinstance(next(json_line(line)).get("response"), str)
+
+
+def _document(start: str, rest: io.TextIOWrapper, name: str) -> Iterator[Row]:
+    """An array, or objects that span lines, which must be read whole."""
+    document = start + rest.read(MAX_DOCUMENT_CHARACTERS)
+    if len(document) > MAX_DOCUMENT_CHARACTERS:
+        raise TandemError(f"{name} is over {MAX_DOCUMENT_CHARACTERS:,} characters, so it must hold one row a line.")
+    return json_rows(document, name, keep_numbers_as_text=False)

@@ -1,0 +1,140 @@
+"""From one row of a file to a problem."""
+
+import json
+import re
+import sys
+from math import isfinite
+from typing import Any
+
+from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.tasks.math import task as math
+from tandem_rlvr.tasks.math.task import INSTRUCTION, prompt
+from tandem_rlvr.tasks.reading import cells, choices, damage
+from tandem_rlvr.tasks.reading.cells import Reading
+from tandem_rlvr.tasks.reading.columns import SETTING_NAMES, find_columns, label_columns, missing_columns, plain_name
+from tandem_rlvr.tasks.reading.parquet import COLUMNS
+from tandem_rlvr.tasks.reading.tables import Checked
+from tandem_rlvr.tasks.reading.text_files import Digits, Unreadable
+
+
+def problem_of(row: dict[str, Any], reading: Reading) -> Problem | None:
+    """None if the row gives none, with the cause among the doubts. A source or index that it lacks is "" or -1."""
+    if isinstance(row, Unreadable):
+        reading.doubts.append(row.cause)
+        return None
+    problem_columns, answer_columns = find_columns(tuple(row), reading.options)
+    if not (problem_columns and answer_columns):
+        reading.doubts.append(missing_columns(row, reading.options))
+        return None
+    if isinstance(row, Checked) and "prompt" in row and "reward_model" in row:
+        return stored_problem(row)
+    values = []
+    for read, columns in ((_messages, problem_columns), (_answer, answer_columns)):
+        try:
+            values.append(read(row, columns, reading))
+        except ValueError as error:
+            reading.doubts.append(str(error))
+    if len(values) < 2:
+        return None
+    messages, answer = values
+    problem = _with_details(row, messages or prompt(""), answer, problem_columns, answer_columns)
+    if not reading.options.own_reward:
+        reading.doubts += damage.doubts_about(answer, problem.question)
+    if answer and not messages:
+        reading.doubts.append("it has an answer but no problem.")
+    texts = [*(turn["content"] for turn in problem.messages), answer, problem.source, problem.reference, problem.subset]
+    if damage.HALF_A_CHARACTER.search("".join(filter(None, texts))):
+        reading.doubts.append("it holds half of a character, as when a text is cut inside an emoji.")
+        return None
+    return problem
+
+
+def stored_problem(row: Checked) -> Problem:
+    """From a row of `write_parquet`'s."""
+    return _with_details(
+        row, list(row["prompt"]), str(row["reward_model"]["ground_truth"]), ["prompt"], ["reward_model"]
+    )
+
+
+def _messages(row: dict[str, Any], columns: list[str], reading: Reading) -> Any:
+    question = cells.agreed(row, columns, cells.question_of, "problem", reading)
+    if isinstance(question, str):
+        return prompt(_whole_statement(question, row, columns, reading))
+    if not question or any("boxed" in turn["content"] for turn in question):
+        return question
+    fate = (
+        "kept for your reward, but validation needs one" if reading.options.own_reward else "the instruction is added"
+    )
+    reading.remarks.append(rf"Chats that do not ask for a \boxed{{}} answer ({fate})")
+    if reading.options.own_reward:
+        return question
+    return [*question[:-1], question[-1] | {"content": f"{question[-1]['content']} {INSTRUCTION}"}]
+
+
+def _whole_statement(question: str, row: dict[str, Any], columns: list[str], reading: Reading) -> str:
+    """With the parts of the problem that the row keeps in other columns."""
+
+    def texts(*names: str) -> list[str]:
+        found = [row[name] for name in row if plain_name(name) in names and name not in columns]
+        if any(isinstance(cell, dict | list) and cell for cell in found):
+            raise ValueError(f"its {' or '.join(names)} is not text. Choose with tandem data convert --problem-column.")
+        typed = (cells.as_typed(str(cell), reading).strip() for cell in found if cell and not cells.is_blank(cell))
+        return [text for text in typed if text not in question]
+
+    if reading.options.problem_column or reading.options.as_published:
+        return question
+    after = texts("input") if plain_name(columns[0]) == "instruction" else []
+    statement = "\n\n".join([*texts(*SETTING_NAMES), question, *after])
+    if options := choices.options_of(row):
+        statement = choices.with_options(statement, options)
+    if statement != question:
+        reading.remarks.append("Problems with a setting or options in other columns (joined)")
+    return statement
+
+
+def _answer(row: dict[str, Any], columns: list[str], reading: Reading) -> Any:
+    answer = cells.agreed(row, columns, cells.answer_of, "answer", reading) or ""
+    if reading.options.problem_column or reading.options.as_published or not (options := choices.options_of(row)):
+        return answer
+    answer = answer or cells.agreed(row, label_columns(row), cells.answer_of, "answer", reading) or ""
+    return answer if isinstance(options, str) or reading.options.own_reward else choices.chosen_option(answer, options)
+
+
+def _with_details(
+    row: dict[str, Any], messages: Messages, answer: str, problem_columns: list[str], answer_columns: list[str]
+) -> Problem:
+    extra = row["extra_info"] if isinstance(row.get("extra_info"), dict) else {}
+    return math.problem(
+        source=str(row.get("data_source") or ""),
+        index=int(extra["index"]) if re.fullmatch(r"[0-9]{1,18}", str(extra.get("index"))) else -1,
+        messages=messages,
+        answer=answer,
+        subset=str(extra["subset"]) if extra.get("subset") else None,
+        reference=cells.solution_of(row, answer_columns, extra),
+        columns=_other_columns(row, extra, {*problem_columns, *answer_columns}),
+    )
+
+
+def _other_columns(row: dict[str, Any], extra: dict[str, Any], used: set[str]) -> dict[str, Any]:
+    """As JSON values, so that a reward sees the same in the user's file and in a run's copy of it."""
+    if isinstance(row, Checked) and extra.get(COLUMNS):
+        return json.loads(extra[COLUMNS])
+    others = {name: cell for name, cell in row.items() if name not in used and name != "data_source"}
+    if extra:
+        del others["extra_info"]
+        others |= {name: cell for name, cell in extra.items() if name != "index"}
+    if isinstance(row, Checked):
+        others = {name: cell for name, cell in others.items() if name not in ("ability", "subset", "solution", COLUMNS)}
+    return _as_json(others)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(name): _as_json(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    if isinstance(value, Digits) and len(value) <= sys.get_int_max_str_digits():
+        value = json.loads(value)
+    if isinstance(value, float):
+        return value if isfinite(value) else None
+    return value if value is None or isinstance(value, int) else str(value)

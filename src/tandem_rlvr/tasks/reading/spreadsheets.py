@@ -1,0 +1,154 @@
+"""Rows of CSV, TSV and xlsx files, whose header may lie below a title."""
+
+import csv
+import datetime
+import io
+import math
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.tasks.reading.columns import ReadOptions, find_columns, missing_columns
+from tandem_rlvr.tasks.reading.text_files import Row, Unreadable, read_text
+
+HEADER_SEARCH_ROWS = 50
+Cells = tuple[str, list[Any]]  # where a row is, and its values
+
+
+class Mangled(str):
+    """Stands for a cell whose text the spreadsheet has lost. Holds what happened to it."""
+
+
+def csv_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
+    text = read_text(path, options.encoding)
+    csv.field_size_limit(sys.maxsize)
+    heads = {mark: list(islice(_csv_cells(path, text, mark, strict=False), HEADER_SEARCH_ROWS)) for mark in ",;\t|"}
+    for delimiter, head in heads.items():
+        if (header := _header_position(head, options)) is not None:
+            below = islice(_csv_cells(path, text, delimiter, strict=True), header + 1, None)
+            fewest = min((len(cells) for _, cells in below if "".join(cells).strip()), default=1)
+            return _below_header(path, _csv_cells(path, text, delimiter, strict=True), options, fewest)
+    raise _no_header(path, [row for head in heads.values() for row in head[:5]], options)
+
+
+def _csv_cells(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[Cells]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            yield f"line {line}", cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise TandemError(
+            f"{path}, line {line}: a quoted cell is not closed properly ({error}). Double each quote inside a cell."
+        ) from error
+
+
+def xlsx_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
+    try:
+        yield from _workbook_rows(path, options)
+    # openpyxl has no error of its own, and XML's is a SyntaxError.
+    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, SyntaxError, TypeError, ValueError) as error:
+        raise TandemError(f"{path} is no xlsx workbook, or a damaged one: {error}") from error
+
+
+def _workbook_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:  # read row by row, a sheet would lose the raised text that it holds itself
+        raised = any(b"vertAlign" in archive.read(name) for name in archive.namelist() if "/worksheets/" in name)
+    workbook = openpyxl.load_workbook(path, read_only=not raised, data_only=True, rich_text=True)
+    try:
+        if options.sheet and options.sheet not in workbook.sheetnames:
+            raise TandemError(f"{path} has no sheet {options.sheet!r}, only {', '.join(workbook.sheetnames)}.")
+        sheets = [sheet for sheet in workbook.worksheets if options.sheet in (None, sheet.title)]
+        heads = [list(islice(_sheet_cells(sheet), HEADER_SEARCH_ROWS)) for sheet in sheets]
+        usable = [s for s, head in zip(sheets, heads, strict=True) if _header_position(head, options) is not None]
+        if not usable:
+            raise _no_header(path, heads[0], options)
+        if len(usable) > 1:
+            names = ", ".join(sheet.title for sheet in usable)
+            raise TandemError(f"{path} has problems on several sheets ({names}). Use tandem data convert --sheet.")
+        yield from _below_header(path, _sheet_cells(usable[0]), options)
+    finally:
+        workbook.close()
+
+
+def _sheet_cells(sheet: Any) -> Iterator[Cells]:
+    if sheet.parent.read_only:
+        sheet.reset_dimensions()  # some writers state a wrong size, which would cut the sheet short
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        yield f"row {number}", [_cell_text(cell) for cell in cells]
+
+
+def _cell_text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return Mangled(f"the spreadsheet turned it into a date or time ({value})")
+    if cell.data_type == "e":
+        return Mangled(f"it holds the spreadsheet error {value}")
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if abs(value) >= 1e15 and "E" not in cell.number_format:
+            return Mangled(f"the spreadsheet keeps only 15 digits of this number ({value})")
+        return _number_text(value, cell.number_format)
+    runs = value if isinstance(value, list) else ["" if value is None else value]
+    return "".join(map(_run_text, runs)).replace("_x000D_", "")
+
+
+def _number_text(value: float, number_format: str) -> str:
+    """With all the digits that are stored, as the percentage or fraction that is shown."""
+    codes = re.sub(r'"[^"]*"|\\.', "", number_format)
+    if "%" in number_format:
+        return f"{value * 100 if '%' in codes else value:.15g}%"
+    fraction = Fraction(value).limit_denominator(10**5)
+    is_fraction = re.search(r"[?#]/", codes) and math.isclose(fraction, value, rel_tol=1e-14)
+    return str(fraction) if is_fraction else f"{value:.15g}"
+
+
+def _run_text(run: Any) -> str:
+    mark = {"superscript": "^", "subscript": "_"}.get(run.font.vertAlign) if hasattr(run, "font") else None
+    return str(run) if not mark else mark + (str(run) if len(str(run)) == 1 else f"{{{run}}}")
+
+
+def _header_position(rows: list[Cells], options: ReadOptions) -> int | None:
+    return next((at for at, (_, cells) in enumerate(rows) if all(find_columns(tuple(cells), options))), None)
+
+
+def _no_header(path: Path, rows: list[Cells], options: ReadOptions) -> TandemError:
+    likeliest = max(
+        (cells for _, cells in rows),
+        key=lambda cells: (any(find_columns(tuple(cells), options)), len(cells)),
+        default=[],
+    )
+    return TandemError(f"{path} has no header row: {missing_columns(likeliest, options)}")
+
+
+def _below_header(path: Path, rows: Iterable[Cells], options: ReadOptions, fewest_cells: int = 0) -> Iterator[Row]:
+    header: list[str] = []
+    for place, cells in rows:
+        # Files that were joined have a header each, whose columns may stand in another order.
+        if all(columns := find_columns(tuple(cells), options)):
+            header, last_used = cells, max(map(cells.index, columns[0] + columns[1]))
+            for names in columns:
+                if len(set(names)) < len(names):
+                    raise TandemError(f"{path}, {place}: two columns are named {names[0]!r}.")
+        elif not header:
+            continue
+        elif fewest_cells and _has_spilled(cells, len(header), last_used, fewest_cells):
+            cause = f"{len(cells)} cells under a header of {len(header)}. Quote cells that hold the delimiter."
+            yield place, Unreadable(cause)
+        else:
+            yield place, dict(zip(header, cells + [""] * len(header), strict=False))
+
+
+def _has_spilled(cells: list[str], width: int, last_used: int, fewest_cells: int) -> bool:
+    """A blank cell too many is harmless, unless only some rows have it, and a spare column may have taken the spill."""
+    pushed_on = len(cells) > max(width, fewest_cells) and "".join(cells[last_used + 1 :]).strip()
+    return bool(pushed_on or "".join(cells[width:]).strip())

@@ -1,0 +1,120 @@
+"""Rows from a file of any supported format, or from a data set on the Hub."""
+
+import math
+import re
+import textwrap
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.tasks.reading import spreadsheets
+from tandem_rlvr.tasks.reading.columns import ReadOptions
+from tandem_rlvr.tasks.reading.parquet import CHECKED_MARK
+from tandem_rlvr.tasks.reading.text_files import Digits, Row, json_rows, read_text
+
+MAX_BYTES = 2 << 30
+SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".xlsx")
+SHORT_FLOATS = {"halffloat": 2**11, "float": 2**24}  # and the last integer that each holds exactly
+HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?::[\w.-]+){0,2}")
+
+
+class Checked(dict[str, Any]):
+    """A row that we wrote. It was judged when it was first read, and is not judged again."""
+
+
+def read_rows(source: str, options: ReadOptions, usual_split: str) -> Iterator[Row]:
+    path = Path(source).expanduser()
+    suffix = path.suffix.lower()
+    if not path.exists() and suffix not in SUFFIXES and HUB_ID.fullmatch(source):
+        return _hub_rows(source, usual_split)
+    if not path.is_file():
+        raise TandemError(f"Problem file {source} {'is a folder' if path.is_dir() else 'was not found'}.")
+    if suffix not in SUFFIXES:
+        raise TandemError(f"{source}: cannot read {suffix or 'a file without a suffix'}. Use {', '.join(SUFFIXES)}.")
+    _require_within_limit(path, path.stat().st_size)
+    if suffix == ".parquet":
+        return _parquet_rows(path)
+    if suffix == ".xlsx":
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                _require_within_limit(path, sum(member.file_size for member in archive.infolist()))
+        return spreadsheets.xlsx_rows(path, options)
+    if suffix in (".csv", ".tsv", ".txt"):
+        return spreadsheets.csv_rows(path, options)
+    return json_rows(read_text(path, options.encoding), source)
+
+
+def _require_within_limit(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise TandemError(f"{path} holds {size / 2**30:.1f} GiB, over the limit of {MAX_BYTES >> 30} GiB. Split it.")
+
+
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(path)
+        _require_within_limit(path, sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
+        # The first release did not mark a run's own copies.
+        is_a_runs = path.parent.name == "data" and (path.parent.parent / "run.json").exists()
+        is_a_runs = is_a_runs and path.stem in ("train", "validation")
+        kind = Checked if is_a_runs or CHECKED_MARK in (file.schema_arrow.metadata or {}) else dict
+        rows = (kind(row) for batch in file.iter_batches() for row in _arrow_rows(batch))
+        yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise TandemError(f"{path} is no readable parquet file: {error}") from error
+
+
+def _arrow_rows(batch: Any) -> Iterator[dict[str, Any]]:
+    unclear = [column for column in batch.schema if re.search("float|binary", str(column.type))]
+    for row in batch.to_pylist():
+        yield row | {column.name: _as_entered(row[column.name], column.type) for column in unclear}
+
+
+def _as_entered(value: Any, kind: Any) -> Any:
+    """Bytes as text, and a short float with the digits that it was given and not those of a long one."""
+    if isinstance(value, dict):
+        return {name: _as_entered(part, kind.field(name).type) for name, part in value.items()}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_as_entered(item, kind.value_type) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")  # a row with a lost character is odd
+    if str(kind) in SHORT_FLOATS and value is not None and math.isfinite(value):
+        if abs(value) > SHORT_FLOATS[str(kind)]:
+            return spreadsheets.Mangled(f"a float of {kind.bit_width} bits cannot hold all its digits ({value:.0f})")
+        return Digits(kind.to_pandas_dtype()(value))
+    return value
+
+
+def _hub_rows(source: str, usual_split: str) -> Iterator[Row]:
+    """`owner/name`, `owner/name:split` or `owner/name:config:split`."""
+    import datasets
+
+    name, *parts = source.split(":")
+    config, split = parts[0] if len(parts) == 2 else None, parts[-1] if parts else None
+    try:
+        if config is None and "main" in datasets.get_dataset_config_names(name):
+            config = "main"
+        splits = datasets.load_dataset(name, config)
+    except Exception as error:  # datasets has no common base for its failures
+        unreachable = isinstance(error, ConnectionError | FileNotFoundError)
+        reason = "no network, no access, or no such data set" if unreachable else textwrap.shorten(str(error), 200)
+        raise HubUnavailable(name, reason) from error
+    split = split or (next(iter(splits)) if len(splits) == 1 or usual_split == "first" else usual_split)
+    if split not in splits:
+        raise TandemError(f"{name} has no split {split!r}. Write {name}:SPLIT with one of {', '.join(splits)}.")
+    _require_within_limit(Path(source), splits[split].data.nbytes)
+    rows = (row for batch in splits[split].with_format("arrow").iter(1000) for row in _arrow_rows(batch))
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+class HubUnavailable(TandemError):
+    def __init__(self, name: str, reason: str, remedy: str = "give the path of a local copy instead") -> None:
+        super().__init__(f"Could not get {name} from the Hub ({reason}), so {remedy}.")
+        self.name, self.reason = name, reason
+
+    def with_remedy(self, remedy: str) -> "HubUnavailable":
+        return HubUnavailable(self.name, self.reason, remedy)

@@ -1,0 +1,146 @@
+"""Rewards: the built-in ones, which follow from a task's verifier, and a user's own, which has verl's signature."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.responses import Grade, Response
+from tandem_rlvr.core.seeds import uniform
+from tandem_rlvr.core.settings import BUILT_IN_REWARD, RewardFunction, Settings
+from tandem_rlvr.core.user_code import blaming, load_file
+from tandem_rlvr.tasks.math.grading.grader import Verdict, grader_identity
+from tandem_rlvr.tasks.task import task_of
+
+ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
+BUILT_IN: dict[str, Callable[[Verdict, Response], bool]] = {
+    "math": lambda verdict, response: verdict.correct,
+    "random": lambda verdict, response: uniform("reward", response.seed) < 0.5,  # a rerun throws the same coins
+    "format": lambda verdict, response: verdict.status != "no_answer",
+}
+
+
+def located(reward: str, variable: str = "REWARD") -> RewardFunction:
+    """verl's path and name for a value of the variable."""
+    if reward in BUILT_IN:
+        return RewardFunction(path=BUILT_IN_REWARD, name=f"{reward}_reward")
+    file, _, function = reward.rpartition(":")
+    if not file.endswith(".py") or not function.isidentifier():
+        raise TandemError(f"{variable}={reward} is none of {', '.join(BUILT_IN)} and FILE.py:FUNCTION.")
+    return RewardFunction(path=str(Path(file).expanduser().absolute()), name=function)
+
+
+CORRECTNESS = located("math")
+
+
+def current_path(path: str | None) -> str | None:
+    """The first release named the built-in rewards by their module, in run.json too."""
+    return BUILT_IN_REWARD if path == "pkg://tandem_rlvr.training.rewards" else path
+
+
+@dataclass(frozen=True)
+class Reward:
+    """Grades a response. Without a function of the user's, by the verifier of the problem's own task."""
+
+    choice: RewardFunction = field(default_factory=lambda: CORRECTNESS)
+    function: Callable[..., Any] | None = None
+    sha256: str | None = None  # of the user's file
+    decides_correctness: bool = False  # in the verifier's place, as under VAL_REWARD
+
+    @classmethod
+    def load(
+        cls, choice: RewardFunction, decides_correctness: bool = False, expected_sha256: str | None = None
+    ) -> "Reward":
+        """A fault in a user's file shows here, before any engine starts."""
+        if choice.is_built_in:
+            if choice.name not in (f"{name}_reward" for name in BUILT_IN):
+                raise TandemError(f"There is no built-in reward {choice.name}. Give the path of its file too.")
+            if choice.keywords:
+                raise TandemError(f"The built-in reward {choice} takes no reward_kwargs.")
+            if decides_correctness and choice != CORRECTNESS:
+                raise TandemError(f"VAL_REWARD cannot be {choice}, which says nothing of whether an answer is right.")
+            return cls(choice)
+        if choice.path.startswith("pkg://"):
+            with blaming(f"The reward's module {choice.path} does not load"):
+                module, digest = import_module(choice.path.removeprefix("pkg://").replace("/", ".")), None
+        else:
+            module, digest = load_file(Path(choice.path.removeprefix("file://")), "reward", expected_sha256)
+        if not callable(function := getattr(module, choice.name, None)):
+            raise TandemError(f"The reward's file {choice.path} has no function {choice.name}.")
+        try:
+            inspect.signature(function).bind(**dict.fromkeys(ARGUMENTS) | choice.keywords)
+        except TypeError as error:
+            raise TandemError(
+                f"The reward {choice.name} must take the arguments {', '.join(ARGUMENTS)}: {error}."
+            ) from error
+        return cls(choice, partial(function, **choice.keywords), digest, decides_correctness)
+
+    def identity(self) -> dict[str, Any]:
+        """What a result records of its judge. Only results with the same can be compared."""
+        if not self.function:
+            return grader_identity()
+        keywords = {"reward_kwargs": self.choice.keywords} if self.choice.keywords else {}
+        return {"reward": self.choice.name, "sha256": self.sha256 or self.choice.path} | keywords
+
+    async def __call__(self, response: Response) -> Grade:
+        if not self.function:
+            verdict, name = await _verified(response), str(self.choice)
+            score = float(BUILT_IN[name](verdict, response))
+            parts: dict[str, float | str | None] = {} if self.choice == CORRECTNESS else {name: score}
+            return replace(grade_of(verdict), reward=score, parts=parts)
+        with blaming(f"The reward failed on {response.problem.id}"):
+            result = await asyncio.to_thread(self.function, **_arguments(response))
+            result = await result if inspect.isawaitable(result) else result
+            details = result if isinstance(result, dict) else {"score": result}
+            if not math.isfinite(score := float(details["score"])):
+                raise ValueError(f"the score is {score}")
+            parts = {str(name): _part(value) for name, value in details.items() if name != "score"}
+        fault = next((kind for kind in ("timeout", "error") if parts.get(f"grader_{kind}")), None)
+        said = next((value for name in ("correct", "acc") if isinstance(value := parts.get(name), float)), None)
+        if said is None and not self.decides_correctness:
+            verdict = await _verified(response)
+            return Grade(score, verdict.correct, fault or verdict.status, parts, bool(fault))
+        return Grade(score, (score if said is None else said) >= 1, fault or "graded", parts, bool(fault))
+
+
+def grade_of(verdict: Verdict) -> Grade:
+    return Grade(float(verdict.correct), verdict.correct, verdict.status, failed=verdict.status in ("timeout", "error"))
+
+
+def rewards_of(settings: Settings, sha256: str | None = None, val_sha256: str | None = None) -> tuple[Reward, Reward]:
+    """A run's reward for training, and its reward for validation."""
+    training, validation = settings.reward.custom_reward_function, settings.tandem.val_reward or CORRECTNESS
+    judge = Reward.load(validation, True, val_sha256)
+    return judge if training == validation else Reward.load(training, False, sha256), judge
+
+
+async def _verified(response: Response) -> Verdict:
+    return await asyncio.to_thread(task_of(response.problem).verify, response.problem, response.text)
+
+
+def _arguments(response: Response) -> dict[str, Any]:
+    problem = response.problem
+    extra_info = {
+        **problem.columns,
+        "columns": problem.columns,  # for those whose names the keys below take
+        "index": problem.index,
+        "question": problem.question,
+        "reference": problem.reference,
+        "seed": response.seed,
+        "senior_mask": list(response.senior_mask),
+        "authors": response.authors,
+        "turns": response.turns,
+    }
+    return dict(zip(ARGUMENTS, (problem.source, response.text, problem.answer, extra_info), strict=True))
+
+
+def _part(value: object) -> float | str | None:
+    if isinstance(value, SupportsFloat):
+        return float(value) if math.isfinite(value) else None
+    return None if value is None else str(value)

@@ -1,0 +1,1 @@
+"""Whole problem sets: the built-in ones, their audit, and worked examples."""

@@ -1,0 +1,90 @@
+"""The built-in task: two operations, worked one a paragraph, after two worked examples.
+
+The first paragraph is the senior's, so it holds what there is to learn: which operation comes first.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Literal
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.core.seeds import derive_seed
+from tandem_rlvr.tasks.math import task as math
+
+NAME = "arithmetic"
+MAX_TOKENS = 96
+PROMPT_TOKENS, ANSWER_TOKENS = 166, 48  # about the longest, under the cpu profile's model
+EDITION = 2
+_UNSTATED_EDITION = 1  # of a run or a result that names none
+SPLITS = {"heldout": slice(0, 128), "validation": slice(200, 248), "train": slice(248, 4248)}
+Terms = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Worked:
+    expression: str
+    first_step: str
+    second_step: str
+    answer: int
+    numbers: Terms  # sorted
+
+    def question(self) -> Messages:
+        return [{"role": "user", "content": f"What is {self.expression}?"}]
+
+    def solution(self) -> Messages:
+        steps = f"First, {self.first_step}.\n\nNext, {self.second_step}.\n\nThe answer is \\boxed{{{self.answer}}}."
+        return [{"role": "assistant", "content": steps}]
+
+
+def _sum(a: int, b: int, c: int) -> Worked:
+    total = a + b + c
+    steps = f"{a} + {b} = {a + b}", f"{a + b} + {c} = {total}"
+    return Worked(f"{a} + {b} + {c}", *steps, total, tuple(sorted((a, b, c))))
+
+
+def _product_and_sum(a: int, b: int, c: int, product_leads: int) -> Worked:
+    expression, total = f"{b} * {c} + {a}" if product_leads else f"{a} + {b} * {c}", a + b * c
+    return Worked(expression, f"{b} * {c} = {b * c}", f"{b * c} + {a} = {total}", total, tuple(sorted((a, b, c))))
+
+
+@dataclass(frozen=True)
+class Edition:
+    work: Callable[..., Worked]
+    ranges: tuple[Iterable[int], ...]
+    examples: tuple[Terms, ...]
+
+
+# Stored runs and results depend on these, so an edition never changes.
+EDITIONS = {
+    1: Edition(_sum, (range(1, 31),) * 3, ((13, 28, 4), (7, 32, 19))),
+    2: Edition(_product_and_sum, (range(1, 31), range(2, 10), range(2, 10), (0, 1)), ((5, 4, 8, 1), (17, 6, 3, 0))),
+}
+
+
+def edition_in(stored: Mapping[str, Any]) -> int:
+    """The edition that a result's settings, or the `tandem` section of a run's, stand for."""
+    return stored.get("arithmetic_edition", _UNSTATED_EDITION)
+
+
+def stating(edition: int) -> dict[str, int]:
+    """What a result's settings say of it. Nothing for the first, so that they equal those of the first release."""
+    return {} if edition == _UNSTATED_EDITION else {"arithmetic_edition": edition}
+
+
+def problems(split: Literal["train", "validation", "heldout"], edition: int = EDITION) -> list[Problem]:
+    """The same for every seed. No two problems hold the same three numbers, in any order."""
+    if edition not in EDITIONS:
+        raise TandemError(f"{NAME} has no edition {edition}. There are {', '.join(map(str, EDITIONS))}.")
+    task = EDITIONS[edition]
+    examples = [task.work(*terms) for terms in task.examples]
+    shuffled = (task.work(*terms) for terms in sorted(product(*task.ranges), key=lambda t: derive_seed(NAME, *t)))
+    distinct = {worked.numbers: worked for worked in shuffled}
+    for example in examples:
+        distinct.pop(example.numbers, None)
+    shown = [message for example in examples for message in example.question() + example.solution()]
+    return [
+        math.problem(NAME, index, shown + worked.question(), str(worked.answer), place=f"problem {index}")
+        for index, worked in list(enumerate(distinct.values()))[SPLITS[split]]
+    ]

@@ -1,0 +1,84 @@
+"""Finding what is wrong with a training set: conflicting repeats, over-long prompts and benchmark problems."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks.math.grading.grader import grade
+
+NEAR_DUPLICATE_SIMILARITY = 0.6
+SHINGLE_WORDS = 5
+TEMPLATE_BYTES = 400  # a generous bound on what a chat template adds
+
+
+@dataclass(frozen=True)
+class Finding:
+    positions: list[int]  # in the list that was checked
+    message: str
+
+
+def repeats(problems: Sequence[Problem]) -> list[list[int]]:
+    """The positions of each problem that occurs more than once, white space aside."""
+    positions = defaultdict(list)
+    for position, problem in enumerate(problems):
+        positions[problem.key].append(position)
+    return [group for group in positions.values() if len(group) > 1]
+
+
+def conflicts(problems: Sequence[Problem]) -> list[Finding]:
+    findings = []
+    for group in repeats(problems):
+        first, *others = dict.fromkeys(problems[position].answer for position in group)
+        if not all(_same_answer(other, first) for other in others):
+            findings.append(Finding(group, "; ".join(f"{problems[p].place}: {problems[p].answer}" for p in group[:8])))
+    return findings
+
+
+def _same_answer(one: str, other: str) -> bool:
+    return grade(rf"\boxed{{{one}}}", other).correct
+
+
+def overlong(problems: Sequence[Problem], find_model: Callable[[], Model], max_tokens: int) -> list[Finding]:
+    """A token is at least a byte, so only long prompts are tokenised, and with none the model is not needed."""
+    suspects = [
+        position
+        for position, problem in enumerate(problems)
+        if sum(len(message["content"].encode()) + TEMPLATE_BYTES for message in problem.messages) > max_tokens
+    ]
+    if not suspects:
+        return []
+    model, findings = find_model(), []
+    for start in range(0, len(suspects), 1000):
+        batch = suspects[start : start + 1000]
+        for position, ids in zip(batch, model.prompt_ids([problems[p].messages for p in batch]), strict=True):
+            if len(ids) > max_tokens:
+                findings.append(Finding([position], f"{problems[position].place}: {len(ids)} tokens"))
+    return findings
+
+
+def near_duplicates(problems: Sequence[Problem], benchmarks: Sequence[Problem]) -> list[Finding]:
+    """Problems whose word 5-grams overlap a benchmark problem's, by Jaccard similarity."""
+    theirs = [_shingles(problem) for problem in benchmarks]
+    holders = defaultdict(list)
+    for number, shingles in enumerate(theirs):
+        for shingle in shingles:
+            holders[shingle].append(number)
+    findings = []
+    for position, problem in enumerate(problems if benchmarks else ()):
+        ours = _shingles(problem)
+        for number, shared in Counter(n for shingle in ours for n in holders.get(shingle, ())).items():
+            similarity = shared / (len(ours) + len(theirs[number]) - shared)
+            if similarity >= NEAR_DUPLICATE_SIMILARITY:
+                twin = benchmarks[number]
+                answers = "same answer" if _same_answer(problem.answer, twin.answer) else "another answer"
+                message = f"{problem.place}: {twin.source} {twin.place} (similarity {similarity:.2f}, {answers})"
+                findings.append(Finding([position], message))
+    return findings
+
+
+def _shingles(problem: Problem) -> set[tuple[str, ...]]:
+    words = re.findall(r"[^\W_]+", problem.question.casefold())
+    return set(zip(*(words[offset:] for offset in range(SHINGLE_WORDS)), strict=False)) or {tuple(words)}

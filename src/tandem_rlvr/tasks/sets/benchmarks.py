@@ -1,0 +1,178 @@
+"""The paper's benchmarks: building them, and loading them or a user's own files by name."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.files import require_no_input
+from tandem_rlvr.core.locations import command, data_root
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.tasks.reading.parquet import require_rebuildable, write_parquet
+from tandem_rlvr.tasks.reading.reader import (
+    AS_PUBLISHED,
+    problems_from_rows,
+    read_problems,
+    read_published,
+    read_together,
+    set_name,
+)
+from tandem_rlvr.tasks.reading.tables import SUFFIXES, HubUnavailable, read_rows
+from tandem_rlvr.tasks.sets import arithmetic
+
+
+@dataclass(frozen=True)
+class Part:
+    hub_id: str
+    other_file_name: str | None = None
+    left_out_answers: tuple[str, ...] = ()
+
+
+PARTS = {
+    "aime24": Part("math-ai/aime24:test"),
+    "aime25": Part("math-ai/aime25:test"),
+    "aime26": Part("MathArena/aime_2026"),
+    "amc23": Part("math-ai/amc23:test"),
+    "amc24": Part(
+        "rawsh/2024_AMC12",
+        left_out_answers=("D", r"(0, \frac{1}{2})", r"[\frac{3}{4}, \frac{7}{8}]", r"\frac{\pi}{2} - 2\alpha"),
+    ),
+    "amc25": Part("sonthenguyen/amc12-2025-non-figure", left_out_answers=("k", "4{:}30")),
+    "minerva": Part("math-ai/minervamath:test", "minerva_math"),
+    "math500": Part("HuggingFaceH4/MATH-500:test"),
+    "olympiad": Part("Hothan/OlympiadBench:OE_TO_maths_en_COMP:train", "olympiadbench"),
+}
+PAPER_ROWS = {
+    "aime24": 30,
+    "aime25": 30,
+    "aime26": 30,
+    "amc23_25": 121,
+    "minerva": 272,
+    "math500": 500,
+    "olympiad": 581,
+}
+BUILDABLE = (*PAPER_ROWS, "amc23")
+SOURCE_NAMES = (*PARTS, "amc23_25")
+AMC_YEARS = ("amc23", "amc24", "amc25")
+AIME_YEARS = ("aime24", "aime25", "aime26")
+BUILD_COMMAND = command("python data/build_evals.py", "data evals")
+DEFAULT = "aime24_26,amc23_25,minerva,olympiad"
+
+
+def default_folder() -> Path:
+    return data_root() / "eval"
+
+
+def local_sources(folder: Path) -> dict[str, str]:
+    """The files of a folder that are named after a benchmark or a part of one."""
+    if not folder.is_dir():
+        raise TandemError(f"{folder} is no folder.")
+    names = {name: name for name in SOURCE_NAMES} | {p.other_file_name: n for n, p in PARTS.items()}
+    found = {names[f.stem]: str(f) for f in sorted(folder.iterdir()) if f.stem in names and f.suffix in SUFFIXES}
+    if not found:
+        raise TandemError(f"No file in {folder} is named after a benchmark ({', '.join(SOURCE_NAMES)}).")
+    return found
+
+
+def names_to_build(asked: str | None, sources: Mapping[str, str]) -> list[str]:
+    """Those asked for; else those that the local sources supply; else the paper's."""
+    if asked:
+        return asked.replace("aime24_26", ",".join(AIME_YEARS)).split(",")
+    supplied = {*sources, *(["amc23_25"] if sources.keys() & {"amc24", "amc25"} else [])}
+    return [name for name in BUILDABLE if name in supplied] if sources else list(PAPER_ROWS)
+
+
+def build(name: str, folder: Path, sources: Mapping[str, str]) -> Path:
+    if name not in BUILDABLE:
+        raise TandemError(f"Unknown benchmark {name!r}. Choose from: {', '.join(BUILDABLE)}.")
+    path = folder / name / "test.parquet"
+    require_no_input(path, sources.values())
+    require_rebuildable(path, name)
+    parts = AMC_YEARS if name == "amc23_25" and name not in sources else (name,)
+    found = [problem for part in parts for problem in _read_part(part, sources.get(part))]
+    numbered = [replace(problem, source=name, index=i, reference=None, columns={}) for i, problem in enumerate(found)]
+    write_parquet(path, numbered, ability="MATH")
+    remark = f" The paper has {PAPER_ROWS[name]}." if len(found) != PAPER_ROWS.get(name, len(found)) else ""
+    if remark and name == "olympiad":
+        remark += " Its subset has no public source; this is the public set, so scores differ from the paper's."
+    print(f"Wrote {len(found)} problems to {path}.{remark}", file=sys.stderr)
+    return path
+
+
+def _read_part(name: str, source: str | None) -> list[Problem]:
+    source = source or PARTS[name].hub_id
+    try:
+        rows = dict(read_rows(source, AS_PUBLISHED, usual_split="first"))
+    except HubUnavailable as error:
+        raise error.with_remedy(f"build it from a local copy: {BUILD_COMMAND} --source {name}=FILE") from error
+    file = problems_from_rows(source, rows.items(), AS_PUBLISHED)
+    for row in file.odd_rows:
+        note(f"kept as published: {source}, {row}")
+    file.note_remarks()
+    if file.empty_answers:
+        raise TandemError(f"{source}, {file.empty_answers[0]}: a benchmark problem has no answer.")
+    if name not in AMC_YEARS:
+        return file.problems
+    left_out = {"".join(answer.split()) for answer in PARTS[name].left_out_answers}
+    return [
+        replace(
+            problem,
+            subset="_".join([name, *str(rows[problem.place].get("exam", "")).split()[-1:]])
+            if name == "amc24"
+            else name,
+        )
+        for problem in file.problems
+        if "".join(problem.answer.split()) not in left_out
+    ]
+
+
+def already_built() -> list[Problem]:
+    return [
+        problem for path in sorted(default_folder().glob("*/test.parquet")) for problem in read_published(str(path))
+    ]
+
+
+def entries_of(names: str) -> list[str]:
+    return [names] if os.path.isfile(names) else [entry.strip() for entry in names.split(",") if entry.strip()]
+
+
+def load_sets(
+    names: str, arithmetic_edition: int = arithmetic.EDITION, drop_odd_rows: bool = False, own_reward: bool = False
+) -> list[tuple[str, list[Problem]]]:
+    """Each benchmark of a comma-separated list of names, paths and Hub ids. One that is missing is built."""
+    entries = entries_of(names)
+    labels = [entry if entry in (*BUILDABLE, "aime24_26") else set_name(entry) for entry in entries]
+    found = read_together(partial(load_one, entry, arithmetic_edition, drop_odd_rows, own_reward) for entry in entries)
+    sets = list(zip(labels, found, strict=True))
+    if not sets or len(set(labels)) < len(labels) or {"macro", "by_benchmark"} & set(labels):
+        raise TandemError(f"Benchmarks need distinct names other than 'macro' and 'by_benchmark', and have {labels}.")
+    return sets
+
+
+def is_unbuilt(entry: str) -> bool:
+    """Whether `load_one` would have to build it first."""
+    names = AIME_YEARS if entry == "aime24_26" else [entry]
+    return any(name in BUILDABLE and not (default_folder() / name / "test.parquet").exists() for name in names)
+
+
+def load(names: str, drop_odd_rows: bool = False) -> list[Problem]:
+    return [problem for _, problems in load_sets(names, drop_odd_rows=drop_odd_rows) for problem in problems]
+
+
+def load_one(
+    entry: str, arithmetic_edition: int = arithmetic.EDITION, drop_odd_rows: bool = False, own_reward: bool = False
+) -> list[Problem]:
+    if entry == arithmetic.NAME:
+        return arithmetic.problems("heldout", arithmetic_edition)
+    if entry == "aime24_26":
+        return [problem for year in AIME_YEARS for problem in load_one(year)]
+    if entry in BUILDABLE:
+        path = default_folder() / entry / "test.parquet"
+        return read_published(str(path if path.exists() else build(entry, default_folder(), {})))
+    if "/" not in entry and "." not in entry:
+        known = ", ".join((arithmetic.NAME, "aime24_26", *BUILDABLE))
+        raise TandemError(f"Unknown benchmark {entry!r}. Give a problem file, a Hub id, or one of: {known}.")
+    return read_problems(entry, "test", drop_odd_rows, own_reward)

@@ -1,0 +1,1 @@
+"""The driver's process, where a recipe meets verl and Ray."""

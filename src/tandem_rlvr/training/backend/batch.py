@@ -1,0 +1,135 @@
+"""A step's rows as verl's queue holds them: their keys and fields, their mini-batches, and the padding of those."""
+
+import math
+import uuid
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from tandem_rlvr.core.episodes import Group, is_mixed
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.recipe import Row
+from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.training.config.checks import NEEDS_PLAIN_LOSS
+
+SENIOR_MASK, IS_PADDING = "tandem_senior_mask", "tandem_is_padding"
+MOST_WEIGHTS = 8  # distinct ones in a step, each of which takes the loss once more
+
+
+def mask_of_weight(position: int) -> str:
+    """The field that marks the tokens of the step's largest weight, its second largest, and so on."""
+    return f"tandem_weight_mask_{position}"
+
+
+class Batch:
+    """A mini-batch is whole groups, in data order, so it does not depend on the ranks or on what ended first."""
+
+    def __init__(self, groups: Mapping[str, Group], settings: Settings, ranks: int) -> None:
+        self.settings, self.ranks = settings, ranks
+        self.rows: dict[str, Row] = {}  # by key, padding included
+        self.padding: set[str] = set()
+        self._name = uuid.uuid4().hex
+        self._groups = {name: [self._add(row) for row in group] for name, group in groups.items()}
+        self.weights = sorted({w for row in self.rows.values() for w in set(row.token_weights) if w}, reverse=True)
+        self.is_weighted = self.weights not in ([], [1])
+        self.trains_on_junior = any(
+            weight and not by_senior
+            for row in self.rows.values()
+            for weight, by_senior in zip(row.token_weights, row.response.senior_mask, strict=True)
+        )
+        if self.is_weighted and not settings.can_weigh_tokens:
+            raise TandemError(f"A row with weights other than 0 and 1 {NEEDS_PLAIN_LOSS}")
+        if len(self.weights) > MOST_WEIGHTS:
+            raise TandemError(
+                f"A step's rows have {len(self.weights)} distinct weights, over the limit of {MOST_WEIGHTS}."
+            )
+        self.mini_batches = self._padded(self._dealt())
+
+    def _add(self, row: Row) -> str:
+        key = f"{self._name}_{len(self.rows)}_0"  # verl gives rows that share the middle number one advantage
+        self.rows[key] = row
+        return key
+
+    def _dealt(self) -> list[list[str]]:
+        groups = list(self._groups.values())
+        count = min(len(groups), self.settings.data.train_batch_size // self.settings.actor.ppo_mini_batch_size)
+        cuts = [len(groups) * number // count for number in range(count + 1)]
+        return [[key for group in groups[start:end] for key in group] for start, end in pairwise(cuts)]
+
+    def _padded(self, mini_batches: list[list[str]]) -> list[list[str]]:
+        """verl cuts mini-batches of one size, which each rank's micro-batches must divide. Its own padding copies
+        further fields at the wrong length."""
+        actor, rollout = self.settings.actor, self.settings.rollout
+        micro = (actor.ppo_micro_batch_size_per_gpu or 1, rollout.log_prob_micro_batch_size_per_gpu or 1)
+        unit = self.ranks * (1 if actor.use_dynamic_bsz else math.lcm(*micro))
+        size = math.ceil(max(map(len, mini_batches)) / unit) * unit
+        blank = Row(Response([0], 0, [0], [0], [0.0], problem=Problem("", 0, [], "", ""), text=""), reward=0.0)
+        for keys in mini_batches:
+            added = [self._add(blank) for _ in range(size - len(keys))]
+            self._groups |= {key: [key] for key in added}
+            self.padding.update(added)
+            keys += added
+        return mini_batches
+
+    @property
+    def may_skip_equal_groups(self) -> bool:
+        """Only while the loss is advantage times something, token by token."""
+        settings, actor = self.settings, self.settings.actor
+        other_terms = actor.use_kl_loss or actor.entropy_coeff or actor.calculate_sum_pi_squared
+        return settings.tandem.savings and settings.loss_is_plain and actor.use_dynamic_bsz and not other_terms
+
+    def keys_with_a_gradient(self) -> list[str]:
+        """The mixed groups', and enough others to divide among the ranks. Never none, so that the KL is measured."""
+        chosen = {name for name, keys in self._groups.items() if is_mixed([self.rows[key] for key in keys])}
+        for name in self._groups:
+            if chosen and not sum(len(self._groups[each]) for each in chosen) % self.ranks:
+                break
+            chosen.add(name)
+        return [key for name, keys in self._groups.items() if name in chosen for key in keys]
+
+    def token_weights(self, key: str) -> torch.Tensor:
+        return torch.tensor(self.rows[key].token_weights, dtype=torch.float32 if self.is_weighted else torch.long)
+
+    def fields(self) -> dict[str, dict[str, Any]]:
+        """By key. verl normalises within a `uid`; its loss applies `response_mask` and divides by `loss_mask`."""
+        return {key: {"uid": name, **self._fields(key)} for name, keys in self._groups.items() for key in keys}
+
+    def _fields(self, key: str) -> dict[str, Any]:
+        row, weights = self.rows[key], self.token_weights(key)
+        response, scores = row.response, torch.zeros(len(weights))
+        scores[-1] = row.reward
+        input_ids = torch.tensor(response.prompt_ids + response.token_ids)
+        fields = {
+            "prompts": torch.tensor(response.prompt_ids),
+            "responses": torch.tensor(response.token_ids),
+            "input_ids": input_ids,
+            "position_ids": torch.arange(len(input_ids)),
+            "response_mask": (weights > 0).long(),
+            "loss_mask": weights,
+            "rollout_log_probs": torch.tensor(response.logprobs, dtype=torch.float32),
+            "rm_scores": scores,
+            "num_turns": response.handoffs + 2,
+        }
+        if self.is_weighted:
+            fields |= {mask_of_weight(number): (weights == weight).long() for number, weight in enumerate(self.weights)}
+        if self.trains_on_junior:
+            fields[SENIOR_MASK] = torch.tensor(response.senior_mask)
+        if self.padding:
+            fields[IS_PADDING] = torch.tensor([int(key in self.padding)])
+        return fields
+
+    def tags(self, keys: Sequence[str], step: int) -> list[dict[str, Any]]:
+        """What verl reads of a row without fetching it."""
+        versions = {"global_steps": step, "min_global_steps": step - 1, "max_global_steps": step - 1}
+        lengths = {
+            key: (len(self.rows[key].response.prompt_ids), len(self.rows[key].response.token_ids)) for key in keys
+        }
+        return [
+            {"status": "success", "is_padding": key in self.padding, **versions}
+            | {"prompt_len": prompt, "response_len": response, "seq_len": prompt + response}
+            for key, (prompt, response) in lengths.items()
+        ]

@@ -1,0 +1,80 @@
+"""The process that trains. The launcher starts it once the run folder describes the run."""
+
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.training.backend.job import Job
+from tandem_rlvr.training.config.for_verl import require_verl_accepts, verl_config
+from tandem_rlvr.training.launch.supervisor import LauncherLink
+
+HEALTH_CHECK_SECONDS = 5
+
+
+def main(make_trainer: Callable[..., Any] | None = None) -> None:
+    launcher = LauncherLink()  # before the slow imports, during which the launcher may die
+    try:
+        _train(launcher, make_trainer)
+    except BaseException as error:
+        _fail(launcher, error)
+    launcher.exit()
+
+
+def _train(launcher: LauncherLink, make_trainer: Callable[..., Any] | None) -> None:
+    """Start-up is mostly processes importing torch and vLLM, so the queue starts beside our own imports."""
+    import transfer_queue as tq
+
+    from tandem_rlvr.training.backend import cluster
+
+    job = Job.of(launcher.run)
+    config = verl_config(job.settings, job.run, job.model_folders)
+    cluster.connect(job.settings, config, job.run, launcher.scratch)
+    queue_started = ThreadPoolExecutor().submit(tq.init, config.transfer_queue)
+
+    from verl.workers.rollout.replica import RolloutReplicaRegistry
+
+    from tandem_rlvr.training.backend.senior_server import SeniorReplica
+    from tandem_rlvr.training.backend.trainer import Trainer
+
+    require_verl_accepts(config)
+    RolloutReplicaRegistry.register("vllm", lambda: SeniorReplica)
+    trainer = (make_trainer or Trainer)(config, job, launcher.say)
+    threading.Thread(target=_watch, args=(trainer.team.check_health, launcher), daemon=True).start()
+    trainer.init()
+    queue_started.result()
+    trainer.fit(trainer.agent_loop)
+    trainer.logger.finish()
+
+
+def _watch(check_health: Callable[[], None], launcher: LauncherLink) -> None:
+    """verl waits for ever for an engine that dies during a weight sync."""
+    try:
+        while True:
+            time.sleep(HEALTH_CHECK_SECONDS)
+            check_health()
+    except Exception as error:
+        _fail(launcher, error)
+
+
+def _fail(launcher: LauncherLink, error: BaseException) -> None:
+    cause = getattr(error, "cause", None) or error  # Ray wraps what an actor raised
+    try:
+        traceback.print_exception(error)
+    finally:  # the log's disk may be full
+        launcher.exit(_in_words(cause))
+
+
+def _in_words(cause: BaseException) -> str:
+    if isinstance(cause, TandemError):
+        return str(cause)
+    if type(cause).__name__ == "ActorDiedError" and "WorkerDict" in str(cause):
+        return "A trainer process died: it was killed, often for want of memory, or its node was lost."
+    return f"{type(cause).__name__}: {str(cause)[-800:]}"
+
+
+if __name__ == "__main__":
+    main()

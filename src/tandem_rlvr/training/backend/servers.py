@@ -1,0 +1,68 @@
+"""The engines of a run, as Ray actors: the senior inside verl's own server, and a junior that verl never touches."""
+
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.writing.generation import Completion, Request
+from tandem_rlvr.engines.options import EngineOptions
+from tandem_rlvr.engines.vllm_engine import VllmEngine
+
+
+class ServesEngine:
+    """The actor's side."""
+
+    served: VllmEngine
+
+    async def complete(self, request: Request) -> Completion:
+        return await self.served.generate(request)
+
+    async def cache_tokens(self) -> int:
+        return self.served.cache_tokens
+
+    async def call_workers(self, method: str, *arguments: Any) -> list[Any]:
+        return await self.served.call_workers(method, *arguments)
+
+    async def forget_prompts(self) -> None:
+        await self.served.llm.reset_prefix_cache()
+
+    async def check_health(self) -> None:
+        await self.served.llm.check_health()
+
+
+class FrozenServer(ServesEngine):
+    """Loads its weights from disk, and has no route by which others could arrive."""
+
+    async def start(self, options: EngineOptions) -> None:
+        self.served = await VllmEngine.start(options)
+
+
+class RemoteEngine:
+    """The driver's side."""
+
+    def __init__(self, role: str, actor: Any) -> None:
+        self.role, self.actor = role, actor
+        self.cache_tokens = self.call("cache_tokens")
+
+    async def generate(self, request: Request) -> Completion:
+        try:
+            return await self.actor.complete.remote(request)
+        except RayError as error:
+            raise failure_of(self.role, error) from error
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return result_of(self.role, getattr(self.actor, method).remote(*arguments))
+
+
+def result_of(role: str, call: Any) -> Any:
+    try:
+        return ray.get(call)
+    except RayError as error:
+        raise failure_of(role, error) from error
+
+
+def failure_of(role: str, error: RayError) -> TandemError:
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    return TandemError(f"The {role}'s engine failed: {type(cause).__name__}: {str(cause).strip()[:400]}")

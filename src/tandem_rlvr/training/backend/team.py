@@ -1,0 +1,109 @@
+"""A run's engines: starting the junior, writing through them, and checking that they hold what they should."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ray
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.recipe import Frozen, Trained
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.rollout import Writer
+from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import Paired, Relay, Solo
+from tandem_rlvr.engines.options import EngineOptions, junior_cpu_cache_bytes
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.models.shapes import Shape
+from tandem_rlvr.training.backend.servers import FrozenServer, RemoteEngine, result_of
+
+MAX_REQUESTS = 10_000  # Ray's limit on an actor's concurrent calls; the engine does its own queueing
+
+
+def frozen_options(settings: Settings, model_folders: Mapping[str, str]) -> EngineOptions:
+    """The junior's engine is set up as the senior's is."""
+    rollout = settings.rollout
+    shared = {name: getattr(rollout, name) for name in ("dtype", "max_num_seqs", "max_num_batched_tokens")}
+    shared |= {"tensor_parallel_size": rollout.tensor_model_parallel_size}
+    if settings.device == "cpu":
+        shapes = (Shape.of(Model.find(model_folders[role])) for role in ("senior", "junior"))
+        shared["kv_cache_memory_bytes"] = junior_cpu_cache_bytes(*shapes)
+        shared["distributed_executor_backend"] = "uni" if rollout.tensor_model_parallel_size == 1 else "mp"
+    return EngineOptions(
+        model=model_folders["junior"],
+        device=settings.device,
+        max_model_len=rollout.max_model_len,
+        eager=rollout.enforce_eager,
+        gpu_memory_share=rollout.gpu_memory_utilization,
+        overrides=shared | rollout.engine_kwargs["vllm"],
+    )
+
+
+def start_frozen(options: EngineOptions, cards: int) -> tuple[Any, Any]:
+    """The actor, and the call that ends once its engine is up."""
+    actor = ray.remote(FrozenServer).options(num_cpus=0, num_gpus=cards, max_concurrency=MAX_REQUESTS).remote()
+    return actor, actor.start.remote(options)
+
+
+class Team:
+    """The senior's engines, and the junior's if the recipe has one."""
+
+    solo: Writer
+    junior_solo: Writer
+    in_turns: Writer
+
+    def __init__(self, settings: Settings, model_folders: Mapping[str, str]) -> None:
+        self.settings, self.model_folders = settings, model_folders
+        self.seniors: list[RemoteEngine] = []
+        self.juniors: list[RemoteEngine] = []
+        self._starting: list[tuple[Any, Any]] = []
+        self._junior_fingerprints: list[Any] = []
+
+    def start_junior(self) -> None:
+        """Returns at once, so that the junior loads while the trainer does."""
+        cards = self.settings.rollout.tensor_model_parallel_size
+        for _ in range(self.settings.junior_engines):
+            self._starting.append(start_frozen(frozen_options(self.settings, self.model_folders), cards))
+
+    def assemble(self, senior_servers: Sequence[Any], tokenizer: Any) -> None:
+        self.seniors = [RemoteEngine("senior", server) for server in senior_servers]
+        for actor, started in self._starting:
+            result_of("junior", started)
+            self.juniors.append(RemoteEngine("junior", actor))
+        self._junior_fingerprints = self._fingerprint_juniors()
+        seniors = Replicas(self.seniors)
+        self.solo = self.in_turns = Solo(seniors)
+        if team := self.settings.team:
+            vocabulary, juniors = Vocabulary(tokenizer), Replicas(self.juniors)
+            if team.engine == "relay":
+                self.in_turns = Relay(seniors, juniors, team.schedule, vocabulary)
+                self.junior_solo = Solo(juniors, by_senior=False)
+            else:
+                self.in_turns = Paired(seniors, team.schedule, vocabulary)
+                self.junior_solo = Paired(seniors, Schedule("bernoulli", senior_probability=0), vocabulary)
+
+    def writers(self, roles: Mapping[str, Trained | Frozen]) -> dict[frozenset[str], Writer]:
+        """For each role alone, and for the two together."""
+        alone = {
+            frozenset([name]): self.solo if isinstance(role, Trained) else self.junior_solo
+            for name, role in roles.items()
+        }
+        return {frozenset(roles): self.in_turns} | alone
+
+    def verify(self, step: int) -> None:
+        """The senior's engines must hold the weights after `step`, and the junior the ones it started with."""
+        for senior in self.seniors:
+            if (held := senior.call("weights_step")) != step:
+                raise TandemError(f"The senior's engine holds the weights of step {held}, not those of step {step}.")
+        holders = self.seniors if self.settings.engine == "paired" else []
+        intact = all(all(engine.call("call_workers", "second_model_is_intact")) for engine in holders)
+        if not intact or self._fingerprint_juniors() != self._junior_fingerprints:
+            raise TandemError("The junior's weights have changed and no longer equal its checkpoint.")
+
+    def check_health(self) -> None:
+        for engine in self.seniors + self.juniors:
+            engine.call("check_health")
+
+    def _fingerprint_juniors(self) -> list[Any]:
+        return [junior.call("call_workers", "weights_fingerprint") for junior in self.juniors]

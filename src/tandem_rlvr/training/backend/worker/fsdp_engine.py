@@ -1,0 +1,146 @@
+"""verl's FSDP engine with our additions, most of which skip work that cannot change an update, if the batch asks."""
+
+import json
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from verl.utils import tensordict_utils as tu
+from verl.utils.device import get_device_id, get_device_name
+from verl.workers.engine import EngineRegistry
+from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
+from verl.workers.engine_workers import ActorRolloutRefWorker
+
+from tandem_rlvr.stack import rendezvous
+from tandem_rlvr.training.backend.batch import IS_PADDING
+from tandem_rlvr.training.backend.worker import lora, packed_attention
+from tandem_rlvr.training.backend.worker.logprobs import TokenScores
+from tandem_rlvr.training.backend.worker.weighted_loss import with_weights
+from tandem_rlvr.training.progress import health
+
+TOKEN_WEIGHTS = "tandem_token_weights"  # as JSON, since verl would spread a list over the rows
+SKIP_ZERO_ADVANTAGE = "tandem_skip_zero_advantage"
+HEAD_ON_MASK_ONLY = "tandem_head_on_mask_only"
+ATTEND_PER_SEQUENCE = "tandem_attend_per_sequence"
+LOGPROBS_IN_BLOCKS = "tandem_logprobs_in_blocks"
+FORWARD_SAVINGS = (ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY, LOGPROBS_IN_BLOCKS)
+
+
+@EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor="tandem")
+class PolicyEngine(FSDPEngineWithLMHead):
+    _head_positions: torch.Tensor | None = None  # of the micro-batch in hand, within its packed tokens
+    _packed_length = 0
+
+    def initialize(self) -> None:
+        torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention compiles anew for every sequence length
+        super().initialize()
+
+    def _build_lora_module(self, module: Any) -> Any:
+        torch.manual_seed(self.engine_config.seed)
+        return super()._build_lora_module(module)
+
+    def save_checkpoint(self, local_path: str, *arguments: Any, **keywords: Any) -> None:
+        super().save_checkpoint(local_path, *arguments, **keywords)
+        if self.model_config.lora_rank:
+            if self.is_param_offload_enabled:
+                self.to(get_device_name(), optimizer=False, grad=False)
+            lora.save_merged(self.module, Path(local_path, "huggingface"))
+            if self.is_param_offload_enabled:
+                self.to("cpu", optimizer=False, grad=False)
+
+    def forward_backward_batch(self, data: Any, loss_function: Callable[..., Any], forward_only: bool = False) -> Any:
+        if not forward_only and (weights := json.loads(tu.get_non_tensor_data(data, TOKEN_WEIGHTS, "[]"))):
+            loss_function = with_weights(loss_function, weights)
+        if not forward_only and IS_PADDING in data:  # a mean over sequences divides by this
+            rows = sum(not flag for flag in data[IS_PADDING].unbind())
+            tu.assign_non_tensor(data, global_batch_size=int(self._across_ranks(rows, torch.distributed.ReduceOp.SUM)))
+        if forward_only or not tu.get_non_tensor_data(data, SKIP_ZERO_ADVANTAGE, False):
+            return super().forward_backward_batch(data, loss_function, forward_only)
+        all_tokens = self._across_ranks(float(data["loss_mask"].sum()), torch.distributed.ReduceOp.SUM)
+        idle = [not row.any() for row in data["advantages"].unbind()]
+        # Ranks must make equally many passes, and at least one: AdamW moves on a zero gradient but not on none.
+        count = int(self._across_ranks(max(1, idle.count(False)), torch.distributed.ReduceOp.MAX))
+        kept = sorted(sorted(range(len(idle)), key=idle.__getitem__)[:count])
+
+        def loss_over_all_tokens(data: Any, **arguments: Any) -> Any:
+            tu.assign_non_tensor(data, batch_num_tokens=all_tokens)
+            return loss_function(data=data, **arguments)
+
+        return super().forward_backward_batch(tu.index_select_tensor_dict(data, kept), loss_over_all_tokens)
+
+    def optimizer_step(self) -> float:
+        """verl skips an update whose gradient is not finite, and trains on. Only float16's scaler expects those."""
+        norm = super().optimizer_step()
+        if self.scaler is None and not math.isfinite(norm):
+            raise health.not_finite("A gradient")
+        with torch.no_grad():
+            total = sum(weight.to_local().sum() for weight in self.module.parameters() if weight.requires_grad)
+        if not math.isfinite(self._across_ranks(float(total), torch.distributed.ReduceOp.SUM)):
+            raise health.not_finite("A weight")
+        return norm
+
+    def _across_ranks(self, value: float, operation: Any) -> float:
+        shared = torch.tensor(value, dtype=torch.float64, device=get_device_id())
+        torch.distributed.all_reduce(shared, op=operation, group=self.get_data_parallel_group())
+        return float(shared)
+
+    def prepare_model_inputs(self, micro_batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        inputs, output_arguments = super().prepare_model_inputs(micro_batch)
+        repacked = self.use_ulysses_sp or self.pad_to_length or self.engine_config.use_fused_kernels
+        per_sequence, lean_head = (
+            self.use_remove_padding and not repacked and tu.get_non_tensor_data(micro_batch, flag, False)
+            for flag in (ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY)
+        )
+        offsets, config = micro_batch["input_ids"].offsets(), self.module.config
+        self._head_positions = _predicting_positions(offsets, micro_batch["response_mask"]) if lean_head else None
+        if lean_head:
+            self._packed_length = int(offsets[-1])
+            inputs["logits_to_keep"] = self._head_positions
+            for name in ("input_ids_rmpad_rolled", "temperature_rmpad"):
+                output_arguments[name] = output_arguments[name][self._head_positions]
+        if config._attn_implementation in ("sdpa", packed_attention.NAME) and not getattr(config, "sliding_window", 0):
+            config._attn_implementation = packed_attention.NAME if per_sequence else "sdpa"
+            inputs |= packed_attention.laid_out(inputs, offsets.diff().tolist()) if per_sequence else {}
+        return inputs, output_arguments
+
+    def prepare_model_outputs(
+        self, output: Any, output_args: dict[str, Any], micro_batch: Any, logits_processor_func: Any
+    ) -> dict[str, Any]:
+        def asks(flag: str) -> bool:
+            return tu.get_non_tensor_data(micro_batch, flag, False)
+
+        has_packed_logits = self.use_remove_padding and not self.engine_config.use_fused_kernels
+        if not (asks(LOGPROBS_IN_BLOCKS) and has_packed_logits) or asks("calculate_sum_pi_squared"):
+            return super().prepare_model_outputs(output, output_args, micro_batch, logits_processor_func)
+        labels, temperatures = output_args["input_ids_rmpad_rolled"], output_args["temperature_rmpad"]
+        chosen, entropy = TokenScores.apply(output.logits.squeeze(0), labels, temperatures, asks("calculate_entropy"))
+        scores = {"log_probs": chosen} | ({"entropy": entropy} if asks("calculate_entropy") else {})
+        offsets, padding = micro_batch["input_ids"].offsets(), output_args["pad_size"]
+        return {
+            name: torch.nested.nested_tensor_from_jagged(self._gather_and_unpad_packed(values, padding), offsets)
+            for name, values in scores.items()
+        }
+
+    def _gather_and_unpad_packed(self, values: torch.Tensor, pad_size: int) -> torch.Tensor:
+        """verl passes each per-token output through here on its way back to the packed layout."""
+        if self._head_positions is None:
+            return super()._gather_and_unpad_packed(values, pad_size)
+        return values.new_zeros(self._packed_length).index_put((self._head_positions,), values)
+
+
+def _predicting_positions(offsets: torch.Tensor, masks: Any) -> torch.Tensor:
+    """A token is predicted at the position before it. Position 0 keeps the head in the graph if no other does."""
+    rows = zip(offsets[1:], masks.unbind(), strict=True)
+    return torch.cat([offsets[:1], *(end - len(mask) - 1 + mask.nonzero().view(-1) for end, mask in rows)]).unique()
+
+
+class PolicyWorker(ActorRolloutRefWorker):
+    """Being defined here makes each worker process import, and so register, the engine above."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        if os.environ["RANK"] == "0":
+            self._rendezvous = rendezvous.open_on_loopback(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        super().__init__(*arguments, **keywords)

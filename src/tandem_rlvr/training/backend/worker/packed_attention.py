@@ -1,0 +1,79 @@
+"""Attention over packed sequences without flash-attn: each sequence by itself, or all as one tree of shared prefixes.
+
+Transformers' sdpa gives the whole pack one mask, and pays for every pair of tokens, even of different sequences.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from tandem_rlvr.models.update import LARGEST_TREE
+
+NAME = "tandem_packed"
+
+
+@dataclass(frozen=True)
+class PrefixTree:
+    """Tokens that follow the same tokens have the same hidden states, so one node stands for them all."""
+
+    node_of: torch.Tensor  # for each packed token
+    token_of: torch.Tensor  # for each node, the first packed token that it stands for
+    visible: torch.Tensor  # nodes x nodes: each node's ancestors, and itself
+
+    @classmethod
+    def of(cls, sequences: list[list[int]], device: Any) -> "PrefixTree | None":
+        """None if it would be too large."""
+        nodes: dict[tuple[int, int], int] = {}  # by parent and token id
+        node_of: list[int] = []
+        token_of: list[int] = []
+        for sequence in sequences:
+            node = -1
+            for token_id in sequence:
+                node = nodes.setdefault((node, token_id), len(nodes))
+                if node == len(token_of):
+                    token_of.append(len(node_of))
+                node_of.append(node)
+            if len(nodes) > LARGEST_TREE:
+                return None
+        visible = torch.eye(len(nodes), dtype=torch.bool)
+        for (parent, _), node in nodes.items():
+            if parent >= 0:
+                visible[node] |= visible[parent]
+        return cls(torch.tensor(node_of, device=device), torch.tensor(token_of, device=device), visible.to(device))
+
+
+def laid_out(inputs: dict[str, Any], lengths: list[int]) -> dict[str, Any]:
+    """What to change in a model's packed inputs, whose logits then come back in the packed order."""
+    ids = inputs["input_ids"]
+    tree = PrefixTree.of([sequence.tolist() for sequence in ids[0].split(lengths)], ids.device)
+    if tree is None:
+        return {"layout": lengths}
+    return {
+        "layout": tree.visible,
+        "input_ids": ids[:, tree.token_of],
+        "position_ids": inputs["position_ids"][..., tree.token_of],
+        "logits_to_keep": tree.node_of[inputs.get("logits_to_keep", slice(None))],
+    }
+
+
+def packed_attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    layout: torch.Tensor | list[int],
+    **arguments: Any,
+) -> tuple[torch.Tensor, None]:
+    """`layout` is what a tree's nodes can see, or the sequences' lengths."""
+    if isinstance(layout, torch.Tensor):
+        return sdpa_attention_forward(module, query, key, value, layout[None, None], **arguments)
+    sequences = zip(*(states.split(layout, dim=2) for states in (query, key, value)), strict=True)
+    outputs = [sdpa_attention_forward(module, *states, None, **arguments)[0] for states in sequences]
+    return torch.cat(outputs, dim=1), None
+
+
+AttentionInterface.register(NAME, packed_attention)

@@ -1,0 +1,1 @@
+"""From defaults, variables and overrides to the checked settings of a run."""

@@ -1,0 +1,146 @@
+"""Refusing, before Ray starts, settings and hardware under which a run would fail or be silently wrong."""
+
+from collections.abc import Iterable, Iterator
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.recipe import Recipe
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.user_code import blaming
+from tandem_rlvr.core.variables import ACTOR, ROLLOUT, TEAM
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.training.config.trees import flattened
+
+# These sum a response's rewards before they apply the mask, and give a group of equal rewards no advantage.
+GROUP_ESTIMATORS = ("grpo", "grpo_vectorized", "rloo", "rloo_vectorized")
+KL_TYPES = ("low_var_kl", "kl", "abs", "mse")
+OWN_REWARD = "every reward comes from REWARD"
+NEEDS_PLAIN_LOSS = (
+    "weighs tokens in the recipe's own loss. It cannot go with another loss_mode or loss_agg_mode, rollout "
+    "correction, or a KL penalty in the reward."
+)
+OWN_LOOP = "the recipe's own agent loop writes every rollout"
+FIXED = {
+    "trainer.use_v1": (True, "the recipe extends verl's v1 trainer"),
+    "trainer.v1.trainer_mode": ("sync", "a rollout must be written by one version of the weights"),
+    "trainer.resume_mode": ("auto", "a run resumes from its own folder; for a fresh one set EXP_NAME"),
+    "data.apply_chat_template_kwargs": ({}, "training and evaluation build prompts alike"),
+    "data.prompt_key": ("prompt", "problem files are converted to one schema"),
+    "reward.reward_model.enable": (False, OWN_REWARD),
+    "reward.reward_manager.name": ("naive", OWN_REWARD),
+    "distillation.enabled": (False, OWN_LOOP),
+    "actor_rollout_ref.model.custom_chat_template": (None, "training and evaluation use the model's own template"),
+    "actor_rollout_ref.model.tokenizer_path": (None, "training and evaluation use the model's own tokenizer"),
+    "actor_rollout_ref.model.lora.rank": (0, "that is Megatron's setting; use LORA_RANK"),
+    "actor_rollout_ref.model.lora_adapter_path": (None, "merge that adapter, and give the result as POLICY_MODEL"),
+    f"{ACTOR}.strategy": ("fsdp2", "the recipe extends verl's FSDP2 engine"),
+    f"{ROLLOUT}.name": ("vllm", "turns end inside vLLM's scheduler"),
+    f"{ROLLOUT}.agent.default_agent_loop": ("single_turn_agent", OWN_LOOP),
+    f"{ROLLOUT}.agent.agent_loop_config_path": (None, OWN_LOOP),
+    f"{ROLLOUT}.multi_turn.enable": (False, OWN_LOOP),
+    f"{ROLLOUT}.ignore_eos": (False, "either model may end a response"),
+    f"{ROLLOUT}.do_sample": (True, "GRPO needs differing samples"),
+    f"{ROLLOUT}.calculate_log_probs": (True, "the sampler-to-trainer KL is what shows a stale engine"),
+    f"{ROLLOUT}.logprobs_mode": ("processed_logprobs", "the trainer's log-probabilities are at the same temperature"),
+    f"{ROLLOUT}.data_parallel_size": (1, "each replica's cache is budgeted by itself"),
+}
+OUR_ENGINE_ARGUMENTS = ("scheduler_cls", "worker_cls", "hf_overrides", "additional_config", "speculative_config")
+
+
+def check_settings(settings: Settings, recipe: Recipe) -> None:
+    values = dict(flattened(settings.as_tree()))
+    for key, (value, reason) in FIXED.items():
+        if values.get(key) != value:
+            raise TandemError(f"{key} cannot be changed from {value}: {reason}.")
+    if values["reward_model.enable"] or values["reward_model.reward_manager"] not in (None, "naive"):
+        raise TandemError(f"reward_model.enable and reward_model.reward_manager cannot be set: {OWN_REWARD}.")
+    data, actor, rollout = settings.data, settings.actor, settings.rollout
+    longest = data.max_prompt_length + data.max_response_length
+    estimator = settings.algorithm.adv_estimator
+    for valid, message in (
+        (
+            estimator in GROUP_ESTIMATORS,
+            f"algorithm.adv_estimator={estimator} is refused. The reward sits on the last token, and estimators like "
+            f"gae and reinforce_plus_plus lose it when that token is masked. Use {', '.join(GROUP_ESTIMATORS)}.",
+        ),
+        (
+            bool(settings.team) == recipe.has_frozen_role,
+            f"tandem.team follows from a recipe's roles. Without a junior, {recipe.name} would be plain GRPO.",
+        ),
+        (
+            data.train_batch_size % actor.ppo_mini_batch_size == 0,
+            f"TRAIN_BATCH={data.train_batch_size} must be a multiple of MINI_BATCH={actor.ppo_mini_batch_size}.",
+        ),
+        (
+            min(actor.ppo_max_token_len_per_gpu, rollout.max_model_len) >= longest,
+            f"PPO_MAX_TOKEN and {ROLLOUT}.max_model_len must hold MAX_PROMPT + MAX_RESPONSE = {longest} tokens.",
+        ),
+        (
+            rollout.enable_prefix_caching or settings.engine != "relay",
+            "The relay engine needs prefix caching, or it recomputes the whole text at every handoff.",
+        ),
+        (
+            not set(rollout.engine_kwargs["vllm"]) & set(OUR_ENGINE_ARGUMENTS),
+            f"Tandem's engine plugin owns these vLLM arguments: {', '.join(OUR_ENGINE_ARGUMENTS)}.",
+        ),
+        ("hf_model" in actor.checkpoint.save_contents, f"{ACTOR}.checkpoint.save_contents must keep hf_model."),
+        *_option_rules(settings, recipe),
+    ):
+        if not valid:
+            raise TandemError(message)
+    _ = settings.training_sampling, settings.validation_sampling  # each refuses bad values when it is made
+    with blaming(f"The check of the recipe {recipe.name} failed"):
+        recipe.check(settings)
+    if actor.use_kl_loss and actor.kl_loss_coef is None:
+        raise TandemError("A KL term needs its weight. Set KL_COEF.")
+
+
+def _option_rules(settings: Settings, recipe: Recipe) -> Iterator[tuple[object, str]]:
+    actor, team, filtering, address = (
+        settings.actor,
+        settings.team,
+        settings.algorithm.filter_groups,
+        settings.cluster_address,
+    )
+    if address and address != "auto":
+        host, _, port = address.rpartition(":")
+        yield (
+            host and "://" not in host and port.isdigit() and int(port) <= 65535,
+            f"RAY_ADDRESS={address} must be auto, or the head's HOST:PORT as `ray start` prints it.",
+        )
+    yield (
+        settings.data.train_batch_size % (settings.data.gen_batch_size or 1) == 0,
+        "TRAIN_BATCH must be a multiple of data.gen_batch_size.",
+    )
+    yield (
+        filtering.max_num_gen_batches > 0 or not filtering.enable,
+        "MAX_GEN_BATCHES must be above 0, or a step could sample for ever.",
+    )
+    if actor.use_kl_loss:
+        yield (
+            str(actor.kl_loss_type).removesuffix("+") in (*KL_TYPES, "k1", "k2", "k3"),
+            f"KL_LOSS_TYPE={actor.kl_loss_type} is none of {', '.join(KL_TYPES)}.",
+        )
+    if filtering.enable:
+        yield filtering.metric == "reward", "Dynamic sampling goes by the training reward; leave filter_groups.metric."
+    if team:
+        yield (
+            team.engine != "paired" or team.junior_replicas == settings.trainer.nnodes,
+            "JUNIOR_REPLICAS is for ENGINE=relay. The paired engine holds a junior beside every senior.",
+        )
+        yield (
+            not settings.junior_weight or f"{TEAM}.junior_token_weight" in recipe.defaults,
+            f"JR_TKN_WEIGHT would have no effect, as the recipe {recipe.name} does not have it among its defaults.",
+        )
+    if settings.junior_weight:
+        yield settings.can_weigh_tokens, f"JR_TKN_WEIGHT {NEEDS_PLAIN_LOSS}"
+
+
+def check_sharding(settings: Settings, models: Iterable[Model]) -> None:
+    shards = settings.rollout.tensor_model_parallel_size
+    if settings.trainer.n_gpus_per_node % shards:
+        raise TandemError(
+            f"TRAIN_GPUS={settings.trainer.n_gpus_per_node} must be a multiple of TENSOR_PARALLEL={shards}."
+        )
+    for model in models:
+        if model.shape["heads"] % shards:
+            raise TandemError(f"TENSOR_PARALLEL={shards} must divide the {model.shape['heads']} heads of {model.name}.")

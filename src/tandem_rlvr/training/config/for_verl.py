@@ -1,0 +1,45 @@
+"""verl's own copy of a run's settings, which it is free to change. It adds places and hooks, and no hyper-parameter."""
+
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from io import StringIO
+
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.engines.options import extension_arguments
+
+
+def verl_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, str]) -> DictConfig:
+    """`model_folders` has, by role, the very files that the launcher checked."""
+    config = OmegaConf.create(settings.as_tree())
+    OmegaConf.set_struct(config, True)
+    models, trainer, saved = config.actor_rollout_ref, config.trainer, run.saved_steps()
+    models.model.path = model_folders["senior"]
+    config.data.train_files, config.data.val_files = (str(run.problems_file(name)) for name in ("train", "validation"))
+    trainer.resume_mode = "resume_path" if saved else "disable"
+    trainer.resume_from_path = str(run.resume_state(saved[-1])) if saved else None
+    trainer.max_actor_ckpt_to_keep = None  # verl prunes the old save before the new one is whole; the run folder after
+    if settings.model.lora_rank:
+        models.actor.checkpoint.save_contents.remove("hf_model")  # our engine saves the merged weights instead
+    second_model = model_folders["junior"] if settings.engine == "paired" else None
+    ours = extension_arguments(settings.device, second_model, settings.rollout.tensor_model_parallel_size)
+    engines = models.rollout.engine_kwargs
+    with open_dict(engines):
+        engines.vllm = OmegaConf.merge(ours, engines.vllm)
+    return config
+
+
+def require_verl_accepts(config: DictConfig) -> None:
+    """Runs verl's own checks, which take importing it."""
+    with redirect_stdout(StringIO()):
+        from verl.trainer.ppo.utils import need_critic, need_reference_policy
+        from verl.utils.config import omega_conf_to_dataclass, validate_config
+
+        try:
+            validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
+            omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
+        except Exception as error:  # it asserts, and Hydra wraps what its classes raise
+            raise TandemError(f"verl refuses these settings: {error.__cause__ or error}") from error

@@ -1,0 +1,93 @@
+# The paper's hyper-parameters, laid over verl's ppo_trainer. A profile is laid over this, and then a recipe's defaults.
+tandem:
+  arm: ???
+  profile: ???
+  seed: 0
+  arithmetic_edition: ???  # of the built-in task; the newest
+  examples: 0  # worked solutions before each problem
+  drop_odd_rows: false  # of a user's problem files, instead of refusing them
+  most_held_out: 1000  # of the training problems, if no validation set is named
+  export_dtype: float32  # of hf/; bfloat16 halves it, and rounds small updates away
+  check_fit: true  # refuse a run whose estimated memory or disk is not there
+  max_grader_failure_share: 0.05  # of recent answers; more timeouts and errors than this stop the run
+  savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
+  val_reward: null  # a path and a name; by default the task's verifier
+  team: null  # see team.yaml
+
+recipe: {}  # a recipe's own settings
+
+algorithm:
+  adv_estimator: grpo
+
+data:
+  train_files: deepscaler
+  val_files: deepscaler
+  train_batch_size: 16
+  max_prompt_length: 1024
+  max_response_length: 3000
+  seed: ${tandem.seed}
+  dataloader_num_workers: 0
+
+actor_rollout_ref:
+  model:
+    use_remove_padding: true
+  actor:
+    strategy: fsdp2
+    ppo_mini_batch_size: 8
+    use_dynamic_bsz: true
+    ppo_max_token_len_per_gpu: 10000
+    loss_agg_mode: token-mean
+    clip_ratio: 0.2
+    clip_ratio_low: ${.clip_ratio}
+    clip_ratio_high: ${.clip_ratio}
+    clip_ratio_c: 3.0
+    entropy_coeff: 0
+    entropy_from_logits_with_chunking: true
+    optim:
+      lr: 1.0e-6
+      weight_decay: 0.01
+      betas: [0.9, 0.999]
+      clip_grad: 1.0
+    fsdp_config:
+      param_offload: true
+      optimizer_offload: ${.param_offload}
+    checkpoint:
+      save_contents: [model, optimizer, extra, hf_model]
+      load_contents: [model, optimizer, extra]
+  rollout:
+    name: vllm
+    n: 8
+    temperature: 0.6
+    top_p: 1.0
+    top_k: -1
+    seed: ${tandem.seed}
+    tensor_model_parallel_size: 1
+    gpu_memory_utilization: 0.85
+    enforce_eager: null  # by the engine: see resolve.py
+    val_kwargs:  # temperature, top_p and top_k are evaluation's
+      n: 4
+      do_sample: true
+
+reward:
+  num_workers: 0  # the agent loop calls the reward itself, so that an error in it stops the run
+  custom_reward_function:
+    path: built-in
+    name: math_reward
+
+transfer_queue:
+  enable: true
+  backend:
+    SimpleStorage:
+      num_data_storage_units: 1
+
+trainer:
+  project_name: tandem-rlvr
+  experiment_name: ${tandem.arm}
+  default_local_dir: null  # CKPT_ROOT/EXP_NAME
+  logger: [console, wandb]
+  total_epochs: 2
+  total_training_steps: 200
+  val_before_train: false
+  test_freq: 20
+  save_freq: 20
+  max_actor_ckpt_to_keep: 1

@@ -1,0 +1,63 @@
+"""What a launch shows of its settings."""
+
+from tandem_rlvr.core.settings import Files, Settings
+from tandem_rlvr.training.launch import data
+from tandem_rlvr.training.launch.preflight import Plan
+
+
+def banner(plan: Plan) -> str:
+    settings = plan.settings
+    actor, rollout, team = settings.actor, settings.rollout, settings.team
+    trainer, validation = settings.trainer, settings.validation_sampling
+
+    def files(value: Files | None, purpose: str) -> str:
+        return ", ".join(data.entries(value or [])) + (
+            f" ({len(plan.data.problems[purpose]):,} problems)" if plan.data else ""
+        )
+
+    def how_often(steps: int) -> str:
+        return f"every {steps}" if steps > 0 else "never"
+
+    cards = "CPU" if settings.device == "cpu" else f"{settings.cards_needed} GPU(s)"
+    attention = settings.model.override_config["attn_implementation"]
+    rows = {
+        "arm": f"{settings.tandem.arm}, seed {settings.tandem.seed}",
+        "recipe": plan.recipe.file and plan.recipe.file["path"],
+        "profile": f"{settings.tandem.profile}: {cards}, {settings.trainers} trainer(s), {rollout.dtype}, "
+        f"{attention} attention",
+        "cluster": settings.cluster_address and f"Ray at {settings.cluster_address}, {trainer.nnodes} node(s)",
+        "senior": settings.model.path,
+        "junior": f"{team.junior} (frozen)" if team else "none: the model writes alone",
+        "schedule": team and team.schedule,
+        "engine": team and f"{team.engine} ({plan.engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
+        "reward": str(plan.reward.choice)
+        + (f"; in validation {plan.validation_reward.choice}" if settings.tandem.val_reward else ""),
+        "options": ", ".join(_options(settings)),
+        "train on": files(settings.data.train_files, "train"),
+        "validate on": files(settings.data.val_files, "validation"),
+        "each step": f"{settings.data.train_batch_size} problems x {rollout.n} rollouts of up to "
+        f"{settings.data.max_response_length} tokens, temperature {rollout.temperature}",
+        "update": f"{settings.algorithm.adv_estimator}, mini-batches of {actor.ppo_mini_batch_size} problems, "
+        f"learning rate {actor.optim.lr:g}",
+        "length": f"{trainer.total_training_steps} steps; saves {how_often(trainer.save_freq)}, validates "
+        f"{how_often(trainer.test_freq)} (alone, {rollout.val_kwargs.n} samples, temperature {validation.temperature})",
+        "run folder": trainer.default_local_dir,
+    }
+    return "\n".join(f"  {name:<12} {value}" for name, value in rows.items() if value)
+
+
+def _options(settings: Settings) -> list[str]:
+    actor, filtering = settings.actor, settings.algorithm.filter_groups
+    rank, shards = settings.model.lora_rank, settings.rollout.tensor_model_parallel_size
+    options = [
+        *(f"{name} {value}" for name, value in settings.recipe.items()),
+        actor.use_kl_loss and f"KL term {actor.kl_loss_coef} ({actor.kl_loss_type})",
+        settings.junior_weight and f"junior tokens weigh {settings.junior_weight}",
+        filtering.enable and f"dynamic sampling of up to {filtering.max_num_gen_batches} batches",
+        settings.tandem.examples and f"{settings.tandem.examples} worked example(s) before each problem",
+        settings.tandem.export_dtype != "float32" and f"weights saved in {settings.tandem.export_dtype}",
+        rank and f"LoRA of rank {rank}",
+        shards > 1 and f"tensor parallel {shards}",
+        settings.junior_engines > 1 and f"{settings.junior_engines} juniors",
+    ]
+    return [option for option in options if option]

@@ -1,0 +1,173 @@
+"""A run's training and validation problems."""
+
+import heapq
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.locations import data_root
+from tandem_rlvr.core.problem import Messages, Problem, with_distinct_ids
+from tandem_rlvr.core.settings import Files, Settings
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks.reading.reader import READER_RULE, listed, read_problems, read_published, read_together
+from tandem_rlvr.tasks.sets import arithmetic, audit, benchmarks, examples, training_sets
+from tandem_rlvr.training.config.resolve import Draft
+
+Purpose = Literal["train", "validation"]
+
+
+@dataclass(frozen=True)
+class RunData:
+    problems: dict[str, list[Problem]]  # by purpose, with the examples in their prompts
+    examples: Messages
+    val_files: Files | None  # what the validation problems came from
+    reader_rule: int = READER_RULE
+
+    def longest_prompt(self, model: Model) -> int:
+        """In tokens, among the prompts with the most characters."""
+        chats = [problem.messages for problem in self.problems["train"]]
+        longest = heapq.nlargest(100, chats, key=lambda chat: sum(len(message["content"]) for message in chat))
+        return max(map(len, model.prompt_ids(longest)))
+
+
+def entries(files: str | Sequence[str]) -> list[str]:
+    """A list, or text with commas, which may be in the brackets and quotes that verl's launchers use."""
+    if isinstance(files, str) and os.path.isfile(files):
+        return [files]
+    names = files.strip("[]").split(",") if isinstance(files, str) else files
+    return [name.strip().strip("'\"") for name in names if name.strip()]
+
+
+def validation_files(draft: Draft) -> Files | None:
+    """With the user's training files and no others, the user's kind of problem and not the profile's."""
+    data = draft.settings().data
+    follows = "data.train_files" in draft.chosen and "data.val_files" not in draft.chosen
+    return _companion(entries(data.train_files)) if follows else data.val_files
+
+
+def is_unbuilt(entry: str) -> bool:
+    """Whether reading this entry would first download it and write it under DATA_ROOT."""
+    if entry == "deepscaler":
+        return not all((data_root() / f"deepscaler/{name}.parquet").exists() for name in ("train", "heldout"))
+    return benchmarks.is_unbuilt(entry)
+
+
+def read_built(settings: Settings, val_files: Files | None) -> None:
+    """Raises what reading would, for the entries that need no building and without a tokenizer."""
+    named: dict[Purpose, Files | None] = {"train": settings.data.train_files, "validation": val_files}
+    read_together(
+        partial(_read, entry, purpose, settings)
+        for purpose, files in named.items()
+        for entry in entries(files or [])
+        if not is_unbuilt(entry)
+    )
+
+
+def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunData:
+    data = settings.data
+    if "deepscaler" in entries(data.train_files) + entries(val_files or []) and is_unbuilt("deepscaler"):
+        training_sets.build_deepscaler(data_root() / "deepscaler", training_sets.Screening(model.reference))
+    train, validation = read_together(
+        [
+            partial(_load, data.train_files, "train", model, settings),
+            partial(_load, val_files, "validation", model, settings),
+        ]
+    )
+    read = len(train)
+    if not val_files:
+        if len({problem.key for problem in train}) == 1:
+            raise TandemError(
+                f"{', '.join(entries(data.train_files))} has only one problem, so none can be held out for "
+                "validation. Add problems, or name VAL_FILES and set TRAIN_BATCH=1 MINI_BATCH=1."
+            )
+        spare = len(train) - data.train_batch_size - settings.tandem.examples
+        held = max(1, min(settings.tandem.most_held_out, len(train) // 20, spare))
+        val_files = f"{held} held out of the training files"
+        train, validation = training_sets.split(train, held, seed=0, group_repeats=True)
+    shown = examples.choose(train, settings.tandem.examples)
+    if shown:
+        train = _after_examples(train, shown, "train", model, settings)
+        validation = _after_examples(validation, shown, "validation", model, settings)
+    train = train[: data.train_max_samples] if data.train_max_samples > 0 else train
+    validation = validation[: data.val_max_samples] if data.val_max_samples > 0 else validation
+    if len(train) < data.train_batch_size:
+        others = f" The other {read - len(train)} are held out, examples or past a limit." if read > len(train) else ""
+        raise TandemError(
+            f"There are {len(train)} training problems, fewer than TRAIN_BATCH={data.train_batch_size}.{others} "
+            "Add problems, or lower TRAIN_BATCH and MINI_BATCH."
+        )
+    trained_on = {problem.question for problem in train}
+    if seen := sum(problem.question in trained_on for problem in validation):
+        note(f"{seen} of the {len(validation)} validation problems are also trained on.")
+    return RunData({"train": train, "validation": validation}, shown, val_files)
+
+
+def _companion(files: list[str]) -> str | None:
+    """The validation set that goes with these training files, if there is one."""
+    if len(files) != 1:
+        return None
+    if files[0] in (arithmetic.NAME, "deepscaler"):
+        return files[0]
+    beside = files[0].removesuffix("train.parquet") + "heldout.parquet"
+    return beside if files[0].endswith("train.parquet") and os.path.exists(beside) else None
+
+
+def _load(files: str | Sequence[str] | None, purpose: Purpose, model: Model, settings: Settings) -> list[Problem]:
+    if purpose == "validation" and not files:
+        return []
+    names = entries(files or [])
+    found = read_together(partial(_read, name, purpose, settings) for name in names)
+    kept = [
+        each for name, problems in zip(names, found, strict=True) for each in _short(name, problems, model, settings)
+    ]
+    if not kept:
+        raise TandemError(
+            f"No {purpose} problem is left; all are over MAX_PROMPT={settings.data.max_prompt_length} tokens."
+        )
+    return with_distinct_ids(kept, ", ".join(names))
+
+
+def _after_examples(
+    problems: list[Problem], shown: Messages, purpose: str, model: Model, settings: Settings
+) -> list[Problem]:
+    kept = _short(f"{purpose} problems with their examples", examples.shown_before(problems, shown), model, settings)
+    if not kept:
+        raise TandemError(
+            f"No {purpose} problem is left: each is an example, or is over "
+            f"MAX_PROMPT={settings.data.max_prompt_length} tokens "
+            f"with the {len(model.prompt_ids([shown])[0])} of the examples. Raise that, or lower EXAMPLES."
+        )
+    return kept
+
+
+def _short(name: str, problems: list[Problem], model: Model, settings: Settings) -> list[Problem]:
+    limit = settings.data.max_prompt_length
+    overlong = audit.overlong(problems, lambda: model, limit)
+    if overlong:
+        places = listed([finding.message for finding in overlong])
+        note(f"{name}: left out for being over MAX_PROMPT={limit}: {places}")
+    dropped = {finding.positions[0] for finding in overlong}
+    return [problem for position, problem in enumerate(problems) if position not in dropped]
+
+
+def _read(entry: str, purpose: Purpose, settings: Settings) -> list[Problem]:
+    drop_odd_rows = settings.tandem.drop_odd_rows
+    rewards_in_use = (
+        settings.reward.custom_reward_function,
+        settings.tandem.val_reward if purpose == "validation" else None,
+    )
+    own_reward = any(reward and not reward.is_built_in for reward in rewards_in_use)
+    if entry == arithmetic.NAME:
+        return arithmetic.problems(purpose, settings.tandem.arithmetic_edition)
+    if entry == "deepscaler":
+        return read_published(
+            str(data_root() / "deepscaler" / ("train.parquet" if purpose == "train" else "heldout.parquet"))
+        )
+    if entry.removesuffix(":train") == training_sets.DEEPSCALER:
+        return read_published(entry)
+    if purpose == "train":
+        return read_problems(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward)
+    return benchmarks.load_one(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward)

@@ -1,0 +1,135 @@
+"""Setting a run's footprint against what the machine has, and refusing what cannot fit."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.stack import machine, shared_memory
+from tandem_rlvr.stack.hardware import Gpu
+from tandem_rlvr.training.launch.footprint import GIB, TRAINER_CONTEXT, Footprint
+
+# Stands for a card that a dry run does not find.
+USUAL_CARD = Gpu("", "", "80 GB card", int(79.6 * GIB), used_bytes=0, capability=9.0, driver="")
+HOST_TOLERANCE = 1.1  # that estimate takes every rollout at its longest
+
+
+@dataclass(frozen=True)
+class Need:
+    what: str
+    needed: float
+    available: float
+    where: str
+    advice: str
+    tolerance: float = 1.0
+
+    @property
+    def fits(self) -> bool:
+        return self.needed <= self.available * self.tolerance
+
+
+def needs(footprint: Footprint, gpus: Sequence[Gpu]) -> list[Need]:
+    on_cards = _on_cards(footprint, gpus) if footprint.settings.device == "gpu" else ()
+    return [*on_cards, *_on_host(footprint)]
+
+
+def table(found: Sequence[Need]) -> str:
+    def row(need: Need) -> str:
+        verdict = "" if need.needed <= need.available else ": tight" if need.fits else ": DOES NOT FIT"
+        return f"    {need.what:<24} {need.needed / GIB:6.1f} of {need.available / GIB:6.1f} {need.where}{verdict}"
+
+    return "\n".join(["  estimated GiB", *map(row, found)])
+
+
+def shortfalls(found: Sequence[Need]) -> list[str]:
+    return [
+        f"{need.what.strip()}: an estimated {need.needed / GIB:.1f} GiB, with {need.available / GIB:.1f} {need.where}. "
+        f"{need.advice}"
+        for need in found
+        if not need.fits
+    ]
+
+
+def require(found: Sequence[Need]) -> None:
+    if lines := shortfalls(found):
+        raise TandemError("\n  ".join(["This run does not fit.", *lines, "To try it all the same, set CHECK_FIT=0."]))
+
+
+def _on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
+    settings = footprint.settings
+    trainers, share = settings.trainer.n_gpus_per_node, settings.rollout.gpu_memory_utilization
+    # On a cluster Ray chooses the cards, and this node's stand for all.
+    cards = [*gpus, *[gpus[0] if gpus else USUAL_CARD] * settings.cards_needed][: settings.cards_needed]
+    card = min(cards[:trainers], key=_free)
+    share_bytes, step = share * card.memory_bytes, settings.data.train_batch_size * settings.rollout.n
+    yield Need(
+        "GPU, sampling",
+        share_bytes + footprint.beside_sampling,
+        _free(card),
+        _on(card),
+        _lower_share(card, footprint.beside_sampling, footprint.smallest_engine("senior")),
+    )
+    at_once = f"; it caches {min(step, footprint.rollouts_at_once(share_bytes))} of {step} rollouts at their longest"
+    yield _engine(footprint, "senior", share_bytes, at_once)
+    smaller = "Choose a smaller BASE_MODEL, spread the training over more cards with TRAIN_GPUS"
+    advice = f"{smaller}, set LORA_RANK, or lower PPO_MAX_TOKEN."
+    yield Need("GPU, update", footprint.during_update(share_bytes), _free(card), _on(card), advice)
+    yield Need("GPU, weight sync", footprint.during_sync, _free(card), _on(card), f"{smaller}, or leave OFFLOAD on.")
+    if "junior" in footprint.engines:
+        card = min(cards[settings.trainers :], key=_free)
+        advice = _lower_share(card, 0, footprint.smallest_engine("junior"))
+        yield Need("GPU, junior", share * card.memory_bytes, _free(card), _on(card), advice)
+        yield _engine(footprint, "junior", share * card.memory_bytes)
+
+
+def _engine(footprint: Footprint, role: str, share_bytes: float, remark: str = "") -> Need:
+    advice = "Raise ROLLOUT_GPU_UTIL or TENSOR_PARALLEL, or choose a smaller model."
+    return Need(
+        f"  {role}'s engine, least", footprint.smallest_engine(role), share_bytes, f"in its share{remark}", advice
+    )
+
+
+def _lower_share(card: Gpu, beside: float, smallest_engine: float) -> str:
+    share = math.floor(100 * (_free(card) - beside) / card.memory_bytes) / 100
+    ways = {
+        "set OFFLOAD=true": beside > TRAINER_CONTEXT,
+        f"set ROLLOUT_GPU_UTIL={share}": share * card.memory_bytes > smallest_engine,
+        "stop the other programs on the card": card.used_bytes > GIB,
+        "choose other cards with GPUS": True,
+    }
+    advice = ", or ".join(way for way, helps in ways.items() if helps)
+    return f"{advice[0].upper()}{advice[1:]}."
+
+
+def _free(card: Gpu) -> int:
+    return card.memory_bytes - card.used_bytes
+
+
+def _on(card: Gpu) -> str:
+    return "on an 80 GB card, as there is none here" if card is USUAL_CARD else f"free on card {card.index}"
+
+
+def _on_host(footprint: Footprint) -> Iterator[Need]:
+    settings = footprint.settings
+    on_cpu = settings.device == "cpu"
+    other_way = "lower PPO_MAX_TOKEN" if on_cpu else "keep the trainer's state on the cards with OFFLOAD=false"
+    advice = f"Ask for more memory, choose a smaller model, set LORA_RANK, or {other_way}."
+    yield Need("host memory", footprint.host_memory, machine.free_memory(), "free", advice, HOST_TOLERANCE)
+    if on_cpu:
+        buckets, free = (
+            settings.trainer.n_gpus_per_node * footprint.sync_bucket,
+            machine.free_disk(shared_memory.FOLDER),
+        )
+        advice = "Weights travel through it. Give a container a larger --shm-size."
+        yield Need("shared memory", buckets, free, f"free in {shared_memory.FOLDER}", advice)
+    run = RunFolder(Path(settings.trainer.default_local_dir))
+    written = machine.size_of(run.path.glob("global_step_*/"))  # the run's own states make room for their successors
+    yield Need(
+        "disk",
+        max(0, footprint.disk(run.saved_steps()) - written),
+        machine.free_disk(run.path),
+        "free for the run folder",
+        "Set CKPT_ROOT to a larger disk, raise SAVE_FREQ, or halve the saved weights with EXPORT_DTYPE=bfloat16.",
+    )

@@ -1,0 +1,168 @@
+"""What a run's settings ask of cards, host memory and disk, in bytes. docs/RESOURCES.md has the method."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from tandem_rlvr.core.settings import Generation, Settings, Sharding
+from tandem_rlvr.core.writing.replicas import USABLE_CACHE_SHARE
+from tandem_rlvr.engines.options import CPU_CACHE_BYTES, junior_cpu_cache_bytes
+from tandem_rlvr.models.shapes import Shape
+from tandem_rlvr.models.update import FLOAT32, LARGEST_TREE, Update
+from tandem_rlvr.tasks.sets import arithmetic
+
+GIB = 1 << 30
+# On a card. These are allowances, and have not been measured.
+TRAINER_CONTEXT = SLEEPING_ENGINE = 2 * GIB  # CUDA's and NCCL's own, and an engine's graphs
+ENGINE_WORKSPACE = 2 * GIB  # inside its share, beside weights and cache
+# In host memory, without any tensor. CUDA's addition is an allowance, and the others were measured.
+SHARED_PROCESSES, TRAINER_PROCESS, ENGINE_PROCESSES, CUDA_PROCESS = 2.4 * GIB, 0.7 * GIB, 1.2 * GIB, 2 * GIB
+CPU_ENGINE_COPIES = 2.5  # of its weights: as loaded, as packed for the kernels, and what its passes were seen to take
+BYTES_IN_A_RECORD = 14  # for each token of a saved rollout
+
+
+@dataclass(frozen=True)
+class Footprint:
+    settings: Settings
+    senior: Shape
+    junior: Shape | None
+    prompt_tokens: int  # of the longest prompt
+
+    @cached_property
+    def update(self) -> Update:
+        model, actor = self.settings.model, self.settings.actor
+        savings, response = self.settings.tandem.savings, self.settings.data.max_response_length
+        if self.settings.data.train_files == arithmetic.NAME:  # its answers have one form, far below the budget
+            response = min(response, arithmetic.ANSWER_TOKENS)
+        rollouts = actor.ppo_mini_batch_size * self._rollout.n // self.settings.trainers
+        tokens = min(actor.ppo_max_token_len_per_gpu, rollouts * (self.prompt_tokens + response))
+        distinct = min(tokens, actor.ppo_mini_batch_size * self.prompt_tokens + rollouts * response)
+        shares = savings and model.override_config["attn_implementation"] == "sdpa" and distinct <= LARGEST_TREE
+        precision = (getattr(actor.fsdp_config, "mixed_precision", None) or {}).get("param_dtype", self._rollout.dtype)
+        return Update(
+            self.senior,
+            tokens=distinct if shares else tokens,
+            scored_tokens=min(tokens, rollouts * response) if savings else tokens,
+            number_bytes=_bytes_of(precision),
+            trainers=self.settings.trainers,
+            lora_rank=model.lora_rank,
+            checkpointing=model.enable_gradient_checkpointing,
+            fused_optimizer=bool((actor.optim.override_optimizer_config or {}).get("fused")),
+            logprobs_in_blocks=savings,
+            shares_prefixes=shares,
+        )
+
+    @property
+    def _rollout(self) -> Generation:
+        return self.settings.rollout
+
+    @property
+    def engines(self) -> dict[str, list[Shape]]:
+        """The models that each role's engine holds."""
+        if not self.junior:
+            return {"senior": [self.senior]}
+        if self.settings.engine == "paired":
+            return {"senior": [self.senior, self.junior]}
+        return {"senior": [self.senior], "junior": [self.junior]}
+
+    # On one card
+
+    def engine_weights(self, role: str) -> float:
+        return self._in_engine(sum(shape.parameters for shape in self.engines[role]))
+
+    def smallest_engine(self, role: str) -> float:
+        """With a cache for one rollout of the greatest length, without which vLLM does not start."""
+        return self.engine_weights(role) + ENGINE_WORKSPACE + self._cache_for(role, self._rollout.max_model_len)
+
+    def rollouts_at_once(self, share_bytes: float) -> int:
+        """How many of the greatest length the senior's engines hold together. A group shares its prompt."""
+        cache = share_bytes - self.engine_weights("senior") - ENGINE_WORKSPACE
+        each = self._cache_for("senior", self.prompt_tokens // self._rollout.n + self.settings.data.max_response_length)
+        usable = USABLE_CACHE_SHARE if self.settings.engine == "relay" else 1
+        replicas = self.settings.trainers // self._rollout.tensor_model_parallel_size
+        return replicas * max(0, int(usable * cache / each))
+
+    @property
+    def beside_sampling(self) -> float:
+        """What the trainer leaves on the card while the engine has its share."""
+        return TRAINER_CONTEXT + (self.update.state - self._offloaded)
+
+    def during_update(self, share_bytes: float) -> float:
+        sleeps = self._rollout.free_cache_engine and getattr(self._rollout, "enable_sleep_mode", True)
+        return TRAINER_CONTEXT + self.update.peak + (SLEEPING_ENGINE if sleeps else share_bytes)
+
+    @property
+    def during_sync(self) -> float:
+        """The engine's weights are awake, and an adapter is merged on the card. Both sides may hold a bucket."""
+        merging = self.update.weights if self.update.lora_rank and self._fsdp.param_offload else 0
+        in_flight = 2 * self.sync_bucket + FLOAT32 * self.senior.embedding
+        return self.beside_sampling + SLEEPING_ENGINE + self.engine_weights("senior") + merging + in_flight
+
+    @property
+    def sync_bucket(self) -> int:
+        return self._rollout.checkpoint_engine.update_weights_bucket_megabytes << 20
+
+    def _in_engine(self, numbers: int) -> float:
+        return numbers * _bytes_of(self._rollout.dtype) / self._rollout.tensor_model_parallel_size
+
+    def _cache_for(self, role: str, tokens: int) -> float:
+        return self._in_engine(tokens * sum(shape.cache_per_token for shape in self.engines[role]))
+
+    @property
+    def _fsdp(self) -> Sharding:
+        return self.settings.actor.fsdp_config
+
+    @property
+    def _offloaded(self) -> float:
+        return self._fsdp.param_offload * self.update.weights + self._fsdp.optimizer_offload * 2 * self.update.gradients
+
+    # On one node
+
+    @property
+    def host_memory(self) -> float:
+        trainers, juniors = self.settings.trainer.n_gpus_per_node, self.settings.junior_engines
+        junior_cards = self._rollout.tensor_model_parallel_size * math.ceil(juniors / self.settings.trainer.nnodes)
+        shards = {"senior": trainers, "junior": junior_cards}  # of engines
+        processes = SHARED_PROCESSES + TRAINER_PROCESS * trainers + ENGINE_PROCESSES * sum(shards.values())
+        has_reference = self.settings.has_reference_model
+        if self.settings.device == "cpu":
+            filled_bucket = min(self.sync_bucket, FLOAT32 * self.senior.parameters)
+            each_trainer = self.update.peak + has_reference * self.update.weights + filled_bucket
+            engines = sum(shards[role] * self._cpu_engine(role) for role in self.engines)
+            return processes + engines + trainers * each_trainer
+        processes += CUDA_PROCESS * (trainers + sum(shards.values()))
+        weights = trainers * self._pinned_weights * (self._fsdp.param_offload + has_reference)
+        moments = trainers * self._pinned_weights * 2 * (self._fsdp.optimizer_offload and not self.update.lora_rank)
+        whole_model = FLOAT32 * self.senior.parameters  # every trainer loads one, and the first gathers one to save
+        return processes + weights + max(trainers * whole_model, moments + whole_model)
+
+    def _cpu_engine(self, role: str) -> float:
+        held = self.engines[role]
+        cache = junior_cpu_cache_bytes(self.senior, *held) if role == "junior" else CPU_CACHE_BYTES * len(held)
+        cache = self._rollout.engine_kwargs["vllm"].get("kv_cache_memory_bytes", cache)
+        return CPU_ENGINE_COPIES * self.engine_weights(role) + cache
+
+    @property
+    def _pinned_weights(self) -> int:
+        """One trainer's shards, offloaded. torch rounds each pinned tensor up to a power of two."""
+        shards = (FLOAT32 * matrix / self.update.trainers for matrix in self.senior.matrices)
+        return sum(1 << math.ceil(math.log2(shard)) for shard in shards)
+
+    # In the run folder
+
+    def disk(self, saved_steps: list[int]) -> float:
+        """At the fullest: the exports and rollouts to come, and every resume state that is held at once."""
+        trainer, data = self.settings.trainer, self.settings.data
+        done, last = max(saved_steps, default=0), trainer.total_training_steps
+        saves = math.ceil(last / trainer.save_freq) - done // trainer.save_freq if trainer.save_freq > 0 else 0
+        states = min(saves + len(saved_steps), (trainer.max_actor_ckpt_to_keep or math.inf) + 1)
+        export_bytes = _bytes_of(self.settings.tandem.export_dtype)
+        before_rounding = FLOAT32 if saves and export_bytes < FLOAT32 else 0
+        exports = (saves * export_bytes + before_rounding) * self.senior.parameters
+        tokens = data.train_batch_size * self._rollout.n * (self.prompt_tokens + data.max_response_length)
+        rollouts = (last - done) * tokens * BYTES_IN_A_RECORD
+        return states * self.update.state * self.update.trainers + exports + rollouts
+
+
+def _bytes_of(dtype: str) -> int:
+    return FLOAT32 if dtype in ("float32", "fp32") else 2

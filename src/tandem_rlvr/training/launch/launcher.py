@@ -1,0 +1,105 @@
+"""`tandem train`: check the run, describe it in its folder, and start the driver."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from tandem_rlvr.core.errors import printable
+from tandem_rlvr.core.files import exclusive, is_among, require_no_input, write_json
+from tandem_rlvr.core.problem import Problem, columns_hash, content_hash
+from tandem_rlvr.core.runs import FORMAT_VERSION, RunFolder
+from tandem_rlvr.stack import versions
+from tandem_rlvr.tasks.math.grading.grader import grader_identity
+from tandem_rlvr.tasks.reading.parquet import write_parquet
+from tandem_rlvr.training.config.for_verl import require_verl_accepts, verl_config
+from tandem_rlvr.training.launch import data, fit, processes, resume, supervisor
+from tandem_rlvr.training.launch.banner import banner
+from tandem_rlvr.training.launch.preflight import Plan, Preflight, busy
+
+DRIVER = "tandem_rlvr.training.backend.driver"
+
+
+def dry_run(recipe: str, overrides: Sequence[str]) -> None:
+    """Prints the settings as YAML, under comments on what the run needs and on what could not be checked."""
+    preflight = Preflight(dry=True)
+    plan = preflight.plan(recipe, overrides)
+    if plan.data:
+        _copies_to_write(plan, plan.data)
+        if plan.run.has_begun():
+            resume.require_same_run(plan.run, _describe(plan, plan.data), plan.settings)
+            if plan.run.steps_done() < plan.settings.trainer.total_training_steps:
+                plan.run.require_resumable()
+    require_verl_accepts(verl_config(plan.settings, plan.run, {"senior": "", "junior": ""}))
+    comments = "\n  ".join(
+        [f"{banner(plan)}\n{fit.table(plan.needs)}", *preflight.remarks, *fit.shortfalls(plan.needs)]
+    )
+    print("\n".join(f"# {line}" for line in printable(comments).splitlines()))
+    print(OmegaConf.to_yaml(plan.settings.as_tree()), end="")
+
+
+def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFolder:
+    """Returns the run's folder, once the run has ended well."""
+    print(f"Checking the settings, models and problems of {recipe}", flush=True)
+    plan = Preflight(dry=False).plan(recipe, overrides)
+    settings, run, prepared = plan.settings, plan.run, plan.data
+    assert prepared
+    print(banner(plan), flush=True)
+    if run.steps_done() < settings.trainer.total_training_steps:
+        print(fit.table(plan.needs), flush=True)
+        if settings.tandem.check_fit:
+            fit.require(plan.needs)
+    for model in plan.models.values():
+        model.fetch_weights()
+
+    with exclusive(run.path / ".lock", busy(run)) as lock:
+        description = _describe(plan, prepared)
+        resume.require_same_run(run, description, settings)
+        if (done := run.steps_done()) >= settings.trainer.total_training_steps:
+            run.finish_saves()
+            print(f"This run already has {done} steps. Raise TOTAL_STEPS to go on, or set EXP_NAME for a new one.")
+            return run
+        copies = _copies_to_write(plan, prepared)
+        description["earlier_graders"] = resume.earlier_graders(run)
+        done = run.rewind()
+        write_json(run.description_file, description)  # first, as it marks the folder as ours
+        for name in copies:
+            write_parquet(run.problems_file(name), prepared.problems[name])
+        print(f"{f'Resuming after step {done}' if done else 'Starting'}; the first step is a few minutes away.")
+        supervisor.run_driver(driver, run, processes.driver_variables(settings, run, plan.gpus), lock)
+    return run
+
+
+def _copies_to_write(plan: Plan, prepared: data.RunData) -> list[str]:
+    """A run may be resumed from its own copies of its problems, which then stay as they are."""
+    run, files = plan.run, plan.settings.data
+    inputs = data.entries(files.train_files) + data.entries(files.val_files or [])
+    if not run.has_begun():
+        for name in prepared.problems:
+            require_no_input(run.problems_file(name), inputs)
+    return [name for name in prepared.problems if not is_among(run.problems_file(name), inputs)]
+
+
+def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
+    """What run.json holds."""
+    columns_are_read = plan.recipe.file or plan.reward.function or plan.validation_reward.function
+
+    def summary(problems: list[Problem]) -> dict[str, Any]:
+        columns = {"columns_sha256": columns_hash(problems)} if columns_are_read else {}
+        return {"problems": len(problems), "sha256": content_hash(problems)} | columns
+
+    return {
+        "format_version": FORMAT_VERSION,
+        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        "versions": versions.versions(),
+        "grader": grader_identity(),
+        "reader": prepared.reader_rule,
+        "recipe": plan.recipe.file,
+        "reward_sha256": plan.reward.sha256,
+        "val_reward_sha256": plan.validation_reward.sha256,
+        "models": {role: model.identity() | {"folder": str(model.folder)} for role, model in plan.models.items()},
+        "data": {name: summary(problems) for name, problems in prepared.problems.items()},
+        "examples": prepared.examples,
+        "settings": plan.settings.as_tree(),
+    }

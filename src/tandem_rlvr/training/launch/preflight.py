@@ -1,0 +1,162 @@
+"""Every check that loads no weights. A launch and a dry run go through the same ones."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.files import require_unlocked
+from tandem_rlvr.core.recipe import Recipe
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.variables import check_environment
+from tandem_rlvr.engines.choice import choose_engine, why_not_paired
+from tandem_rlvr.models.model import Model, require_same_token_ids
+from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
+from tandem_rlvr.recipes.loading import find_recipe
+from tandem_rlvr.stack import environment, hardware
+from tandem_rlvr.tasks.rewards import Reward, rewards_of
+from tandem_rlvr.tasks.sets import arithmetic
+from tandem_rlvr.training.config import checks, idle
+from tandem_rlvr.training.config.resolve import Draft
+from tandem_rlvr.training.launch import data, fit, hardware_checks, resume
+from tandem_rlvr.training.launch.footprint import Footprint
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run, ready to start. That of a dry run may lack its models or its problems."""
+
+    recipe: Recipe
+    settings: Settings
+    run: RunFolder
+    reward: Reward
+    validation_reward: Reward
+    models: dict[str, Model]  # senior and junior
+    data: data.RunData | None
+    engine_reason: str
+    gpus: list[hardware.Gpu]
+    needs: list[fit.Need]
+
+
+class Preflight:
+    """A dry run may be on a login node, so it only remarks on what the machine that trains could well have."""
+
+    def __init__(self, dry: bool) -> None:
+        self.dry = dry
+        self.remarks: list[str] = []
+
+    def plan(self, recipe_name: str, overrides: Sequence[str]) -> Plan:
+        check_environment("train")
+        recipe = find_recipe(recipe_name)
+        draft = Draft(recipe, overrides)
+        settings = draft.settings()
+        checks.check_settings(settings, recipe)
+        idle.point_out(draft.asked, settings)
+        draft.run.require_ours()
+        gpus = self._check_machine(settings)
+        reward, validation_reward = rewards_of(settings)
+        models = self._find_models(settings, draft.run)
+        shapes = {
+            role: Shape.of(models[role]) if models else DEFAULT_SHAPES[name] for role, name in _names(settings).items()
+        }
+        engine, engine_reason = _engine(settings, models)
+        draft.settle_models(engine, shapes["senior"])
+        prepared = self._read_problems(draft, models.get("senior"))
+
+        settings = draft.settings()
+        checks.check_settings(settings, recipe)
+        checks.check_sharding(settings, models.values())
+        with self._on_this_machine():
+            if settings.device == "gpu":
+                hardware_checks.check_card_count(settings, gpus)
+                hardware_checks.check_card_precision(settings, gpus)
+        with self._on_this_machine():
+            require_unlocked(
+                draft.run.path / ".lock", busy(draft.run)
+            )  # or the memory that it holds would get the blame
+        prompt = (
+            arithmetic.PROMPT_TOKENS
+            if settings.data.train_files == arithmetic.NAME
+            else settings.data.max_prompt_length
+        )
+        prompt = prepared.longest_prompt(models["senior"]) if prepared else prompt
+        needs = fit.needs(Footprint(settings, shapes["senior"], shapes.get("junior"), prompt), gpus)
+        return Plan(
+            recipe, settings, draft.run, reward, validation_reward, models, prepared, engine_reason, gpus, needs
+        )
+
+    @contextmanager
+    def _on_this_machine(self) -> Iterator[None]:
+        try:
+            yield
+        except TandemError as error:
+            if not self.dry:
+                raise
+            self.remarks.append(f"A launch here would stop: {error}")
+
+    def _check_machine(self, settings: Settings) -> list[hardware.Gpu]:
+        """Returns the cards that the run may use."""
+        gpus = []
+        with self._on_this_machine():
+            if settings.device == "gpu":
+                gpus = hardware.usable_gpus()
+                if not gpus:
+                    hardware_checks.check_card_count(settings, gpus)
+            hardware_checks.check_cluster(settings)
+            environment.require_stack(settings.device)
+        if self.dry:
+            environment.require_packages()
+        return gpus
+
+    def _find_models(self, settings: Settings, run: RunFolder) -> dict[str, Model]:
+        """Empty only for a dry run of a default model that the Hub does not supply here."""
+        names, begun_with = _names(settings), resume.models_begun_with(run)
+
+        def find(role: str) -> Model:
+            recorded = begun_with.get(role, {})
+            return Model.find(names[role], recorded["revision"] if recorded.get("name") == names[role] else None)
+
+        is_one_model = len(set(names.values())) == 1
+        try:
+            senior = find("senior")
+        except TandemError as error:
+            if not (self.dry and is_one_model and names["senior"] in DEFAULT_SHAPES):
+                raise
+            self.remarks.append(f"Not checked: the model, and the lengths of the prompts. {error}")
+            return {}
+        models = {role: senior if is_one_model or role == "senior" else find(role) for role in names}
+        for model in models.values():
+            require_same_token_ids(senior, model)
+            model.require_context(settings.rollout.max_model_len)
+        return models
+
+    def _read_problems(self, draft: Draft, senior: Model | None) -> data.RunData | None:
+        settings, val_files = draft.settings(), data.validation_files(draft)
+        entries = data.entries(settings.data.train_files) + data.entries(val_files or [])
+        unbuilt = sorted(set(filter(data.is_unbuilt, entries))) if self.dry else []
+        if unbuilt:
+            self.remarks.append(f"Not checked: {', '.join(unbuilt)}, which the first launch downloads and builds.")
+        if unbuilt or not senior:
+            data.read_built(settings, val_files)
+            return None
+        prepared = resume.problems_begun_with(draft) or data.prepare(settings, val_files, senior)
+        senior.require_template_takes([problem.messages for found in prepared.problems.values() for problem in found])
+        draft.settle_problems(len(prepared.problems["train"]), prepared.val_files)
+        return prepared
+
+
+def busy(run: RunFolder) -> str:
+    return f"Another launch is training in {run.path}. Set another EXP_NAME."
+
+
+def _names(settings: Settings) -> dict[str, str]:
+    return {"senior": settings.model.path} | ({"junior": settings.team.junior} if settings.team else {})
+
+
+def _engine(settings: Settings, models: dict[str, Model]) -> tuple[str | None, str]:
+    """The team's engine, and the reason for it."""
+    if not settings.team:
+        return None, ""
+    obstacle = why_not_paired(models["senior"], models["junior"]) if models else None
+    return choose_engine(settings.team.engine, settings.team.schedule, obstacle, settings.tandem.profile == "one-gpu")

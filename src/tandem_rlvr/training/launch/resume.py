@@ -1,0 +1,120 @@
+"""Whether a launch continues the run that its folder holds."""
+
+import os
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.variables import ACTOR, REWARD, ROLLOUT, TEAM, label
+from tandem_rlvr.tasks.math.grading.grader import grader_identity
+from tandem_rlvr.tasks.reading.reader import READER_RULE, read_problems
+from tandem_rlvr.tasks.sets import arithmetic
+from tandem_rlvr.training.config import stored
+from tandem_rlvr.training.config.idle import why_idle
+from tandem_rlvr.training.config.resolve import Draft
+from tandem_rlvr.training.launch import data
+
+# A run may go on for longer, in another place, or with other logging and saving. Any other change is another run.
+MAY_CHANGE = (
+    "trainer.total_training_steps",
+    "trainer.total_epochs",
+    "trainer.default_local_dir",
+    "trainer.experiment_name",
+    "trainer.project_name",
+    "trainer.logger",
+    "trainer.save_freq",
+    "trainer.test_freq",
+    "trainer.validation_data_dir",
+    "trainer.rollout_data_dir",
+    "trainer.log_val_generations",
+    "trainer.max_actor_ckpt_to_keep",
+    "algorithm.filter_groups.max_num_gen_batches",
+    f"{ROLLOUT}.gpu_memory_utilization",
+    f"{ROLLOUT}.trace.",
+    f"{ROLLOUT}.prometheus.",
+    f"{TEAM}.validate",
+    f"{TEAM}.junior_replicas",
+    f"{TEAM}.max_steps_without_junior",
+    "tandem.drop_odd_rows",  # the problems themselves are compared
+    "tandem.export_dtype",
+    "tandem.check_fit",
+    "tandem.max_grader_failure_share",
+    "ray_kwargs.",
+    *stored.MEMORY_FOR_TIME,
+    *(f"actor_rollout_ref.{part}.log_prob_max_token_len_per_gpu" for part in ("ref", "rollout")),  # copies of the first
+    *(f"{ACTOR}.fsdp_config.{part}_offload" for part in ("param", "optimizer")),
+)
+BY_CONTENT = ("actor_rollout_ref.model.path", f"{TEAM}.junior", "data.train_files", "data.val_files")
+
+
+def models_begun_with(run: RunFolder) -> dict[str, dict[str, str]]:
+    """Each role's name and revision, so that a run keeps its weights wherever a branch or a pin has moved."""
+    return run.description()["models"] if run.has_begun() else {}
+
+
+def problems_begun_with(draft: Draft) -> data.RunData | None:
+    """The run's own copies, if it began under an earlier rule of the reader and its files have not changed since."""
+    run, now = draft.run, draft.settings().data
+    if not run.has_begun() or not run.problems_file("train").exists():
+        return None
+    description = run.description()
+    rule, before = description.get("reader", 1), description["settings"]["data"]
+    val_files = now.val_files if "data.val_files" in draft.chosen else before["val_files"]
+    names = data.entries(now.train_files) + data.entries(val_files or [])
+    if rule == READER_RULE or names != data.entries(before["train_files"]) + data.entries(before["val_files"]):
+        return None
+    written = run.problems_file("train").stat().st_mtime
+    if arithmetic.NAME in names or any(os.path.exists(name) and os.path.getctime(name) >= written for name in names):
+        return None
+    note(f"this run began under an earlier rule of the reader, and keeps the problems in {run.path / 'data'}.")
+    problems = {name: read_problems(str(run.problems_file(name))) for name in description["data"]}
+    return data.RunData(problems, description.get("examples", []), val_files, rule)
+
+
+def earlier_graders(run: RunFolder) -> list[dict[str, Any]]:
+    """Each grader that the run has had before the present one, with the last step that it graded."""
+    if not run.has_begun():
+        return []
+    description, step = run.description(), run.steps_done()
+    earlier = description.get("earlier_graders", [])
+    if not step or description["grader"] == grader_identity():
+        return earlier
+    note(f"steps up to {step} were graded by {description['grader']}, and later ones will be by {grader_identity()}.")
+    return [*earlier, description["grader"] | {"until_step": step}]
+
+
+def require_same_run(run: RunFolder, description: dict[str, Any], settings: Settings) -> None:
+    if not run.has_begun():
+        return
+    earlier = run.description()
+    before, now = _identity(earlier, description), _identity(description, earlier)
+    changes = [
+        f"  {label(key)}: was {before.get(key)}, now {now.get(key)}"
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key) and not why_idle(key, settings)
+    ]
+    if changes:
+        remedy = "Set another EXP_NAME."
+        if any(before[key] != now[key] for key in now if key.endswith(" problems")):
+            remedy += f" The problems that it began with are in {run.path / 'data'}, for TRAIN_FILES and VAL_FILES."
+        raise TandemError("\n".join([f"{run.path} holds a run with other settings:", *changes, remedy]))
+
+
+def _identity(description: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """What must not change. A hash counts only if the `other` description has one too, as an early one may not."""
+    fixed = stored.settings_in(description).items()
+    found = {
+        key: value for key, value in fixed if not key.startswith(MAY_CHANGE) and key not in BY_CONTENT and value != {}
+    }
+    found |= {f"the {role}'s weights": model["revision"] for role, model in description["models"].items()}
+    for name, problems in description["data"].items():
+        found[f"the {name} problems"] = problems["sha256"][:16]
+        if "columns_sha256" in problems and "columns_sha256" in other["data"][name]:
+            found[f"the other columns of the {name} problems"] = problems["columns_sha256"][:16]
+    for key, name in ((f"{REWARD}.path", "reward_sha256"), ("tandem.val_reward.path", "val_reward_sha256")):
+        if description.get(name) and other.get(name):
+            found[key] = f"a file with hash {description[name][:16]}"
+    if file := description.get("recipe"):
+        found["the recipe"] = f"a file with hash {file['sha256'][:16]}"
+    return found

@@ -1,2 +1,0 @@
-# The control: the recipe as it is, with the model writing alone.
-{}

@@ -1,0 +1,70 @@
+"""What the terminal shows of a run."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from tandem_rlvr.core.locations import command
+from tandem_rlvr.core.runs import SCORE_PREFIX, RunFolder, validation_score
+from tandem_rlvr.training.progress import health
+
+HEALTHY_KL = 0.05  # bf16 rounding alone gives about a hundredth of this
+
+
+def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, has_junior: bool) -> str:
+    kl = row.get("rollout_corr/k3_kl")
+    cells = [
+        f"step {row['step']:>{len(str(total_steps))}}/{total_steps}",
+        f"reward {row['critic/score/mean']:.2f}",
+        "training/filter_groups/evicted_samples" in row and f"sampled {row['tandem/sampled_groups']:.0f}",
+        f"mixed {row['tandem/mixed_group_frac']:4.0%}",
+        has_junior and f"senior {row['actor/tandem_senior_token_frac']:3.0%}",
+        has_junior and f"handoffs {row['tandem/handoffs_per_rollout']:.1f}",
+        f"cut {row['tandem/truncated_frac']:3.0%}",
+        f"entropy {row['actor/entropy']:.3f}",
+        kl is not None and f"kl {max(kl, 0):.0e}",  # rounding can take it just below 0
+        f"grad {row['actor/grad_norm']:<5.2g}",
+        f"{row['timing_s/step']:.0f}s",
+        f"left {timedelta(seconds=round(seconds_left))}",
+    ]
+    lines = ["  ".join(cell for cell in cells if cell)]
+    if validation_score(dict(row)):
+        lines.append(validation_line(row))
+    if kl is not None and kl > HEALTHY_KL:
+        lines.append("  warning: the sampler and the trainer disagree on the senior's probabilities (kl)")
+    if not math.isfinite(row["actor/grad_norm"]):
+        lines.append("  warning: a float16 gradient overflowed, so its update was skipped")
+    if has_junior and row["actor/tandem_senior_token_frac"] == 1:
+        lines.append("  warning: the junior wrote nothing, so this step was plain GRPO")
+    if overlong := row["tandem/overlong_prompts"]:
+        lines.append(f"  warning: {overlong} prompt(s) of the recipe were over MAX_PROMPT, and got no response")
+    if failures := sum(
+        row.get(f"{p}/grader_{kind}", 0) for p in ("tandem", "val-aux", "val-team") for kind in ("timeouts", "errors")
+    ):
+        lines.append(f"  warning: the grader timed out or failed on {failures} answer(s), which scored 0")
+    return "\n".join(lines)
+
+
+def validation_line(row: Mapping[str, Any]) -> str:
+    def scores(prefix: str) -> str:
+        return "  ".join(f"pass@{key.removeprefix(prefix)} {row[key]:.3f}" for key in row if key.startswith(prefix))
+
+    team = scores(SCORE_PREFIX.replace("val-core", "val-team"))
+    return f"  validation: {scores(SCORE_PREFIX)}" + (f"; as a team: {team}" if team else "")
+
+
+def results(run: RunFolder) -> str:
+    lines = [f"Results are in {run.path} (metrics.jsonl, rollouts/, hf/, train.log)"]
+    lines += [f"warning: {sign}" for sign in health.signs_of_collapse(run.metrics()).values()]
+    best = run.best()
+    if best is None:
+        return "\n".join([*lines, "No step was both saved and validated, so none is named the best."])
+    doubts = [f"warning: {doubt}" for doubt in run.doubts_about_best()]
+    if not run.has_weights(best["step"]):
+        return "\n".join(lines + doubts)
+    score = f"{best['metric'].rpartition('/')[2]} {best['value']:.3f}"
+    lines += [f"Best checkpoint: {run.weights(best['step'])} ({score})", *doubts]
+    evaluate = command("bash eval/run_all.sh", "eval all")
+    return "\n".join([*lines, f"Evaluate it: MODEL={shlex.quote(str(run.path))} {evaluate}"])

@@ -1,0 +1,60 @@
+"""Signs that a run has gone wrong, though each of its steps still ends."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.runs import validation_score
+
+GRADER_WINDOW, FEWEST_GRADER_FAILURES = 512, 8  # answers
+REWARD_WINDOW = 5  # steps
+CLEAR_SCORE = 0.2  # below this, a fall to a quarter may be chance
+
+
+def require_finite_loss(metrics: Mapping[str, Any]) -> None:
+    for name, value in metrics.items():
+        if name.startswith("actor/") and name.endswith("loss") and not math.isfinite(value):
+            raise not_finite(f"The loss ({name})")
+
+
+def not_finite(what: str) -> TandemError:
+    return TandemError(f"{what} is not finite, so this step was not saved. Lower LR, or check the reward's scale.")
+
+
+class GraderWatch:
+    """An answer on which the grader fails scores 0, so many of them would train the model on noise."""
+
+    def __init__(self, most: float) -> None:
+        self._most = most
+        self._latest: deque[str | None] = deque()  # for each answer, its problem's id if the grader failed
+
+    def require_working(self, responses: Iterable[Response]) -> None:
+        new = [each.problem.id if each.grade.failed else None for each in responses if each.grade]
+        self._latest = deque([*self._latest, *new], maxlen=max(GRADER_WINDOW, len(new)))
+        failed = [problem for problem in self._latest if problem]
+        if len(failed) >= FEWEST_GRADER_FAILURES and len(failed) > self._most * len(self._latest):
+            raise TandemError(
+                f"The grader timed out or failed on {len(failed)} of the last {len(self._latest)} answers, as on "
+                f"{', '.join(list(dict.fromkeys(failed))[:3])}. Check those golds with `tandem data convert`, or "
+                f"raise tandem.max_grader_failure_share from {self._most:g}."
+            )
+
+
+def signs_of_collapse(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """For each metric whose latest values show a broken model, a sentence that says so."""
+    entropies, rewards = (
+        [row[key] for row in rows if row.get(key) is not None] for key in ("actor/entropy", "critic/score/mean")
+    )
+    validations = [score[1] for row in rows if (score := validation_score(dict(row)))]
+    signs = {}
+    if entropies and not entropies[0] / 50 <= entropies[-1] <= max(3 * entropies[0], entropies[0] + 1):
+        signs["entropy"] = f"entropy has gone from {entropies[0]:.3g} to {entropies[-1]:.3g}"
+    means = [fmean(rewards[end - REWARD_WINDOW : end]) for end in range(REWARD_WINDOW, len(rewards) + 1)]
+    for name, values in (("the reward", means), ("the validation score", validations)):
+        if values and max(values) >= CLEAR_SCORE and values[-1] < max(values) / 4:
+            signs[name] = f"{name} has fallen from {max(values):.2f} to {values[-1]:.2f}"
+    return {name: f"The model may have collapsed: {sign}. Try a lower LR." for name, sign in signs.items()}

@@ -1,0 +1,106 @@
+"""What a step's episodes, and a validation's samples, say about the run."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from tandem_rlvr.core.episodes import Episode, is_mixed
+from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
+from tandem_rlvr.core.responses import Grade, Response
+from tandem_rlvr.tasks.task import task_of
+
+
+def answer_author(response: Response, decode: Callable[[list[int]], str]) -> str:
+    """Who wrote the final answer: senior, junior, both or nobody."""
+    span, ids = task_of(response.problem).answer_span(response.text), response.token_ids
+    if span is None or span[0] == span[1]:
+        return "nobody"
+    first, last = (
+        bisect_left(range(len(ids)), offset + 1, key=lambda position: len(decode(ids[: position + 1])))
+        for offset in (span[0], span[1] - 1)
+    )
+    authors = set(response.senior_mask[first : last + 1])
+    return "both" if len(authors) > 1 else "senior" if authors == {1} else "junior"
+
+
+def step_metrics(episodes: Sequence[Episode], decode: Callable[[list[int]], str]) -> dict[str, float]:
+    """Over the episodes that a step trains on."""
+    responses = [response for episode in episodes for response in episode.responses]
+    tokens = sum(len(response.token_ids) for response in responses)
+    authors = Counter(answer_author(response, decode) for response in responses)
+    return {
+        "actor/tandem_senior_token_frac": sum(sum(response.senior_mask) for response in responses) / tokens,
+        "tandem/handoffs_per_rollout": fmean(response.handoffs for response in responses),
+        "tandem/mixed_group_frac": fmean(is_mixed(group) for episode in episodes for group in episode.groups.values()),
+        **{
+            f"tandem/answer_by_{who}_frac": authors[who] / len(responses)
+            for who in ("senior", "junior", "both", "nobody")
+        },
+        "tandem/cache_hit_rate": sum(r.cached_tokens for r in responses) / sum(r.context_tokens for r in responses),
+        "tandem/forwarded_per_token": sum(response.forwarded_tokens for response in responses) / tokens,
+        **_faults("tandem", responses),
+        **_reward_parts("reward_parts", responses),
+    }
+
+
+def sampling_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Over all that a step sampled, which may be more than it trains on."""
+    groups = [group for episode in episodes for group in episode.groups.values()]
+    grades = _grades([response for episode in episodes for response in episode.responses])
+    return {
+        "tandem/sampled_groups": len(groups),
+        "tandem/sampled_reward": fmean(row.reward for group in groups for row in group),
+        "tandem/overlong_prompts": sum(episode.overlong_prompts for episode in episodes),
+    } | ({"tandem/sampled_accuracy": fmean(grade.correct for grade in grades)} if grades else {})
+
+
+def dropping_metrics(trained: Sequence[Episode], sampled: Sequence[Episode]) -> dict[str, int]:
+    """The groups that dynamic sampling left out, under verl's names for them."""
+    mixed = [is_mixed(group) for episode in sampled for group in episode.groups.values()]
+    return {
+        "training/filter_groups/evicted_samples": mixed.count(False),
+        "training/filter_groups/discarded_surplus_samples": sum(mixed) - sum(len(each.groups) for each in trained),
+    }
+
+
+def validation_metrics(
+    groups: Sequence[Sequence[Response]], core: str = "val-core", aux: str = "val-aux"
+) -> dict[str, float]:
+    """True pass@k for each source, and their plain mean. verl's best@k resamples with replacement and reads lower."""
+    samples = len(groups[0])
+    right = defaultdict(list)
+    for group in groups:
+        right[group[0].problem.source].append(sum(grade.correct for grade in _grades(group)))
+    metrics: dict[str, float] = {}
+    for k in powers_of_two(samples):
+        scores = {source: fmean(pass_at_k(samples, c, k) for c in counts) for source, counts in right.items()}
+        scores["macro_avg"] = fmean(scores.values())
+        metrics |= {f"{core}/{source}/acc/pass@{k}": score for source, score in scores.items()}
+    responses = [response for group in groups for response in group]
+    metrics[f"{aux}/reward"] = fmean(grade.reward for grade in _grades(responses))
+    metrics[f"{aux}/no_answer_frac"] = fmean(grade.status == "no_answer" for grade in _grades(responses))
+    return metrics | _faults(aux, responses) | _reward_parts(f"{aux}/reward_parts", responses)
+
+
+def _grades(responses: Sequence[Response]) -> list[Grade]:
+    return [response.grade for response in responses if response.grade]
+
+
+def _faults(prefix: str, responses: Sequence[Response]) -> dict[str, float]:
+    failures = [grade.status for grade in _grades(responses) if grade.failed]
+    return {
+        f"{prefix}/truncated_frac": fmean(response.finish_reason == "length" for response in responses),
+        f"{prefix}/grader_timeouts": failures.count("timeout"),
+        f"{prefix}/grader_errors": failures.count("error"),
+    }
+
+
+def _reward_parts(prefix: str, responses: Sequence[Response]) -> dict[str, float]:
+    """The mean of each component that is a number, over the responses that have it."""
+    values = defaultdict(list)
+    for grade in _grades(responses):
+        for name, value in grade.all_parts.items():
+            if isinstance(value, float):
+                values[name].append(value)
+    return {f"{prefix}/{name}": fmean(found) for name, found in values.items()}
