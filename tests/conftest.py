@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -21,16 +22,7 @@ settings.register_profile("quick", derandomize=True, max_examples=100, deadline=
 settings.load_profile("quick")
 
 SLURM_CARDS = {"ROCR_VISIBLE_DEVICES": "0,1"}  # which verl's workers refuse
-OURS = {name for name, _, _ in variables.SETTINGS} | {
-    *variables.REFUSED,
-    "PROFILE",
-    "REWARD",
-    "GPUS",
-    "MODEL",
-    "TAG",
-    "N",
-    "LIMIT",
-}
+OURS = {*variables.VARIABLES, *variables.REFUSED} - {"TANDEM_ENV_BIN", "TANDEM_DEVICE"}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,6 +53,15 @@ def tiny(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("tiny")
     return tiny_model(folder / "senior", seed=1), tiny_model(folder / "junior", seed=2)
+
+
+@pytest.fixture
+def first_release(tmp_path):
+    """Two tiny models, their problems, a run of two steps and its results, as commit 60d489f wrote them."""
+    shutil.unpack_archive(CHECKOUT / "tests/fixtures/format_1.tar.xz", folder := tmp_path / "format_1", filter="data")
+    for file in folder.rglob("*.json"):
+        file.write_text(file.read_text().replace("/tmp/release-1", str(folder)))
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -10,9 +10,10 @@ from unittest.mock import patch
 from tandem_rlvr.core.files import write_json
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.training.backend import driver
-from tandem_rlvr.training.config import settings
+from tandem_rlvr.training.backend.job import Job
+from tandem_rlvr.training.config.for_verl import require_verl_accepts
 from tandem_rlvr.training.launch import launcher, supervisor
+from tests.support.training import for_verl
 
 
 def described(config):
@@ -76,11 +77,11 @@ def training(arm, variables):
     with patch.dict(os.environ, variables), patch.object(supervisor, "run_driver") as run_driver:
         run = launcher.train(arm, [])
         os.environ.update(run_driver.call_args.args[2])
-        config = driver.verl_config(run)
-        driver.validate(config)
+        config, job = for_verl(run), Job.of(run)
+        require_verl_accepts(config)
         engines = {"senior": resolved(senior_server(config).launch_server())}
-        if settings.junior_engines(config):
-            engines["junior"] = resolved(FrozenServer().start(frozen_options(config)))
+        if job.settings.junior_engines:
+            engines["junior"] = resolved(FrozenServer().start(frozen_options(job.settings, job.model_folders)))
     return engines
 
 

@@ -1,5 +1,6 @@
 """A launcher in the background: watching it, ending it, and seeing what it left."""
 
+import re
 import subprocess
 import time
 from contextlib import suppress
@@ -34,9 +35,10 @@ def listening_on(sockets):
 
 
 def _own_memory(process):
-    with suppress(psutil.NoSuchProcess):
-        memory = process.memory_info()
-        return memory.rss - memory.shared
+    """Pages that forks share count once between them."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        found = re.search(r"Pss_Anon: +(\d+)", Path(f"/proc/{process.pid}/smaps_rollup").read_text())
+        return int(found[1]) << 10 if found else 0
     return 0
 
 

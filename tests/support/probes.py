@@ -12,8 +12,11 @@ import transfer_queue as tq
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_json
+from tandem_rlvr.core.responses import Sampler
 from tandem_rlvr.core.writing.generation import Sampling
-from tandem_rlvr.training.backend import agent_loop, driver
+from tandem_rlvr.tasks.rewards import Reward
+from tandem_rlvr.training.backend import driver
+from tandem_rlvr.training.backend.batch import Batch
 from tandem_rlvr.training.backend.trainer import Trainer
 from tandem_rlvr.training.progress import health
 
@@ -52,6 +55,9 @@ class Probe(Trainer):
         except TandemError as error:
             self.seen[name] = str(error)
 
+    def rewarding(self, function):
+        return patch.object(self.agent_loop, "training", Sampler(self.model, Reward(function=function)))
+
     def greedy_samples(self, prompts):
         async def write():
             return [await self.team.solo.write(ids, Sampling(0.0, max_tokens=8), 0) for ids in prompts]
@@ -66,34 +72,34 @@ class Probe(Trainer):
         self.seen["after"] = self.greedy_samples(prompts)
         self.seen["sync_socket"] = in_worker(self.team.seniors[0], lambda worker: worker._get_zmq_handle())
 
-        with patch.object(self.agent_loop, "reward", lambda **_: 1.0):
+        with self.rewarding(lambda **_: 1.0):
             self.seen["no_reward_variance"] = self.one_step()
-        with patch.object(self.agent_loop, "reward", lambda **_: 1 / 0), self.fault("reward_raised"):
+        with self.rewarding(lambda **_: 1 / 0), self.fault("reward_raised"):
             self.one_step()
 
         failing = {"score": 0.0, "grader_timeout": 1.0}
-        with patch.object(self.agent_loop, "reward", lambda **_: failing), self.fault("grader_failed"):
+        with self.rewarding(lambda **_: failing), self.fault("grader_failed"):
             self.one_step()
-        self._grader_watch = health.GraderWatch(1)
+        self.recorder.grader_watch = health.GraderWatch(1)
         with (
-            patch.object(self.agent_loop, "reward", lambda extra_info, **_: 3e38 * (extra_info["seed"] % 2)),
+            self.rewarding(lambda extra_info, **_: 3e38 * (extra_info["seed"] % 2)),
             self.fault("gradient_not_finite"),
         ):
             self.one_step()
 
-        fields = agent_loop.verl_fields
+        fields = Batch._fields
 
         def without_mask(*arguments):
             ones = torch.ones_like(fields(*arguments)["response_mask"])
             return fields(*arguments) | {"response_mask": ones, "loss_mask": ones}
 
-        with patch.object(agent_loop, "verl_fields", without_mask), self.fault("mask_lost"):
+        with patch.object(Batch, "_fields", without_mask), self.fault("mask_lost"):
             self.one_step()
         with patch.object(self.checkpoint_manager, "update_weights"), self.fault("sync_skipped"):
             self.one_step()
         alone = [{"actor/tandem_senior_token_frac": 1.0}] * 5
-        with patch.object(type(self.run), "metrics", lambda run: alone), self.fault("junior_silent"):
-            self._require_junior_takes_part()
+        with self.fault("junior_silent"):
+            self.recorder.require_junior_takes_part(alone)
 
         (junior,) = self.team.juniors
         in_worker(junior, lambda worker: next(worker.get_model().parameters()).data[0, :1].add_(0.01).tolist())
@@ -116,7 +122,7 @@ class Probe(Trainer):
 
     def paired_sleep(self, train):
         train()
-        with patch.object(self.team.writer, "schedule", type(self.team.writer.schedule)("word", 0.0)):
+        with patch.object(self.team.in_turns, "schedule", type(self.team.in_turns.schedule)("word", 0.0)):
             self.seen["no_senior_tokens"] = self.one_step()
         self.seen["afterwards"] = self.one_step()
         self.report()

@@ -1,5 +1,7 @@
 """Senior-only GRPO written out from the paper's formulas, with no verl in it."""
 
+from itertools import accumulate, groupby, pairwise
+
 import torch
 
 from tandem_rlvr.models import oracle
@@ -17,9 +19,9 @@ def logprobs(model, record, temperature):
 
 
 @torch.no_grad()
-def _logged_logits(model, records, group_size=6, temperature=0.9):
+def _logged_logits(model, records, temperature=0.9):
     """What a step's entropy and KL cover: the senior's tokens in the groups whose rewards differ."""
-    mixed = [record for record, gain in zip(records, advantages(records, group_size), strict=True) if gain]
+    mixed = [record for record, gain in zip(records, advantages(records), strict=True) if gain]
     return torch.cat([logits(model, r, temperature)[torch.tensor(r["senior_mask"]) == 1] for r in mixed])
 
 
@@ -38,9 +40,26 @@ def kl_term(new, base):
     return (gaps.exp() - gaps - 1).clamp(-10, 10).mean()
 
 
-def advantages(records, group_size):
-    rewards = torch.tensor([float(record["reward"]) for record in records]).view(-1, group_size)
-    return ((rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-6)).flatten()
+def trained_records(run, step):
+    return [record for record in read_lines(run.rollouts_file(step)) if record.get("group", "") is not None]
+
+
+def group_of(record):
+    return record.get("group") or record.get("problem_id")  # the first release named no groups
+
+
+def advantages(records):
+    gains = []
+    for _, group in groupby(records, key=group_of):
+        rewards = torch.tensor([float(record["reward"]) for record in group])
+        gains.append((rewards - rewards.mean()) / (rewards.std() + 1e-6))
+    return torch.cat(gains)
+
+
+def mini_batches(records, count):
+    """Slices that hold equally many groups, or nearly."""
+    starts = [0, *accumulate(len(list(group)) for _, group in groupby(records, key=group_of))]
+    return [slice(*ends) for ends in pairwise(starts[(len(starts) - 1) * n // count] for n in range(count + 1))]
 
 
 def loss(new, old, advantage, masks):
@@ -56,19 +75,19 @@ def loss(new, old, advantage, masks):
 def retrain(senior, run, steps, junior_weight=0, kl_coef=0):
     """The weights that the run's own rollouts should have led to, with every rollout passed through the model."""
     config = run.description()["settings"]["actor_rollout_ref"]
-    n, temperature = config["rollout"]["n"], config["rollout"]["temperature"]
-    size = n * config["actor"]["ppo_mini_batch_size"]
+    temperature = config["rollout"]["temperature"]
+    count = run.description()["settings"]["data"]["train_batch_size"] // config["actor"]["ppo_mini_batch_size"]
     model, base = oracle.load(senior), oracle.load(senior)
     optimizer = torch.optim.AdamW(model.parameters(), lr=config["actor"]["optim"]["lr"], weight_decay=0.01)
     for step in range(1, steps + 1):
-        records = read_lines(run.rollouts_file(step))
+        records = trained_records(run, step)
         with torch.no_grad():
             old, anchors = ([logprobs(each, record, temperature) for record in records] for each in (model, base))
         masks = [[author or junior_weight for author in record["senior_mask"]] for record in records]
-        for part in (slice(start, start + size) for start in range(0, len(records), size)):
+        for part in mini_batches(records, count):
             optimizer.zero_grad()
             new = [logprobs(model, record, temperature) for record in records[part]]
-            policy_loss = loss(new, old[part], advantages(records, n)[part], masks[part])
+            policy_loss = loss(new, old[part], advantages(records)[part], masks[part])
             (policy_loss + kl_coef * kl_term(new, anchors[part])).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()

@@ -5,6 +5,8 @@ import sys
 
 from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.training.backend.job import Job
+from tandem_rlvr.training.config.for_verl import verl_config
 from tests.support.commands import run, write_lines
 
 FLOAT32 = [
@@ -61,3 +63,8 @@ def probe(variables, scenario, *overrides):
     seen = variables["CKPT_DIR"] / "probe.json"
     assert seen.exists(), result.stdout + result.stderr
     return result, json.loads(seen.read_text())
+
+
+def for_verl(run):
+    job = Job.of(run)
+    return verl_config(job.settings, run, job.model_folders)

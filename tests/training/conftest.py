@@ -1,6 +1,9 @@
 import pytest
 from omegaconf import OmegaConf
 
+from tandem_rlvr.recipes.loading import find_recipe
+from tandem_rlvr.training.config.resolve import Draft
+from tandem_rlvr.training.config.trees import typed
 from tandem_rlvr.training.launch import launcher, supervisor
 from tests.support.training import tiny_settings
 
@@ -8,12 +11,25 @@ from tests.support.training import tiny_settings
 @pytest.fixture
 def dry_run(monkeypatch, capsys):
     def resolve(arm, *overrides, **variables):
+        capsys.readouterr()
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
         launcher.dry_run(arm, overrides)
-        return OmegaConf.create(capsys.readouterr().out)
+        return typed(OmegaConf.to_container(OmegaConf.create(capsys.readouterr().out)))
 
     return resolve
+
+
+@pytest.fixture
+def resolved(monkeypatch):
+    """The typed settings alone."""
+
+    def resolved(arm="tandem_grpo", *overrides, **variables):
+        for name, value in ({"PROFILE": "cpu"} | variables).items():
+            monkeypatch.setenv(name, str(value))
+        return Draft(find_recipe(str(arm)), overrides).settings()
+
+    return resolved
 
 
 @pytest.fixture
@@ -25,6 +41,6 @@ def start(tiny, tmp_path, monkeypatch):
             monkeypatch.setenv(name, str(value))
         given = {}
         monkeypatch.setattr(supervisor, "run_driver", lambda module, run, variables, lock: given.update(variables))
-        return launcher.train(arm, overrides), given
+        return launcher.train(str(arm), overrides), given
 
     return start

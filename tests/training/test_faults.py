@@ -96,7 +96,7 @@ def test_a_batch_without_reward_variance_is_survived(resumed):
         ("reward_raised", "The reward failed on train/.*ZeroDivisionError"),
         ("grader_failed", "The grader timed out or failed on 24 of the last"),
         ("gradient_not_finite", "A gradient is not finite"),
-        ("mask_lost", "mask that reached the loss is not the engines' record"),
+        ("mask_lost", "mask that reached the loss is not the one that the recipe gave"),
         ("sync_skipped", "holds the weights of step"),
         ("junior_silent", "has become plain GRPO"),
         ("junior_changed", "junior's weights have changed"),

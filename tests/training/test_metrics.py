@@ -1,14 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
-from tandem_rlvr.core.problem import Problem
-from tandem_rlvr.core.writing.rollout import Rollout
-from tandem_rlvr.training.progress.metrics import Graded, answer_author, step_metrics, validation_metrics
-
-
-def graded(pieces=("x",), mask=(1,), reward=0.0, source="a", **details):
-    """A token's id is its place in `pieces`."""
-    rollout = Rollout([0], 0, list(range(len(pieces))), list(mask), context_tokens=1)
-    return Graded(Problem(source, 0, [], "1"), rollout, "".join(pieces), reward, {"answer_present": 1} | details)
+from tandem_rlvr import Grade, Row
+from tandem_rlvr.training.progress.metrics import answer_author, step_metrics, validation_metrics
+from tests.support.episodes import PROBLEM, episode, response, row
 
 
 @pytest.mark.parametrize(
@@ -16,20 +12,27 @@ def graded(pieces=("x",), mask=(1,), reward=0.0, source="a", **details):
 )
 def test_the_answer_belongs_to_who_wrote_inside_the_box(mask, author):
     pieces = ["so \\boxed{", "4", "2", "}."]
-    assert answer_author(graded(pieces, mask), lambda ids: "".join(pieces[i] for i in ids)) == author
+    assert answer_author(response("".join(pieces), mask), lambda ids: "".join(pieces[i] for i in ids)) == author
 
 
 def test_a_steps_share_is_pooled_over_tokens():
-    groups = [[graded("abc", [1, 0, 0], 1.0), graded()], [graded(grader_timeout=1.0), graded()]]
+    late = Grade(0.0, False, "timeout", {"brief": 0.5, "why": "text"}, failed=True)
+    groups = [episode(row(1.0, [1, 0, 0]), row()), episode(Row(response(grade=late), 0.0), row())]
     metrics = step_metrics(groups, str)
     assert metrics["actor/tandem_senior_token_frac"] == 4 / 6
     assert (metrics["tandem/mixed_group_frac"], metrics["tandem/handoffs_per_rollout"]) == (0.5, 0.25)
     assert (metrics["tandem/answer_by_nobody_frac"], metrics["tandem/grader_timeouts"]) == (1, 1)
+    assert {key: metrics[key] for key in metrics if "parts" in key} == {
+        "reward_parts/brief": 0.5,
+        "reward_parts/correct": 0,
+    }
 
 
 def test_validation_is_true_pass_at_4_averaged_over_sources():
     def group(source, right):
-        return [graded(reward=float(sample < right), source=source) for sample in range(4)]
+        return [
+            response(grade=Grade(0.5, sample < right), problem=replace(PROBLEM, source=source)) for sample in range(4)
+        ]
 
     metrics = validation_metrics([group("a", 1), group("b", 0), group("b", 0), group("b", 4)])
     assert metrics["val-core/a/acc/pass@4"] == 1  # verl's best@4 gives 0.68

@@ -37,7 +37,7 @@ def test_a_fractional_junior_weight_gives_the_weighted_update(resampled, tiny):
     assert reference.relative_error(tiny[0], resampled.run, 3, junior_weight=0.3) < 0.01
     for other in (0, 1):
         assert reference.relative_error(tiny[0], resampled.run, 3, junior_weight=other) > 0.1
-    on_seniors_tokens = reference.sampler_kl(oracle.load(tiny[0]), read_lines(resampled.run.rollouts_file(1)))
+    on_seniors_tokens = reference.sampler_kl(oracle.load(tiny[0]), reference.trained_records(resampled.run, 1))
     assert resampled.rows[0]["rollout_corr/k3_kl"] == pytest.approx(on_seniors_tokens, rel=0.01)
 
 
@@ -45,7 +45,10 @@ def test_dynamic_sampling_trains_on_full_batches_of_mixed_groups(resampled):
     assert [row["step"] for row in resampled.rows] == [1, 2, 3]
     assert max(row["tandem/sampled_groups"] for row in resampled.rows) > 4
     for step in (1, 2, 3):
-        rewards = torch.tensor([record["reward"] for record in read_lines(resampled.run.rollouts_file(step))])
+        rewards = torch.tensor([record["reward"] for record in reference.trained_records(resampled.run, step)])
+        dropped = read_lines(resampled.run.rollouts_file(step))[24:]
+        assert len(dropped) == 6 * (resampled.rows[step - 1]["tandem/sampled_groups"] - 4)
+        assert all(record["group"] is record["advantage"] is None for record in dropped)
         assert (rewards.view(4, 6).std(1) > 0).all()
 
 

@@ -1,6 +1,7 @@
 """A user's own problems and models, from the launcher to the plan of an evaluation."""
 
 import argparse
+import re
 import shutil
 
 import huggingface_hub
@@ -9,6 +10,7 @@ import pytest
 from tandem_rlvr.cli import evaluate, main
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_json
+from tandem_rlvr.core.variables import check_environment
 from tandem_rlvr.evaluation.plan import Plan
 from tandem_rlvr.evaluation.targets import Target, junior_of
 from tandem_rlvr.models import model as models
@@ -51,7 +53,8 @@ def test_examples_reach_training_validation_and_evaluation_and_are_asked_in_none
     ):
         assert [(p.messages[:-1], p.question) for p in problems] == [(shown, f"{n} + 1?") for n in numbers]
     assert [len(problem.messages) for problem in planned(Target(tiny[0]), "--benchmarks", exam)] == [1, 1]
-    assert "EXAMPLES=2 is for training" in capsys.readouterr().err
+    check_environment("eval all")
+    assert re.search("does not read .*EXAMPLES", capsys.readouterr().err)
 
 
 def test_examples_that_cannot_be_had_or_do_not_fit_are_refused(start, tmp_path):

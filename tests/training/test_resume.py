@@ -49,11 +49,13 @@ def test_a_run_of_the_first_release_resumes_with_the_defaults_that_it_had(start,
     monkeypatch.setattr(hardware, "compute_dtype", lambda device: "float32")
     run, _ = start("actor_rollout_ref.model.enable_gradient_checkpointing=false", PPO_MAX_TOKEN=1280, LR=1e-5)
     description = run.description()
-    del description["reward_sha256"]
+    del description["reward_sha256"], description["recipe"]
     for key in ("junior_token_weight", "junior_replicas", "validate"):
         del description["settings"]["tandem"]["team"][key]
     models = description["settings"]["actor_rollout_ref"]
     models["rollout"]["dtype"] = "bfloat16"
+    for part in ("actor", "ref"):
+        del models[part]["fsdp_config"]["mixed_precision"]
     description["settings"]["distillation"]["teacher_models"]["teacher_model"]["inference"]["dtype"] = "bfloat16"
     write_json(run.description_file, description)
     begin(run)

@@ -8,14 +8,15 @@ from omegaconf import OmegaConf
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import exclusive
-from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import environment
-from tandem_rlvr.training.config import settings
+from tandem_rlvr.training.backend.job import Job
+from tandem_rlvr.training.config.for_verl import require_verl_accepts
+from tandem_rlvr.training.config.trees import flattened
 from tandem_rlvr.training.launch import launcher
-from tests.support.commands import fake_gpus, succeed, write_lines
-from tests.support.training import tiny_settings
+from tests.support.commands import fake_gpus, write_lines
+from tests.support.training import for_verl, tiny_settings
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
 PAPER = {
@@ -60,10 +61,10 @@ PAPER = {
 )
 def test_the_gpu_profiles_are_the_papers(dry_run, profile, schedule, engine, trainers, eager):
     config = dry_run("tandem_grpo", PROFILE=profile, SELECTION=schedule)
-    assert {key: OmegaConf.select(config, key) for key in PAPER} == PAPER
+    assert PAPER.items() <= dict(flattened(config.as_tree())).items()
     assert (config.tandem.team.engine, config.trainer.n_gpus_per_node) == (engine, trainers)
     assert config.actor_rollout_ref.rollout.enforce_eager is eager
-    assert settings.validation_sampling(config) == EVALUATION_SAMPLING
+    assert config.validation_sampling == EVALUATION_SAMPLING
 
 
 @pytest.mark.parametrize(
@@ -71,8 +72,8 @@ def test_the_gpu_profiles_are_the_papers(dry_run, profile, schedule, engine, tra
     [({"TOTAL_STEPS": 30}, 5), ({}, 10), ({"SAVE_FREQ": 15}, 5), ({"TOTAL_STEPS": 8, "TRAIN_FILES": "own.csv"}, 10)],
     ids=str,
 )
-def test_a_slow_cpu_run_validates_less_often_unless_told_when(dry_run, given, every):
-    assert dry_run("tandem_grpo", **{"PROFILE": "cpu", "TOTAL_STEPS": 60} | given).trainer.test_freq == every
+def test_a_slow_cpu_run_validates_less_often_unless_told_when(resolved, given, every):
+    assert resolved(**{"TOTAL_STEPS": 60} | given).trainer.test_freq == every
 
 
 @pytest.mark.parametrize(
@@ -83,11 +84,10 @@ def test_a_slow_cpu_run_validates_less_often_unless_told_when(dry_run, given, ev
         ("grpo_g16", {f"{ROLLOUT}.n": 16}),
     ],
 )
-def test_each_arm_differs_from_the_control_only_in_what_sets_it_apart(arm, own):
+def test_each_arm_differs_from_the_control_only_in_what_sets_it_apart(dry_run, arm, own):
     def resolved(name):
         variables = {"PROFILE": "two-gpu", "EXP_NAME": "one", "KL_COEF": 0.02 if name == "kl_reg" else ""}
-        printed = succeed("bash", f"train/{name}.sh", "--dry-run", **variables)
-        return dict(settings.flattened(OmegaConf.to_container(OmegaConf.create(printed))))
+        return dict(flattened(dry_run(name, **variables).as_tree()))
 
     control, found = resolved("vanilla_grpo"), resolved(arm)
     assert bool(found.get("tandem.team.junior")) == (arm == "tandem_grpo") and control["tandem.team"] is None
@@ -110,10 +110,34 @@ def test_a_kl_term_is_never_left_out_in_silence(dry_run, arm, variables, message
         dry_run(arm, PROFILE="cpu", **variables)
 
 
-def test_a_variable_that_an_arm_has_no_use_for_is_pointed_out(monkeypatch, capsys):
-    monkeypatch.setenv("VAL_AS_TEAM", "1")
-    launcher.dry_run("grpo_g16", [])
-    assert capsys.readouterr().err == "note: grpo_g16 has no use for VAL_AS_TEAM.\n"
+def test_a_dry_run_prints_what_a_launch_writes_and_checks_it_against_a_run_that_has_begun(start, dry_run):
+    run, _ = start()
+    assert dry_run("tandem_grpo").as_tree() == run.description()["settings"] == Job.of(run).settings.as_tree()
+    run.append_metrics({"step": 1})
+    with pytest.raises(TandemError, match=r"SEED .* was 0, now 1"):
+        dry_run("tandem_grpo", SEED=1)
+
+
+def test_a_dry_run_of_the_papers_data_builds_nothing_but_reads_the_users_files(dry_run, tmp_path):
+    with pytest.raises(TandemError, match=r"nowhere\.csv was not found"):
+        dry_run("tandem_grpo", PROFILE="two-gpu", VAL_FILES="nowhere.csv", DATA_ROOT=tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_settings_are_frozen_and_verl_gets_the_same_but_for_places_and_hooks(start):
+    run, _ = start(f"{ROLLOUT}.dtype=float32")
+    with pytest.raises(ValueError, match="frozen"):
+        Job.of(run).settings.rollout.n = 2
+    written, given = (
+        dict(flattened(tree)) for tree in (run.description()["settings"], OmegaConf.to_container(for_verl(run)))
+    )
+    assert {key for key in given if given[key] != written.get(key) and ".engine_kwargs.vllm." not in key} == {
+        "data.train_files",
+        "data.val_files",
+        "trainer.resume_mode",
+        "trainer.max_actor_ckpt_to_keep",
+    }
+    assert "tandem_rlvr." not in str(written)
 
 
 def test_overrides_win_over_variables_and_text_stays_text(dry_run):
@@ -121,7 +145,7 @@ def test_overrides_win_over_variables_and_text_stays_text(dry_run):
         "tandem_grpo", f"{ROLLOUT}.n=5", PROFILE="cpu", ROLLOUT_N=3, CLIP_RATIO=0.1, EXP_NAME="a b,c=[d] $e"
     )
     assert (config.actor_rollout_ref.rollout.n, config.actor_rollout_ref.actor.clip_ratio_high) == (5, 0.1)
-    assert OmegaConf.to_container(config)["trainer"]["experiment_name"] == "a b,c=[d] $e"
+    assert config.trainer.experiment_name == "a b,c=[d] $e"
 
 
 @pytest.mark.parametrize(("cards", "profile"), [((), "cpu"), ((80,), "one-gpu"), ((80, 80, 80), "two-gpu")])
@@ -143,13 +167,13 @@ def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards,
         ({"PROFILE": "gpu"}, [], "PROFILE=gpu"),
         ({"BOUNDARY_IDS_PATH": "ids.json"}, [], "derived from the tokenizer"),
         ({"FROZEN_GPU": 0}, [], "order the cards with GPUS"),
-        ({"JR_TKN_WEIGHT": -0.5}, [], "must be from 0 to 1"),
+        ({"JR_TKN_WEIGHT": -0.5}, [], "JR_TKN_WEIGHT .* greater than or equal to 0"),
         ({"JR_TKN_WEIGHT": 0.5}, [f"{ACTOR}.loss_agg_mode=seq-mean-token-sum"], "recipe's own loss"),
         ({"REWARD": "rand"}, [], "none of math, random, format and FILE.py:FUNCTION"),
         ({"DYNAMIC_SAMPLING": 1, "MAX_GEN_BATCHES": 0}, [], "for ever"),
-        ({"EXAMPLES": -1}, [], "must not be negative"),
-        ({"EXPORT_DTYPE": "fp8"}, [], "float32 or bfloat16"),
-        ({"LORA_RANK": -1}, [], "must not be negative"),
+        ({"EXAMPLES": -1}, [], "EXAMPLES .* cannot be -1"),
+        ({"EXPORT_DTYPE": "fp8"}, [], "'float32' or 'bfloat16'"),
+        ({"LORA_RANK": -1}, [], "LORA_RANK .* cannot be -1"),
         ({"JUNIOR_REPLICAS": 2, "ENGINE": "paired"}, [], "is for ENGINE=relay"),
         ({"ROLLOUT_N": 1}, [], "no group"),
         ({"MINI_BATCH": 3}, [], "multiple of MINI_BATCH"),
@@ -160,6 +184,20 @@ def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards,
         ({}, [f"+{ROLLOUT}.engine_kwargs.vllm.scheduler_cls=Stock"], "plugin owns"),
         ({}, [f"{ROLLOUT}.enable_prefix_caching=false"], "needs prefix caching"),
         ({}, ["tandem.team=null"], "would be plain GRPO"),
+        ({}, [f"{ROLLOUT}.n=2.5"], "ROLLOUT_N .* cannot be 2.5"),
+        ({}, [f"{ACTOR}.optim.lr=inf"], "LR .* finite"),
+        ({}, [f"{ACTOR}.ppo_epochs=0.5"], "ppo_epochs cannot be 0.5"),
+        ({}, ["trainer.save_freq=null"], "SAVE_FREQ .* cannot be null"),
+        ({}, ["data.max_prompt_length=null"], "MAX_PROMPT .* cannot be null"),
+        ({}, ["data.train_files=null"], "TRAIN_FILES .* cannot be null"),
+        ({}, ["tandem.team.junior=null"], "JUNIOR_MODEL .* cannot be null"),
+        ({}, ["reward.custom_reward_function.path=null"], "REWARD .* cannot be null"),
+        ({}, ["tandem=null"], "tandem"),
+        ({}, [f"{ACTOR}.use_dynamic_bsz=false"], "verl refuses these settings"),
+        ({}, ["reward_model.enable=true"], "every reward comes from REWARD"),
+        ({"REWARD": "format"}, ["custom_reward_function.path=own.py"], "are one setting, and they disagree"),
+        ({"VAL_REWARD": "random"}, [], "says nothing of whether an answer is right"),
+        ({"SCHEDUEL": "word"}, [], "Did you mean SCHEDULE"),
     ],
 )
 def test_bad_settings_are_refused(dry_run, variables, overrides, message):
@@ -174,6 +212,8 @@ def test_bad_settings_are_refused(dry_run, variables, overrides, message):
         ({"JUNIOR_MODEL": "./nowhere"}, "nowhere was not found"),
         ({"TRAIN_FILES": "nowhere.jsonl"}, "nowhere.jsonl was not found"),
         ({"VAL_FILES": "nowhere.parquet"}, "nowhere.parquet was not found"),
+        ({"REWARD": "nowhere.py:reward"}, "nowhere.py was not found"),
+        ({"VAL_REWARD": "nowhere.py:reward"}, "nowhere.py was not found"),
         ({"MAX_PROMPT": 5}, "No train problem is left"),
         ({"MAX_RESPONSE": 5000, "PPO_MAX_TOKEN": 6000}, "holds 4096"),
         ({"TRAIN_BATCH": 100}, "24 training problems"),
@@ -183,9 +223,15 @@ def test_bad_settings_are_refused(dry_run, variables, overrides, message):
         ({"TENSOR_PARALLEL": 2, "TRAIN_GPUS": 3}, "must be a multiple of TENSOR_PARALLEL"),
     ],
 )
-def test_missing_or_unfit_inputs_are_refused(start, tmp_path, changes, message):
+def test_missing_or_unfit_inputs_are_refused_by_a_launch_and_by_a_dry_run(start, tmp_path, capsys, changes, message):
     with pytest.raises(TandemError, match=message):
         start(**changes)
+    if "NNODES" in changes:  # the job itself may start the cluster
+        launcher.dry_run("tandem_grpo", [])
+        assert "A launch here would stop: NNODES=2 needs a Ray cluster" in capsys.readouterr().out
+    else:
+        with pytest.raises(TandemError, match=message):
+            launcher.dry_run("tandem_grpo", [])
     assert not (tmp_path / "run").exists()
 
 
@@ -196,6 +242,8 @@ def test_mismatched_tokenizers_and_shapes_are_refused(start, tiny, tmp_path):
     (other / "tokenizer.json").write_text((other / "tokenizer.json").read_text().replace('"z":', '"Z":'))
     with pytest.raises(TandemError, match=r"tokenizers .* differ: 'Z'"):
         start(JUNIOR_MODEL=other)
+    with pytest.raises(TandemError, match=r"tokenizers .* differ: 'Z'"):
+        launcher.dry_run("tandem_grpo", [])
     with pytest.raises(TandemError, match=r"differ in layers \(2 and 3\). Use the relay"):
         start(JUNIOR_MODEL=tiny_model(tmp_path / "deep", 3, num_hidden_layers=3).name, ENGINE="paired")
 
@@ -232,7 +280,7 @@ def test_nothing_is_set_to_leave_the_machine(start, monkeypatch, tmp_path):
 def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monkeypatch, tmp_path):
     from pathlib import Path
 
-    from tandem_rlvr.training.backend import cluster, driver
+    from tandem_rlvr.training.backend import cluster
 
     seen, home = {}, Path.home()
     monkeypatch.setenv("RAY_AUTH_TOKEN", "test")
@@ -241,7 +289,7 @@ def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monk
         cluster.ray, "init", lambda **a: seen.update(a, file=(Path.home() / "ray_bootstrap_config.yaml").read_text())
     )
     run, _ = start()
-    cluster.connect(driver.verl_config(run), run, tmp_path)
+    cluster.connect(Job.of(run).settings, for_verl(run), run, tmp_path)
     assert (seen["file"], seen["address"], seen["include_dashboard"]) == ("{}\n", "local", False)
     assert seen["runtime_env"]["env_vars"]["HOME"] == str(home) == str(Path.home())
 
@@ -259,7 +307,6 @@ def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monk
 def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch, cards, arm, schedule):
     """With the paper's hyper-parameters; only the models and the data are stand-ins, and the latter get built."""
     from tandem_rlvr.tasks.sets import training_sets
-    from tandem_rlvr.training.backend import driver
 
     rows = [{"problem": f"{n}?", "answer": n} for n in range(1100)]
     monkeypatch.setattr(training_sets, "DEEPSCALER", str(write_lines(tmp_path / "hub.jsonl", rows)))
@@ -270,8 +317,8 @@ def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch
         tiny_settings(tmp_path, [Model("", tmp_path)] * 2).keys() - {"CKPT_DIR", "POLICY_MODEL", "JUNIOR_MODEL"}, ""
     )
     run, variables = start(arm=arm, **defaults, SCHEDULE=schedule, GPUS="2,0"[: 2 * cards - 1], DATA_ROOT=tmp_path)
-    config = driver.verl_config(RunFolder(run.path))
-    driver.validate(config)
+    config = for_verl(run)
+    require_verl_accepts(config)
     assert variables["CUDA_VISIBLE_DEVICES"] == "2,0"[: 2 * cards - 1] and "VERL_PLATFORM" not in variables
     assert config.actor_rollout_ref.rollout.engine_kwargs.vllm.worker_cls.endswith("gpu_worker.Worker")
     assert run.description()["data"]["validation"]["problems"] == 1000
@@ -281,10 +328,9 @@ def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch
 
 
 def test_a_users_optimiser_options_do_not_unfuse_it(start):
-    from tandem_rlvr.training.backend import driver
 
     run, _ = start(f"{ACTOR}.optim.override_optimizer_config={{eps:1e-6}}")
-    assert driver.verl_config(run).actor_rollout_ref.actor.optim.override_optimizer_config == {
+    assert for_verl(run).actor_rollout_ref.actor.optim.override_optimizer_config == {
         "eps": 1e-6,
         "fused": True,
     }

@@ -18,7 +18,10 @@ def add_to(subcommands: Any) -> None:
     grade = kinds.add_parser("grade", help="the grader against stock math-verify")
     grade.add_argument("file", type=Path, metavar="FILE", help="JSON lines of response and gold")
     grade.set_defaults(run=_grade)
-    for parser in (rollout, step, grade):
+    startup = kinds.add_parser("startup", help="the time to the default run's first step against another checkout's")
+    startup.add_argument("other", type=Path, metavar="CHECKOUT")
+    startup.set_defaults(run=_startup)
+    for parser in (rollout, step, grade, startup):
         parser.add_argument("--out", required=True, type=Path, metavar="FILE")
         parser.add_argument("--repeats", type=positive, default=3)
 
@@ -42,3 +45,9 @@ def _grade(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.studies.bench.grade import bench_grade
 
     bench_grade(arguments.file, arguments.repeats, arguments.out)
+
+
+def _startup(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.studies.bench.startup import bench_startup
+
+    bench_startup(arguments.other, arguments.repeats, arguments.out)

@@ -22,7 +22,8 @@ def regrade(path: Path, out: Path) -> None:
     header = results.read_header(path, "solo", "handoff")
     if out != path and out.exists():
         raise TandemError(f"{out} already exists.")
-    if (judge := header["settings"]["grader"].get("reward")) and not read_variable("VAL_REWARD"):
+    if "reward" in header["settings"]["grader"] and not read_variable("VAL_REWARD"):
+        judge = header["settings"]["grader"]["reward"]
         raise TandemError(
             f"{path} was judged by the reward {judge}. Set VAL_REWARD=FILE.py:{judge}, or VAL_REWARD=math."
         )

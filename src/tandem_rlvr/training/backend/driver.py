@@ -5,14 +5,23 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.stack import fork_server
 from tandem_rlvr.training.backend.job import Job
 from tandem_rlvr.training.config.for_verl import require_verl_accepts, verl_config
+from tandem_rlvr.training.config.trees import typed
 from tandem_rlvr.training.launch.supervisor import LauncherLink
 
 HEALTH_CHECK_SECONDS = 5
+# What a CPU run's other processes import, beyond what the driver does.
+WORKERS_MODULES = (
+    "tandem_rlvr.engines.cpu_worker",
+    "tandem_rlvr.engines.scheduler",
+    "verl.workers.rollout.vllm_rollout.utils",
+)
 
 
 def main(make_trainer: Callable[..., Any] | None = None) -> None:
@@ -25,22 +34,23 @@ def main(make_trainer: Callable[..., Any] | None = None) -> None:
 
 
 def _train(launcher: LauncherLink, make_trainer: Callable[..., Any] | None) -> None:
-    """Start-up is mostly processes importing torch and vLLM, so the queue starts beside our own imports."""
     import transfer_queue as tq
-
-    from tandem_rlvr.training.backend import cluster
-
-    job = Job.of(launcher.run)
-    config = verl_config(job.settings, job.run, job.model_folders)
-    cluster.connect(job.settings, config, job.run, launcher.scratch)
-    queue_started = ThreadPoolExecutor().submit(tq.init, config.transfer_queue)
-
     from verl.workers.rollout.replica import RolloutReplicaRegistry
 
+    from tandem_rlvr.training.backend import cluster
     from tandem_rlvr.training.backend.senior_server import SeniorReplica
     from tandem_rlvr.training.backend.trainer import Trainer
 
+    settings = typed(launcher.run.description()["settings"])
+    if settings.device == "cpu" and not settings.cluster_address:
+        for module in WORKERS_MODULES:
+            import_module(module)
+        fork_server.start(launcher.scratch)  # before a user's files load, as those may start threads
+    job = Job.of(launcher.run)
+    config = verl_config(job.settings, job.run, job.model_folders)
     require_verl_accepts(config)
+    cluster.connect(job.settings, config, job.run, launcher.scratch)
+    queue_started = ThreadPoolExecutor().submit(tq.init, config.transfer_queue)
     RolloutReplicaRegistry.register("vllm", lambda: SeniorReplica)
     trainer = (make_trainer or Trainer)(config, job, launcher.say)
     threading.Thread(target=_watch, args=(trainer.team.check_health, launcher), daemon=True).start()

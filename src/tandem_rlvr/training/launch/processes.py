@@ -20,6 +20,7 @@ def driver_variables(settings: Settings, run: RunFolder, gpus: Sequence[hardware
         "WANDB_DIR": os.environ.get("WANDB_DIR") or str(run.path),
         "WANDB_ERROR_REPORTING": "false",
         "WANDB_CONSOLE": "off",
+        "VLLM_LOGGING_LEVEL": os.environ.get("VLLM_LOGGING_LEVEL") or "WARN",  # as verl sets it, but before any import
         "RAY_DEDUP_LOGS": "0",
         "RAY_COLOR_PREFIX": "0",
         "RAY_enable_worker_prestart": "0",

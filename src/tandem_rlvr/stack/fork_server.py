@@ -1,0 +1,90 @@
+"""Starting a run's processes as copies of one that has done their imports.
+
+Ray and vLLM start each worker and engine as a fresh interpreter, which then spends most of a run's start-up on
+importing what the driver already has. So such an interpreter hands its command, variables and open files to this
+server, and waits while a fork runs in its place. It is for CPUs only, as CUDA does not survive a fork.
+"""
+
+import fcntl
+import gc
+import json
+import os
+import runpy
+import socket
+import socketserver
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+import setproctitle
+
+from tandem_rlvr.stack.startup.tandem_fork_client import ADDRESS, MOST_DESCRIPTORS
+
+
+def start(folder: Path) -> None:
+    """Call it after the imports, and before Ray or any computation starts threads. It ends with the run's session."""
+    address = os.environ[ADDRESS] = str(folder / "fork-server")
+    gc.freeze()  # or each collection would write to the pages that the forks share
+    setproctitle.getproctitle()  # it finds the title by the variables, which a fork replaces
+    sys.stdout.flush()
+    with _Server(address, _RunProgram) as server:
+        if os.fork() == 0:
+            try:
+                server.serve_forever()
+            finally:
+                os._exit(1)
+
+
+class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
+    max_children = request_queue_size = 1000
+
+
+class _RunProgram(socketserver.StreamRequestHandler):
+    def handle(self) -> None:
+        _, received, _, _ = socket.recv_fds(self.request, 1, MOST_DESCRIPTORS)
+        request = json.loads(self.rfile.readline())
+        client = _take_over(received, request["descriptors"], self.request.fileno())
+        os.chdir(request["folder"])
+        os.environ.clear()
+        os.environ.update(request["variables"])
+        threading.Thread(target=_end_with, args=(client,), daemon=True).start()
+        status = _run(request["program"])
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os.write(client, bytes([status % 256]))
+        os._exit(status)
+
+
+def _take_over(received: list[int], numbers: list[int], client: int) -> int:
+    """Gives each file the number that it had in the client. Returns the new number of the connection."""
+    *files, client = (fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, max(numbers) + 1) for file in (*received, client))
+    for file in received:
+        os.close(file)
+    for file, number in zip(files, numbers, strict=True):
+        os.dup2(file, number)
+        os.close(file)
+    return client
+
+
+def _end_with(client: int) -> None:
+    """Whoever started the client knows only its process id, and kills that."""
+    os.read(client, 1)
+    os._exit(1)
+
+
+def _run(program: list[str]) -> int:
+    """Returns the exit status."""
+    try:
+        if program[0] == "-c":
+            sys.argv = ["-c", *program[2:]]
+            exec(program[1], {"__name__": "__main__"})
+        else:
+            sys.argv = program
+            runpy.run_path(program[0], run_name="__main__")
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0

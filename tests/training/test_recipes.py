@@ -1,0 +1,158 @@
+"""The recipe protocol, on made-up writers. test_own_recipe.py trains with one."""
+
+import textwrap
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from tandem_rlvr import Grade, TandemError
+from tandem_rlvr.core.responses import Sampler
+from tandem_rlvr.core.seeds import rollout_seed
+from tandem_rlvr.recipes.loading import find_recipe
+from tandem_rlvr.training.backend.agent_loop import AgentLoop
+from tandem_rlvr.training.backend.team import Team
+from tests.support.episodes import PROBLEM, Letters, SeedWriter, examples_in
+
+HEAD = "from tandem_rlvr import *\nroles = {'policy': Trained()}\n"
+EMPTY = "async def episode(problem, cast, step): return []\n"
+
+
+def recipe_file(folder, source):
+    (folder / "mine.py").write_text(source)
+    return folder / "mine.py"
+
+
+def with_body(folder, body):
+    start = "async def episode(problem, cast, step):\n    a, b = await cast.write('policy', n=2)\n"
+    return recipe_file(folder, HEAD + start + textwrap.indent(body, "    "))
+
+
+@pytest.fixture
+def draw(resolved):
+    async def parity(response):
+        return Grade(float(response.seed % 2), False)
+
+    def draw(name, delay=lambda seed: 0, **variables):
+        settings, sampler = resolved(name, **variables), Sampler(Letters(), parity)
+        team = Team(settings, {})
+        team.solo, team.junior_solo, team.in_turns = (SeedWriter(mask, delay) for mask in ([1] * 3, [0] * 3, [1, 0, 1]))
+        loop = AgentLoop(settings, find_recipe(str(name)), team, sampler, sampler)
+        trained, sampled = loop.draw(3, lambda count: [replace(PROBLEM, index=n % 3) for n in range(count)])
+        records = [record for episode in sampled for record in episode.records({})]
+        return SimpleNamespace(trained=trained, sampled=sampled, records=records)
+
+    return draw
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "weights"),
+    [
+        ("tandem_grpo", {}, [1, 0, 1]),
+        ("tandem_grpo", {"JR_TKN_WEIGHT": 0.3}, [1, 0.3, 1]),
+        ("vanilla_grpo", {}, [1, 1, 1]),
+    ],
+)
+def test_a_built_in_recipe_gives_one_group_with_the_seeds_of_the_first_release(draw, name, variables, weights):
+    first, _, _, again = draw(name, **variables).trained
+    assert (list(first.groups), list(again.groups)) == (["s/0/solve"], ["s/0#1/solve"])
+    assert [row.response.seed for row in first.rows + again.rows] == [rollout_seed(0, 3, "s/0", n) for n in range(16)]
+    assert all(row.token_weights == weights for row in first.rows)
+
+
+def test_records_do_not_depend_on_which_response_ends_first(draw, tmp_path):
+    body = "later = await asyncio.gather(*(twice(cast, each) for each in (a, b)))\nreturn [Row(a, 0), Row(b, 1)]\n"
+    file = with_body(tmp_path, body)
+    file.write_text(
+        file.read_text() + "import asyncio\nasync def twice(cast, parent):\n    for _ in range(2):\n"
+        "        await cast.write('policy', n=1, parent=parent, role='verify')\n"
+    )
+    one, other = (draw(file, delay).records for delay in (lambda seed: seed % 7, lambda seed: seed % 11))
+    assert one == other and len({record["id"] for record in one}) == len(one) == 4 * 6
+    assert [record["reward"] for record in one[:6]] == [0, 1, None, None, None, None]
+    assert {record["parent"] for record in one[2:6]} == {record["id"] for record in one[:2]}
+
+
+def test_a_frozen_role_may_write_alone(draw, tmp_path):
+    body = "(c,) = await cast.write('critic', n=1)\n"
+    body += "return [Row(a, 0), Row(b, 1), Row(c, 2, None, notes={'verdict': True})]"
+    file = with_body(tmp_path, body)
+    file.write_text(file.read_text() + "\nroles['critic'] = Frozen()")
+    record = draw(file).records[2]
+    assert (record["senior_mask"], record["reward"], record["verdict"], record["group"]) == ([0] * 3, 2, True, None)
+
+
+def test_a_prompt_that_outgrows_its_limit_is_counted(draw, tmp_path):
+    episodes = draw(recipe_file(tmp_path, examples_in("EXTENDING.md")[0]), MAX_PROMPT=140).trained
+    assert sum(episode.overlong_prompts for episode in episodes) >= 3
+    assert {len(episode.rows) for episode in episodes} == {8}
+
+
+def test_a_step_without_rows_samples_again_up_to_its_bound(draw, tmp_path):
+    with pytest.raises(TandemError, match=r"no row to train on for 12 problems.*raise MAX_GEN_BATCHES from 3"):
+        draw(recipe_file(tmp_path, HEAD + EMPTY), MAX_GEN_BATCHES=3)
+    late = with_body(tmp_path, "seen.append(1)\nreturn [Row(a, 0), Row(b, 1)] if len(seen) == 6 else []")
+    late.write_text(late.read_text() + "\nseen = []")
+    step = draw(late)
+    assert (len(step.trained), len(step.sampled)) == (1, 8)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return None", "None, where a list of Row is needed"),
+        ("return [Row(a, 0), Row(b, 1, 'other')]", "a group of one row, s/0/solve"),
+        ("return [Row(a, 0), Row(a, 1)]", "a response twice"),
+        ("return [Row(a, 0), Row(b, float('nan'))]", "no finite number"),
+        ("return [Row(a, 0), Row(b, (await cast.grade([b]))[0])]", "no finite number"),
+        ("return [Row(a, 0), Row(b, 1, weights=[1])]", "1 weights for a response of 3 tokens"),
+        ("return [Row(a, 0), Row(b, 1, weights=[1, -1, 1])]", "negative"),
+        ("return [Row(a, 0), Row(b, 1, notes={'text': ''})]", "a key of the record itself"),
+        ("return [Row(a, 0), Row(b, 1, notes={'who': a})]", "not JSON"),
+        ("await cast.write('junior')", r"roles, which are \['policy'\]"),
+        ("await cast.write('policy', max_tokens=97)", "over MAX_RESPONSE=96"),
+        ("1 / 0", r"mine failed on s/0: ZeroDivisionError.* \(mine.py, line 5\)"),
+    ],
+)
+def test_a_faulty_episode_stops_the_run_with_its_cause(draw, tmp_path, body, message):
+    with pytest.raises(TandemError, match=message):
+        draw(with_body(tmp_path, body))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def (", "does not load: SyntaxError"),
+        (EMPTY, "needs `roles`"),
+        (HEAD + EMPTY + "roles['second'] = Trained()", "one Trained"),
+        (HEAD + EMPTY.removeprefix("async "), "async def episode"),
+        (HEAD + "async def episode(problem): ...", "a function of problem, cast, step"),
+        (HEAD + EMPTY + "def advantages(rows, state): ...", "would not call"),
+        (
+            HEAD + EMPTY + "defaults = {'data.train_batchsize': 2}",
+            "recipe mine sets. Did you mean data.train_batch_size",
+        ),
+        (HEAD + EMPTY + "defaults = {'data.train_batch_size': 2.5}", "TRAIN_BATCH .* cannot be 2.5"),
+        (HEAD + EMPTY + "def check(settings): raise TandemError('Not today.')", "Not today"),
+    ],
+)
+def test_a_faulty_file_is_refused_before_anything_starts(start, tmp_path, source, message):
+    with pytest.raises(TandemError, match=message):
+        start(arm=recipe_file(tmp_path, source))
+
+
+def test_a_junior_weight_that_a_recipe_does_not_read_is_refused(start, tmp_path):
+    with pytest.raises(TandemError, match="JR_TKN_WEIGHT would have no effect"):
+        start(arm=recipe_file(tmp_path, HEAD + EMPTY + "roles['junior'] = Frozen()"), JR_TKN_WEIGHT=0.5)
+
+
+def test_a_recipes_file_may_move_but_neither_it_nor_its_settings_may_change(start, tmp_path):
+    source = HEAD + EMPTY + "defaults = {'recipe.bonus': 1, 'trainer.total_training_steps': 7}\n"
+    run, _ = start(arm=recipe_file(tmp_path, source), TOTAL_STEPS="")
+    assert run.description()["settings"]["trainer"]["total_training_steps"] == 7
+    run.append_metrics({"step": 1})
+    (tmp_path / "moved").mkdir()
+    start(arm=recipe_file(tmp_path / "moved", source))
+    run.append_metrics({"step": 1})
+    with pytest.raises(TandemError, match=r"recipe\.bonus: was 1, now 2\n  the recipe: was a file with hash"):
+        start("recipe.bonus=2", arm=recipe_file(tmp_path, source + "# another"))
