@@ -47,7 +47,7 @@ def train(variables, *overrides, arm="tandem_grpo"):
 
 def probe(variables, scenario, *overrides):
     """Launch with the trainer of tests/support/probes.py. Returns the process's result and what the probe saw."""
-    program = "import sys; from tandem_rlvr.training.launch import train; "
+    program = "import sys; from tandem_rlvr.training.launch.launcher import train; "
     program += "train('tandem_grpo', sys.argv[1:], 'tests.support.probes')"
     result = run(
         sys.executable,

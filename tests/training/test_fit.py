@@ -93,8 +93,8 @@ def test_the_disk_holds_every_export_and_two_states_and_a_resume_only_what_is_le
 
 
 def test_a_launch_is_refused_before_it_writes_anything_unless_told_to_try(start, tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "free_memory", lambda: 4 * GIB)
-    with pytest.raises(TandemError, match=r"does not fit.\n  host memory: .* with 4.0 free(.|\n)*CHECK_FIT=0"):
+    monkeypatch.setattr(machine, "free_memory", lambda: 1 * GIB)
+    with pytest.raises(TandemError, match=r"does not fit.\n  host memory: .* with 1.0 free(.|\n)*CHECK_FIT=0"):
         start()
     assert not (tmp_path / "run").exists()
     assert start(CHECK_FIT=0)[1]

@@ -276,6 +276,11 @@ class Settings(Section):
         return None if address in (None, "local") else str(address)
 
     @property
+    def forks_workers(self) -> bool:
+        """Whether its processes start as forks of the driver (stack/fork_server.py)."""
+        return self.device == "cpu" and not self.cluster_address
+
+    @property
     def on_loopback(self) -> bool:
         return (self.cluster_address or "localhost:").startswith(("127.", "localhost:"))
 

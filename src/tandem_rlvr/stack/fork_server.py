@@ -26,7 +26,6 @@ def start(folder: Path) -> None:
     """Call it after the imports, and before Ray or any computation starts threads. It ends with the run's session."""
     address = os.environ[ADDRESS] = str(folder / "fork-server")
     gc.freeze()  # or each collection would write to the pages that the forks share
-    setproctitle.getproctitle()  # it finds the title by the variables, which a fork replaces
     sys.stdout.flush()
     with _Server(address, _RunProgram) as server:
         if os.fork() == 0:
@@ -45,6 +44,8 @@ class _RunProgram(socketserver.StreamRequestHandler):
         _, received, _, _ = socket.recv_fds(self.request, 1, MOST_DESCRIPTORS)
         request = json.loads(self.rfile.readline())
         client = _take_over(received, request["descriptors"], self.request.fileno())
+        if request["program"][0] == "-c":
+            setproctitle.getproctitle()  # vLLM titles its processes with it, and it starts from the old variables
         os.chdir(request["folder"])
         os.environ.clear()
         os.environ.update(request["variables"])

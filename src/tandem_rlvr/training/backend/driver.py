@@ -41,8 +41,7 @@ def _train(launcher: LauncherLink, make_trainer: Callable[..., Any] | None) -> N
     from tandem_rlvr.training.backend.senior_server import SeniorReplica
     from tandem_rlvr.training.backend.trainer import Trainer
 
-    settings = typed(launcher.run.description()["settings"])
-    if settings.device == "cpu" and not settings.cluster_address:
+    if typed(launcher.run.description()["settings"]).forks_workers:
         for module in WORKERS_MODULES:
             import_module(module)
         fork_server.start(launcher.scratch)  # before a user's files load, as those may start threads

@@ -16,7 +16,9 @@ GIB = 1 << 30
 TRAINER_CONTEXT = SLEEPING_ENGINE = 2 * GIB  # CUDA's and NCCL's own, and an engine's graphs
 ENGINE_WORKSPACE = 2 * GIB  # inside its share, beside weights and cache
 # In host memory, without any tensor. CUDA's addition is an allowance, and the others were measured.
-SHARED_PROCESSES, TRAINER_PROCESS, ENGINE_PROCESSES, CUDA_PROCESS = 2.4 * GIB, 0.7 * GIB, 1.2 * GIB, 2 * GIB
+FRESH_PROCESSES = 2.4 * GIB, 0.7 * GIB, 1.2 * GIB  # those of any run, each trainer's, and each engine's
+FORKED_PROCESSES = 1.55 * GIB, 0.2 * GIB, 0.23 * GIB  # the same, when they share their imports
+CUDA_PROCESS = 2 * GIB
 CPU_ENGINE_COPIES = 2.5  # of its weights: as loaded, as packed for the kernels, and what its passes were seen to take
 BYTES_IN_A_RECORD = 14  # for each token of a saved rollout
 
@@ -123,7 +125,8 @@ class Footprint:
         trainers, juniors = self.settings.trainer.n_gpus_per_node, self.settings.junior_engines
         junior_cards = self._rollout.tensor_model_parallel_size * math.ceil(juniors / self.settings.trainer.nnodes)
         shards = {"senior": trainers, "junior": junior_cards}  # of engines
-        processes = SHARED_PROCESSES + TRAINER_PROCESS * trainers + ENGINE_PROCESSES * sum(shards.values())
+        shared, trainer, engine = FORKED_PROCESSES if self.settings.forks_workers else FRESH_PROCESSES
+        processes = shared + trainer * trainers + engine * sum(shards.values())
         has_reference = self.settings.has_reference_model
         if self.settings.device == "cpu":
             filled_bucket = min(self.sync_bucket, FLOAT32 * self.senior.parameters)
