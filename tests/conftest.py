@@ -12,6 +12,7 @@ from hypothesis import settings
 from tandem_rlvr.core import variables
 from tandem_rlvr.core.files import read_journal, read_json
 from tandem_rlvr.core.locations import CHECKOUT
+from tandem_rlvr.core.stray_variables import REFUSED
 from tests.support.commands import environment, succeed
 from tests.support.launches import Launch
 from tests.support.proxy import recording_proxy
@@ -22,7 +23,7 @@ settings.register_profile("quick", derandomize=True, max_examples=100, deadline=
 settings.load_profile("quick")
 
 SLURM_CARDS = {"ROCR_VISIBLE_DEVICES": "0,1"}  # which verl's workers refuse
-OURS = {*variables.VARIABLES, *variables.REFUSED} - {"TANDEM_ENV_BIN", "TANDEM_DEVICE"}
+OURS = {*variables.VARIABLES, *REFUSED} - {"TANDEM_ENV_BIN", "TANDEM_DEVICE"}
 
 
 @pytest.fixture(scope="session", autouse=True)

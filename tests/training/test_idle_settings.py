@@ -1,21 +1,26 @@
 """No setting is ignored in silence."""
 
 import re
+from argparse import Namespace
 
 import pytest
 
+from tandem_rlvr import TandemError
 from tandem_rlvr.cli import main
+from tandem_rlvr.cli.arguments import schedule_of
 from tandem_rlvr.core.locations import CHECKOUT
-from tandem_rlvr.core.variables import VARIABLES, check_environment
+from tandem_rlvr.core.stray_variables import check_environment
+from tandem_rlvr.core.variables import VARIABLES
 from tandem_rlvr.training.config import idle
 from tandem_rlvr.training.config.trees import flattened
+from tests.support.commands import write_lines
 
 
 @pytest.mark.parametrize(
     ("arm", "given", "note"),
     [
         ("grpo_g16", "VAL_AS_TEAM=1", "no use for JUNIOR_MODEL, VAL_AS_TEAM: it has no junior"),
-        ("tandem_grpo", "PROB_PRIMARY=0.7", "no use for PROB_PRIMARY: only SCHEDULE=word and bernoulli"),
+        ("tandem_grpo", "PROB_PRIMARY=0.7", "no use for PROB_PRIMARY: its SCHEDULE takes none"),
         ("tandem_grpo", "CHUNK_SIZE=4", "no use for CHUNK_SIZE"),
         ("tandem_grpo", "MAX_GEN_BATCHES=4", "no use for MAX_GEN_BATCHES"),
         ("tandem_grpo", "KL_LOSS_TYPE=kl", "no use for KL_LOSS_TYPE: it has no KL term"),
@@ -70,3 +75,14 @@ def test_every_variable_is_in_help_and_in_the_docs(capsys):
     shown = capsys.readouterr().out
     docs = "".join(page.read_text() for page in [*CHECKOUT.glob("docs/*.md"), CHECKOUT / "eval/README.md"])
     assert [name for name in VARIABLES if f"  {name} " not in shown or f"`{name}" not in docs] == []
+
+
+def test_a_flag_that_the_schedule_does_not_read_gets_a_note(capsys):
+    schedule_of(Namespace(schedule="word", senior_probability=0.7, max_gap_tokens=32, chunk_size=4))
+    assert capsys.readouterr().err == "note: the word schedule has no use for --chunk-size.\n"
+
+
+def test_samples_are_not_dumped_over_an_input(start, tmp_path):
+    problems = write_lines(tmp_path / "2.jsonl", [{"problem": "1?", "answer": 1}])
+    with pytest.raises(TandemError, match="would be overwritten"):
+        start(f"trainer.validation_data_dir={tmp_path}", VAL_FILES=problems)

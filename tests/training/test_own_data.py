@@ -10,7 +10,7 @@ import pytest
 from tandem_rlvr.cli import evaluate, main
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_json
-from tandem_rlvr.core.variables import check_environment
+from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.evaluation.plan import Plan
 from tandem_rlvr.evaluation.targets import Target, junior_of
 from tandem_rlvr.models import model as models

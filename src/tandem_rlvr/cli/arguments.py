@@ -2,6 +2,7 @@
 
 import argparse
 
+from tandem_rlvr.core.errors import note
 from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.core.writing.schedules import SCHEDULES, Schedule
 from tandem_rlvr.engines.choice import ENGINES
@@ -41,4 +42,10 @@ def drops_odd_rows(arguments: argparse.Namespace) -> bool:
 
 
 def schedule_of(arguments: argparse.Namespace) -> Schedule:
-    return Schedule(arguments.schedule, arguments.senior_probability, arguments.max_gap_tokens, arguments.chunk_size)
+    schedule = Schedule(
+        arguments.schedule, arguments.senior_probability, arguments.max_gap_tokens, arguments.chunk_size
+    )
+    for name in schedule.idle_fields:
+        if getattr(schedule, name) != getattr(Schedule(), name):
+            note(f"the {schedule.name} schedule has no use for --{name.replace('_', '-')}.")
+    return schedule

@@ -14,7 +14,8 @@ from tandem_rlvr.cli.arguments import (
 )
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import results_root
-from tandem_rlvr.core.variables import VARIABLES, check_environment, help_for, read_variable
+from tandem_rlvr.core.stray_variables import check_environment
+from tandem_rlvr.core.variables import VARIABLES, help_for, read_variable
 from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.evaluation.printing import print_result
 

@@ -5,6 +5,7 @@ from typing import Any
 from tandem_rlvr.cli.arguments import count, positive
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import checkpoint_root
+from tandem_rlvr.core.stray_variables import REFUSED
 
 
 def add_to(subcommands: Any) -> None:
@@ -22,5 +23,5 @@ def _run(arguments: argparse.Namespace) -> None:
     if len(set(arguments.seeds)) < len(arguments.seeds):
         raise TandemError("--seeds names a seed twice.")
     folder = (arguments.out or checkpoint_root() / "miniature").absolute()
-    others = [*variables.VARIABLES, *variables.REFUSED]
+    others = [*variables.VARIABLES, *REFUSED]
     run_study(folder, arguments.seeds, arguments.steps, others)

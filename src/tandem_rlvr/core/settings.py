@@ -119,6 +119,7 @@ class Actor(Section):
     ppo_micro_batch_size_per_gpu: PositiveInt | None
     ppo_max_token_len_per_gpu: PositiveInt
     ppo_epochs: PositiveInt
+    ulysses_sequence_parallel_size: PositiveInt
     shuffle: bool
     data_loader_seed: int
     use_dynamic_bsz: bool
@@ -264,6 +265,12 @@ class Settings(Section):
     @property
     def trainers(self) -> int:
         return self.trainer.n_gpus_per_node * self.trainer.nnodes
+
+    @property
+    def data_parallel_ranks(self) -> int:
+        """verl has two keys for the trainers that share a sequence, and the actor's wins."""
+        own, engines = (part.ulysses_sequence_parallel_size for part in (self.actor, self.actor.fsdp_config))
+        return self.trainers // (own if own > 1 else engines)
 
     @property
     def cards_needed(self) -> int:

@@ -1,6 +1,5 @@
 """What to evaluate: a Hub id, a checkpoint or a run folder, and the defaults that follow from it."""
 
-import os
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -107,8 +106,6 @@ def reward_of(run: RunFolder | None) -> Reward:
         return Reward.load(located(asked, "VAL_REWARD"), decides_correctness=True)
     if asked and not BOOLEANS[asked.lower()]:
         return Reward()
-    if asked and (named := os.environ.get("REWARD", "").strip()):
-        return Reward.load(located(named), decides_correctness=True)
     if asked and not run:
         raise TandemError(f"VAL_REWARD={asked} means a run's own reward, and there is no run. Give FILE.py:FUNCTION.")
     choice, recorded = _own_judge(run), "val_reward_sha256"

@@ -30,6 +30,16 @@ class Schedule:
         return self.name in ("word", "bernoulli")
 
     @property
+    def idle_fields(self) -> list[str]:
+        """Those that this schedule does not read."""
+        reads = {
+            "senior_probability": self.is_random,
+            "max_gap_tokens": self.name == "word",
+            "chunk_size": self.name == "chunk",
+        }
+        return [name for name in reads if not reads[name]]
+
+    @property
     def has_short_turns(self) -> bool:
         return self.is_random or (self.name == "chunk" and self.chunk_size < 16)
 

@@ -23,6 +23,7 @@ def check_training(arm: str, folder: Path, passed: Callable[[str], None]) -> Non
     overrides = [
         f"trainer.default_local_dir={json.dumps(str(folder), ensure_ascii=False)}",
         "trainer.logger=[console]",
+        "tandem.val_reward=null",
         "data.val_max_samples=2",
         "algorithm.filter_groups.enable=false",
         *(

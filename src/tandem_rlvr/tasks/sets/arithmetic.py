@@ -15,7 +15,7 @@ from tandem_rlvr.tasks.math import task as math
 
 NAME = "arithmetic"
 MAX_TOKENS = 96
-PROMPT_TOKENS, ANSWER_TOKENS = 166, 48  # about the longest, under the cpu profile's model
+ANSWER_TOKENS = 48  # about the longest, under the cpu profile's model
 EDITION = 2
 _UNSTATED_EDITION = 1  # of a run or a result that names none
 SPLITS = {"heldout": slice(0, 128), "validation": slice(200, 248), "train": slice(248, 4248)}

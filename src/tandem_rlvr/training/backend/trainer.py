@@ -103,8 +103,7 @@ class Trainer(PPOTrainerSync):
         self.episodes, self.sampled = self.agent_loop.draw(global_steps, self._next_problems)
         self.recorder.require_grader_works(self.sampled)
         groups = {name: group for episode in self.episodes for name, group in episode.groups.items()}
-        ranks = self.actor_rollout_wg.world_size // self.settings.actor.fsdp_config.ulysses_sequence_parallel_size
-        self.batch = Batch(groups, self.settings, ranks)
+        self.batch = Batch(groups, self.settings, self.settings.data_parallel_ranks)
         fields = self.batch.fields()
         tags = self.batch.tags(list(fields), global_steps)
         tq.kv_batch_put(list(fields), partition_id, list_of_dict_to_tensordict(list(fields.values())), tags)

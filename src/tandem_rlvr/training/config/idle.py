@@ -19,8 +19,12 @@ def _always(settings: Settings) -> bool:
     return True
 
 
-def _schedule_is_not(*names: str) -> Callable[[Settings], object]:
-    return lambda s: s.team and s.team.schedule.name not in names
+def _schedule_rule(name: str) -> Rule:
+    return (
+        lambda s: s.team and name in s.team.schedule.idle_fields,
+        "its SCHEDULE takes none",
+        (f"{TEAM}.schedule.{name}",),
+    )
 
 
 def _loss_is_not(mode: str) -> Callable[[Settings], object]:
@@ -29,9 +33,7 @@ def _loss_is_not(mode: str) -> Callable[[Settings], object]:
 
 RULES: tuple[Rule, ...] = (
     (lambda s: not s.team, "it has no junior", (TEAM,)),
-    (_schedule_is_not("word", "bernoulli"), "only SCHEDULE=word and bernoulli draw", (f"{TEAM}.schedule.senior_",)),
-    (_schedule_is_not("word"), "that is for SCHEDULE=word", (f"{TEAM}.schedule.max_gap_tokens",)),
-    (_schedule_is_not("chunk"), "that is for SCHEDULE=chunk", (f"{TEAM}.schedule.chunk_size",)),
+    *map(_schedule_rule, ("senior_probability", "max_gap_tokens", "chunk_size")),
     (lambda s: not s.actor.use_kl_loss, "it has no KL term", (f"{ACTOR}.kl_loss_",)),
     (lambda s: not s.algorithm.use_kl_in_reward, "use_kl_in_reward is off", _under("algorithm", "kl_ctrl kl_penalty")),
     (lambda s: not s.has_reference_model, "it has no reference model", ("actor_rollout_ref.ref.",)),
@@ -81,7 +83,11 @@ RULES: tuple[Rule, ...] = (
     (
         _always,
         "REWARD gives every reward",
-        ("reward_model.", "sandbox_fusion.", *_under("reward", "reward_model reward_manager sandbox_fusion")),
+        (
+            "reward_model.",
+            "sandbox_fusion.",
+            *_under("reward", "num_workers reward_model reward_manager sandbox_fusion"),
+        ),
     ),
     (
         _always,
@@ -112,6 +118,18 @@ RULES: tuple[Rule, ...] = (
         lambda s: not s.algorithm.filter_groups.enable and s.tandem.arm in BUILT_IN,
         "DYNAMIC_SAMPLING is off",
         ("algorithm.filter_groups.max_num",),
+    ),
+    (
+        _always,
+        "verl's trainer does not read it here",
+        (
+            *_under(ROLLOUT, "nnodes n_gpus_per_node multi_stage_wake_up"),
+            *_under(ACTOR, "freeze_vision_tower fsdp_config.strategy"),
+            *_under("trainer", "esi_redundant_time ray_wait_register"),
+            "ray_kwargs.timeline_json_file",
+            f"{MODEL}.mtp.speculative",
+            f"{ROLLOUT}.mtp.speculative",
+        ),
     ),
     (_always, "the optimiser's clip_grad takes its place", (f"{ACTOR}.grad_clip",)),
 )

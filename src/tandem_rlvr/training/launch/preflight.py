@@ -3,20 +3,20 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.files import require_unlocked
+from tandem_rlvr.core.files import require_no_input, require_unlocked
 from tandem_rlvr.core.recipe import Recipe
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
-from tandem_rlvr.core.variables import check_environment
+from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.engines.choice import choose_engine, why_not_paired
 from tandem_rlvr.models.model import Model, require_same_token_ids
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.recipes.loading import find_recipe
 from tandem_rlvr.stack import environment, hardware
 from tandem_rlvr.tasks.rewards import Reward, rewards_of
-from tandem_rlvr.tasks.sets import arithmetic
 from tandem_rlvr.training.config import checks, idle
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.launch import data, fit, hardware_checks, resume
@@ -54,6 +54,7 @@ class Preflight:
         checks.check_settings(settings, recipe)
         idle.point_out(draft.asked, settings)
         draft.run.require_ours()
+        _check_dump_folders(settings)
         gpus = self._check_machine(settings)
         reward, validation_reward = rewards_of(settings)
         models = self._find_models(settings, draft.run)
@@ -71,16 +72,9 @@ class Preflight:
             if settings.device == "gpu":
                 hardware_checks.check_card_count(settings, gpus)
                 hardware_checks.check_card_precision(settings, gpus)
-        with self._on_this_machine():
-            require_unlocked(
-                draft.run.path / ".lock", busy(draft.run)
-            )  # or the memory that it holds would get the blame
-        prompt = (
-            arithmetic.PROMPT_TOKENS
-            if settings.data.train_files == arithmetic.NAME
-            else settings.data.max_prompt_length
-        )
-        prompt = prepared.longest_prompt(models["senior"]) if prepared else prompt
+        with self._on_this_machine():  # before the estimate, or the memory that the other holds would get the blame
+            require_unlocked(draft.run.path / ".lock", busy(draft.run))
+        prompt = prepared.longest_prompt(models["senior"]) if prepared else settings.data.max_prompt_length
         needs = fit.needs(Footprint(settings, shapes["senior"], shapes.get("junior"), prompt), gpus)
         return Plan(
             recipe, settings, draft.run, reward, validation_reward, models, prepared, engine_reason, gpus, needs
@@ -148,6 +142,19 @@ class Preflight:
 
 def busy(run: RunFolder) -> str:
     return f"Another launch is training in {run.path}. Set another EXP_NAME."
+
+
+def _check_dump_folders(settings: Settings) -> None:
+    """verl writes STEP.jsonl into these."""
+    inputs = data.entries(settings.data.train_files) + data.entries(settings.data.val_files or [])
+    folders = [Path(name) for name in (settings.trainer.validation_data_dir, settings.trainer.rollout_data_dir) if name]
+    if len({folder.resolve() for folder in folders}) < len(folders):
+        raise TandemError("trainer.validation_data_dir and rollout_data_dir would overwrite each other's files.")
+    for folder in folders:
+        if folder.exists() and not folder.is_dir():
+            raise TandemError(f"{folder} is a file, where samples are to be written into a folder.")
+        for file in folder.glob("[0-9]*.jsonl"):
+            require_no_input(file, inputs)
 
 
 def _names(settings: Settings) -> dict[str, str]:
