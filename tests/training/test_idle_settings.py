@@ -61,10 +61,9 @@ def test_verls_older_name_for_the_reward_takes_effect(resolved, more, name):
 
 def test_every_rule_and_every_variable_names_settings_that_exist(resolved):
     keys = [key for key, _ in flattened(resolved(RAY_ADDRESS="auto").as_tree())]
-    named = [
-        *(start for _, _, starts in idle.RULES for start in starts),
-        *(k for v in VARIABLES.values() for k in v.settings),
-    ]
+    plain, off = resolved(), resolved("vanilla_grpo", TEST_FREQ=0, SAVE_FREQ=0, VAL_DO_SAMPLE=0)
+    named = [start for each in (plain, off) for _, starts in idle.idle_keys(each) for start in starts.split()]
+    named += [key for variable in VARIABLES.values() for key in variable.settings]
     assert [start for start in named if not any(key.startswith(start) for key in keys)] == []
 
 

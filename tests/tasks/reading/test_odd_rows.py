@@ -92,3 +92,10 @@ def test_deepscaler_builds_from_its_real_rows(real_data, tmp_path, tiny):
     train, heldout = (read_problems(f"{tmp_path}/{half}.parquet") for half in ("train", "heldout"))
     assert (len(train), len(heldout)) == (8998, 1000)
     assert max(len(problem.answer) for problem in train + heldout) > 1200
+
+
+def test_a_sheets_total_is_odd_and_a_column_without_a_name_is_no_column(tmp_path):
+    (tmp_path / "a.csv").write_text("problem,answer,level ,\n2+3?,5,hard,\nTotal,5,,\n")
+    with pytest.raises(TandemError, match="its problem is 'Total'"):
+        read_problems(str(tmp_path / "a.csv"))
+    assert [p.columns for p in read_problems(str(tmp_path / "a.csv"), drop_odd_rows=True)] == [{"level": "hard"}]

@@ -40,6 +40,8 @@ def problem_of(row: dict[str, Any], reading: Reading) -> Problem | None:
     problem = _with_details(row, messages or prompt(""), answer, problem_columns, answer_columns)
     if not reading.options.own_reward:
         reading.doubts += damage.doubts_about(answer, problem.question)
+    if problem.question.casefold().rstrip(":") in ("total", "totals", "subtotal", "grand total", "sum"):
+        reading.doubts.append(f"its problem is {problem.question!r}, as in the last row of a spreadsheet.")
     if answer and not messages:
         reading.doubts.append("it has an answer but no problem.")
     texts = [*(turn["content"] for turn in problem.messages), answer, problem.source, problem.reference, problem.subset]
@@ -125,7 +127,7 @@ def _other_columns(row: dict[str, Any], extra: dict[str, Any], used: set[str]) -
         others |= {name: cell for name, cell in extra.items() if name != "index"}
     if isinstance(row, Checked):
         others = {name: cell for name, cell in others.items() if name not in ("ability", "subset", "solution", COLUMNS)}
-    return _as_json(others)
+    return _as_json({str(name).strip(): cell for name, cell in others.items() if str(name).strip()})
 
 
 def _as_json(value: Any) -> Any:

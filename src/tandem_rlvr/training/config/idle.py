@@ -1,143 +1,80 @@
 """Settings that a run would not act on, so that one which the user gave is never ignored in silence."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.variables import ACTOR, MODEL, ROLLOUT, TEAM, read_variable, variable_for
 from tandem_rlvr.recipes import BUILT_IN
 
-Rule = tuple[Callable[[Settings], object], str, tuple[str, ...]]  # when, why, and the beginnings of the idle keys
+# A reason, and how the keys that it covers begin.
+ALWAYS_IDLE = {
+    "it has no critic": "critic. trainer.max_critic algorithm.gamma algorithm.lam",
+    "it has no teacher": "distillation.",
+    "REWARD gives every reward": """reward_model. sandbox_fusion.
+        reward.num_workers reward.reward_model reward.reward_manager reward.sandbox_fusion""",
+    "our own agent loop writes every rollout": f"""skip. {ROLLOUT}.multi_turn {ROLLOUT}.agent {ROLLOUT}.trace
+        {ROLLOUT}.router_config_path {ROLLOUT}.over_sample_rate trainer.balance_batch trainer.v1.sampler""",
+    "our own reader prepares the problems": """data.tokenizer data.use_shm data.reward_fn_key data.val_batch_size
+        data.validation_shuffle data.return_ data.filter_overlong data.truncation data.image_ data.video_ data.audio_
+        data.mm_ data.tool_ data.function_ data.trust_remote_code""",
+    "it resumes from its own folder": "trainer.resume_from_path",
+    "MAX_PROMPT and MAX_RESPONSE take their place": f"{ROLLOUT}.prompt_length {ROLLOUT}.response_length",
+    "the optimiser's clip_grad takes its place": f"{ACTOR}.grad_clip",
+    "that is for another of verl's trainers or engines": f"""trainer.v1.colocate_async trainer.v1.separate_async
+        trainer.esi_redundant_time trainer.ray_wait_register algorithm.use_pf_ppo algorithm.pf_ppo
+        {MODEL}.lora. {MODEL}.mtp.speculative {ROLLOUT}.mtp.speculative {ROLLOUT}.multi_stage_wake_up
+        {ROLLOUT}.nnodes {ROLLOUT}.n_gpus_per_node {ACTOR}.freeze_vision_tower
+        {ACTOR}.fsdp_config.strategy {ACTOR}.fsdp_config.turbo_config ray_kwargs.timeline_json_file""",
+}
+LOSS_MODES = {  # and the keys that each alone reads
+    "clip_cov": f"{ACTOR}.policy_loss.clip_cov",
+    "kl_cov": f"{ACTOR}.policy_loss.kl_cov {ACTOR}.policy_loss.ppo_kl_coef",
+    "sapo": f"{ACTOR}.tau_",
+}
 
 
-def _under(section: str, names: str) -> tuple[str, ...]:
-    return tuple(f"{section}.{name}" for name in names.split())
-
-
-def _always(settings: Settings) -> bool:
-    return True
-
-
-def _schedule_rule(name: str) -> Rule:
-    return (
-        lambda s: s.team and name in s.team.schedule.idle_fields,
-        "its SCHEDULE takes none",
-        (f"{TEAM}.schedule.{name}",),
-    )
-
-
-def _loss_is_not(mode: str) -> Callable[[Settings], object]:
-    return lambda s: s.actor.policy_loss.loss_mode != mode
-
-
-RULES: tuple[Rule, ...] = (
-    (lambda s: not s.team, "it has no junior", (TEAM,)),
-    *map(_schedule_rule, ("senior_probability", "max_gap_tokens", "chunk_size")),
-    (lambda s: not s.actor.use_kl_loss, "it has no KL term", (f"{ACTOR}.kl_loss_",)),
-    (lambda s: not s.algorithm.use_kl_in_reward, "use_kl_in_reward is off", _under("algorithm", "kl_ctrl kl_penalty")),
-    (lambda s: not s.has_reference_model, "it has no reference model", ("actor_rollout_ref.ref.",)),
-    (
-        lambda s: not s.algorithm.filter_groups.enable,
-        "DYNAMIC_SAMPLING is off",
-        _under("algorithm.filter_groups", "metric max_inflight"),
-    ),
-    (
-        lambda s: not s.algorithm.rollout_correction.rollout_is,
-        "rollout_is is off",
-        ("algorithm.rollout_correction.rollout_is_",),
-    ),
-    (
-        lambda s: not s.algorithm.rollout_correction.rollout_rs,
-        "rollout_rs is off",
-        ("algorithm.rollout_correction.rollout_rs_",),
-    ),
-    (
-        lambda s: not s.algorithm.rollout_correction.bypass_mode,
-        "bypass_mode is off",
-        ("algorithm.rollout_correction.loss_type",),
-    ),
-    (_loss_is_not("clip_cov"), "that is for another loss_mode", (f"{ACTOR}.policy_loss.clip_cov",)),
-    (_loss_is_not("kl_cov"), "that is for another loss_mode", _under(f"{ACTOR}.policy_loss", "kl_cov ppo_kl_coef")),
-    (_loss_is_not("sapo"), "that is for another loss_mode", (f"{ACTOR}.tau_",)),
-    (lambda s: not s.model.lora_rank, "LORA_RANK is 0", _under(MODEL, "lora_alpha target_modules exclude_modules")),
-    (
-        lambda s: s.actor.use_dynamic_bsz,
-        "PPO_MAX_TOKEN sizes micro-batches",
-        (f"{ACTOR}.ppo_micro_batch_size", f"{ROLLOUT}.log_prob_micro_batch_size"),
-    ),
-    (
-        lambda s: not s.rollout.val_kwargs.do_sample,
-        "validation is greedy",
-        _under(f"{ROLLOUT}.val_kwargs", "temperature top_"),
-    ),
-    (
-        lambda s: s.trainer.test_freq <= 0 and not s.trainer.val_before_train,
-        "it never validates",
-        (f"{ROLLOUT}.val_kwargs", f"{TEAM}.validate", *_under("trainer", "validation_data_dir log_val_generations")),
-    ),
-    (lambda s: s.trainer.save_freq <= 0, "it never saves", ("tandem.export_dtype", "trainer.max_actor_ckpt_to_keep")),
-    (lambda s: s.device == "cpu", "it runs on a CPU", (f"{ROLLOUT}.gpu_memory_utilization",)),
-    (_always, "it has no critic", ("critic.", "trainer.max_critic", *_under("algorithm", "gamma lam"))),
-    (_always, "it has no teacher", ("distillation.",)),
-    (
-        _always,
-        "REWARD gives every reward",
-        (
-            "reward_model.",
-            "sandbox_fusion.",
-            *_under("reward", "num_workers reward_model reward_manager sandbox_fusion"),
-        ),
-    ),
-    (
-        _always,
-        "our own agent loop writes every rollout",
-        ("skip.", *_under(ROLLOUT, "multi_turn agent trace router_config_path over_sample_rate")),
-    ),
-    (
-        _always,
-        "that is for another trainer of verl's",
-        (
-            *_under("trainer", "balance_batch resume_from_path v1.colocate_async v1.separate_async v1.sampler"),
-            f"{MODEL}.lora.",
-            f"{ACTOR}.fsdp_config.turbo_config",
-            *_under("algorithm", "use_pf_ppo pf_ppo"),
-        ),
-    ),
-    (
-        _always,
-        "our own reader prepares the problems",
-        _under(
-            "data",
-            "tokenizer use_shm reward_fn_key val_batch_size validation_shuffle "
-            "return_ filter_overlong truncation image_ video_ audio_ mm_ tool_ function_ trust_remote_code",
-        ),
-    ),
-    (_always, "MAX_PROMPT and MAX_RESPONSE take their place", _under(ROLLOUT, "prompt_length response_length")),
-    (
-        lambda s: not s.algorithm.filter_groups.enable and s.tandem.arm in BUILT_IN,
-        "DYNAMIC_SAMPLING is off",
-        ("algorithm.filter_groups.max_num",),
-    ),
-    (
-        _always,
-        "verl's trainer does not read it here",
-        (
-            *_under(ROLLOUT, "nnodes n_gpus_per_node multi_stage_wake_up"),
-            *_under(ACTOR, "freeze_vision_tower fsdp_config.strategy"),
-            *_under("trainer", "esi_redundant_time ray_wait_register"),
-            "ray_kwargs.timeline_json_file",
-            f"{MODEL}.mtp.speculative",
-            f"{ROLLOUT}.mtp.speculative",
-        ),
-    ),
-    (_always, "the optimiser's clip_grad takes its place", (f"{ACTOR}.grad_clip",)),
-)
+def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Each reason that holds for this run, and how the keys that it covers begin."""
+    yield from ALWAYS_IDLE.items()
+    actor, algorithm, trainer = settings.actor, settings.algorithm, settings.trainer
+    if not settings.team:
+        yield "it has no junior", TEAM
+    for name in settings.team.schedule.idle_fields if settings.team else ():
+        yield "its SCHEDULE takes none", f"{TEAM}.schedule.{name}"
+    if not actor.use_kl_loss:
+        yield "it has no KL term", f"{ACTOR}.kl_loss_"
+    if not algorithm.use_kl_in_reward:
+        yield "use_kl_in_reward is off", "algorithm.kl_ctrl algorithm.kl_penalty"
+    if not settings.has_reference_model:
+        yield "it has no reference model", "actor_rollout_ref.ref."
+    if not algorithm.filter_groups.enable:
+        yield "DYNAMIC_SAMPLING is off", "algorithm.filter_groups.metric algorithm.filter_groups.max_inflight"
+        if settings.tandem.arm in BUILT_IN:  # another recipe may return no rows, and so sample again
+            yield "DYNAMIC_SAMPLING is off", "algorithm.filter_groups.max_num"
+    for switch, keys in (("rollout_is", "rollout_is_"), ("rollout_rs", "rollout_rs_"), ("bypass_mode", "loss_type")):
+        if not getattr(algorithm.rollout_correction, switch):
+            yield f"{switch} is off", f"algorithm.rollout_correction.{keys}"
+    for mode in LOSS_MODES.keys() - {actor.policy_loss.loss_mode}:
+        yield f"that is for loss_mode={mode}", LOSS_MODES[mode]
+    if not settings.model.lora_rank:
+        yield "LORA_RANK is 0", f"{MODEL}.lora_alpha {MODEL}.target_modules {MODEL}.exclude_modules"
+    if actor.use_dynamic_bsz:
+        yield "PPO_MAX_TOKEN sizes micro-batches", f"{ACTOR}.ppo_micro_batch {ROLLOUT}.log_prob_micro_batch"
+    if not settings.rollout.val_kwargs.do_sample:
+        yield "validation is greedy", f"{ROLLOUT}.val_kwargs.temperature {ROLLOUT}.val_kwargs.top_"
+    if trainer.test_freq <= 0 and not trainer.val_before_train:
+        yield "it never validates", f"{ROLLOUT}.val_kwargs {TEAM}.validate trainer.validation_data trainer.log_val"
+    if trainer.save_freq <= 0:
+        yield "it never saves", "tandem.export_dtype trainer.max_actor_ckpt_to_keep"
+    if settings.device == "cpu":
+        yield "it runs on a CPU", f"{ROLLOUT}.gpu_memory_utilization"
 
 
 def why_idle(key: str, settings: Settings) -> str | None:
     """None if the setting has an effect."""
-    return next((why for applies, why, keys in RULES if key.startswith(keys) and applies(settings)), None)
+    return next((why for why, starts in idle_keys(settings) if key.startswith(tuple(starts.split()))), None)
 
 
 def point_out(asked: Collection[str], settings: Settings) -> None:
