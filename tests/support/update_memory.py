@@ -41,13 +41,12 @@ def batch_of(engine, tokens, prompt, response, savings):
     """Two full micro-batches of random text, all of it the senior's."""
     from verl.utils import tensordict_utils as tu
 
-    from tandem_rlvr.core.writing.rollout import Rollout
-    from tandem_rlvr.training.backend.agent_loop import verl_fields
     from tandem_rlvr.training.backend.worker.fsdp_engine import FORWARD_SAVINGS
 
     texts = torch.randint(engine.module.config.vocab_size, (2 * tokens // (prompt + response), prompt + response))
-    rollouts = [Rollout(ids[:prompt], 0, ids[prompt:], [1] * response, [0.0] * response) for ids in texts.tolist()]
-    data = tu.list_of_dict_to_tensordict([verl_fields("group", rollout, 1.0) for rollout in rollouts])
+    mask = torch.ones(response, dtype=torch.long)
+    shared = {"position_ids": torch.arange(prompt + response), "response_mask": mask, "loss_mask": mask}
+    data = tu.list_of_dict_to_tensordict([{"input_ids": ids, **shared} for ids in texts])
     for name in ("input_ids", "position_ids", "response_mask", "loss_mask"):
         data[name] = torch.nested.as_nested_tensor(list(data[name].unbind()), layout=torch.jagged)
     tu.assign_non_tensor(data, max_token_len_per_gpu=tokens, temperature=0.6, **dict.fromkeys(FORWARD_SAVINGS, savings))
