@@ -79,7 +79,7 @@ def test_endless_answers_are_counted_as_timeouts_from_threads_and_event_loops():
 def test_a_worker_cannot_fill_the_memory_or_touch_the_machine(tmp_path):
     program = f"""
 import sys
-from tandem_rlvr.grading import compare, worker
+from tandem_rlvr.tasks.math.grading import compare, worker
 actions = {{"memory": lambda: bytearray(3 << 30), "file": lambda: open({str(tmp_path / "made")!r}, "w")}}
 compare.equivalent = lambda answer, gold: actions.get(answer, bool)()
 sys.stdin = ['["memory", ""]', '["file", ""]']

@@ -13,14 +13,12 @@ from verl.utils.skip import SkipManager
 from verl.utils.tracking import Tracking
 
 from tandem_rlvr.core.files import write_json
-from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired
 from tandem_rlvr.studies.bench.step import TIMINGS
 from tandem_rlvr.studies.bench.summary import interleaved
-from tandem_rlvr.tasks.math.grading.grader import grade
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.servers import RemoteEngine, result_of
 from tandem_rlvr.training.backend.team import frozen_options, start_frozen
@@ -28,12 +26,6 @@ from tandem_rlvr.training.backend.trainer import Trainer
 from tandem_rlvr.training.backend.worker.fsdp_engine import ATTEND_PER_SEQUENCE
 
 CASES = ("control", "paragraph", "word", "paragraph_without_cpu_savings", "stock")
-
-
-def coin_reward(data_source: str, solution_str: str, ground_truth: str, extra_info: dict[str, Any]) -> dict[str, float]:
-    """Nearly every group is then mixed, so no case gains by skipping more of them. Stock rollouts have no seed."""
-    heads = uniform("reward", extra_info.get("seed", solution_str)) < 0.5
-    return {"score": float(heads), "acc": float(grade(solution_str, ground_truth).correct)}
 
 
 class BenchTrainer(Trainer):
@@ -57,7 +49,7 @@ class BenchTrainer(Trainer):
             trainer.on_step_end()
             elapsed = time.perf_counter() - began
             tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
-            self.say(f"{case}: {elapsed:.1f} s" + (" (warm-up)" if repeat < 0 else ""))
+            self.recorder.say(f"{case}: {elapsed:.1f} s" + (" (warm-up)" if repeat < 0 else ""))
             if repeat >= 0:
                 seconds[case].append(elapsed)
                 parts[case].append(trainer.timing_raw)

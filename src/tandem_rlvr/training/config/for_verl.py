@@ -1,7 +1,7 @@
 """verl's own copy of a run's settings, which it is free to change. It adds places and hooks, and no hyper-parameter."""
 
 from collections.abc import Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -34,7 +34,7 @@ def verl_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, 
 
 def require_verl_accepts(config: DictConfig) -> None:
     """Runs verl's own checks, which take importing it."""
-    with redirect_stdout(StringIO()):
+    with redirect_stdout(StringIO()), redirect_stderr(StringIO()):  # its import lists all the backends that it lacks
         from verl.trainer.ppo.utils import need_critic, need_reference_policy
         from verl.utils.config import omega_conf_to_dataclass, validate_config
 

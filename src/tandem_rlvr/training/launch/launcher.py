@@ -33,7 +33,7 @@ def dry_run(recipe: str, overrides: Sequence[str]) -> None:
                 plan.run.require_resumable()
     require_verl_accepts(verl_config(plan.settings, plan.run, {"senior": "", "junior": ""}))
     comments = "\n  ".join(
-        [f"{banner(plan)}\n{fit.table(plan.needs)}", *preflight.remarks, *fit.shortfalls(plan.needs)]
+        [f"{banner(plan)}\n{fit.table(plan.needs)}", *dict.fromkeys(preflight.remarks), *fit.shortfalls(plan.needs)]
     )
     print("\n".join(f"# {line}" for line in printable(comments).splitlines()))
     print(OmegaConf.to_yaml(plan.settings.as_tree()), end="")
