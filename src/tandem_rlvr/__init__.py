@@ -13,16 +13,18 @@ if TYPE_CHECKING:
     from tandem_rlvr.core.recipe import Cast, Frozen, Row, Trained
     from tandem_rlvr.core.responses import Grade, Response
     from tandem_rlvr.core.settings import Settings
+    from tandem_rlvr.core.writing.own_schedule import Turn
     from tandem_rlvr.core.writing.schedules import Schedule
 
 __all__ = [
     "Cast", "Frozen", "Grade", "Problem", "Response", "Row", "Schedule", "Settings", "TandemError", "Trained",
-    "grade", "read_metrics", "read_problems", "read_result", "read_rollouts", "sample",
+    "Turn", "grade", "read_metrics", "read_problems", "read_result", "read_rollouts", "sample",
 ]  # fmt: skip
 _CLASS_HOMES = {
     "TandemError": "core.errors",
     "Problem": "core.problem",
     "Schedule": "core.writing.schedules",
+    "Turn": "core.writing.own_schedule",
     "Settings": "core.settings",
     **dict.fromkeys(("Cast", "Frozen", "Row", "Trained"), "core.recipe"),
     **dict.fromkeys(("Grade", "Response"), "core.responses"),

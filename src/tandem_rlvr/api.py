@@ -51,13 +51,14 @@ def read_problems(source: PathLike, *, drop_odd_rows: bool = False) -> list[Prob
 
 def read_metrics(run: PathLike) -> pd.DataFrame:
     """Returns a run's metrics, with a row for each step and the step as the index."""
-    rows = _run_at(run).metrics()
+    rows = RunFolder.at(Path(run)).metrics()
     return pd.DataFrame(rows, columns=None if rows else ["step"]).set_index("step")
 
 
-def read_rollouts(run: PathLike, step: int) -> pd.DataFrame:
-    """Returns what a run sampled in one step, with a row for each response."""
-    file = _run_at(run).rollouts_file(step)
+def read_rollouts(run: PathLike, step: int, *, validation: bool = False) -> pd.DataFrame:
+    """Returns what a run sampled in one step, or in the validation after it, with a row for each response."""
+    folder = RunFolder.at(Path(run))
+    file = folder.validation_file(step) if validation else folder.rollouts_file(step)
     if not file.exists():
         raise TandemError(f"The run has no rollouts for step {step}: there is no {file}.")
     return pd.DataFrame(read_journal(file))
@@ -92,6 +93,7 @@ def sample(
     max_tokens: int = 3000,
     seed: int = 0,
     log: PathLike = "engines.log",
+    thinking: bool | None = None,
 ) -> list[Response]:
     """Returns `n` graded responses to each problem in turn, which the two models wrote together.
 
@@ -101,16 +103,8 @@ def sample(
     if not problems or n < 1:
         raise TandemError(f"There is nothing to sample: {len(problems)} problem(s), and n={n}.")
     os.environ.update(NO_TELEMETRY)
-    models = (Target.find(os.fspath(name)).model for name in (senior, junior))
+    first, second = Target.find(os.fspath(senior)).with_thinking(thinking).model, Target.find(os.fspath(junior)).model
     sampling = Sampling(temperature, max_tokens=max_tokens)
-    job = RolloutJob(next(models), next(models), list(problems), schedule or Schedule(), "auto", sampling, n, seed)
+    job = RolloutJob(first, second, list(problems), schedule or Schedule(), "auto", sampling, n, seed)
     with ThreadPoolExecutor(1) as thread:  # a notebook's own event loop holds this one
         return thread.submit(asyncio.run, sample_team(job, Path(log))).result()
-
-
-def _run_at(path: PathLike) -> RunFolder:
-    run = RunFolder(Path(path).expanduser())
-    if not run.description_file.exists():
-        raise TandemError(f"{run.path} is no run folder: it has no run.json.")
-    run.description()
-    return run

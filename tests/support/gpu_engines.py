@@ -81,7 +81,7 @@ def training(arm, variables):
         require_verl_accepts(config)
         engines = {"senior": resolved(senior_server(config).launch_server())}
         if job.settings.junior_engines:
-            engines["junior"] = resolved(FrozenServer().start(frozen_options(job.settings, job.model_folders)))
+            engines["junior"] = resolved(FrozenServer().start([frozen_options(job.settings, job.model_folders)]))
     return engines
 
 

@@ -86,7 +86,7 @@ def test_overrides_that_fill_the_card_are_counted(estimate, override):
 
 
 def test_the_disk_holds_every_export_and_two_states_and_a_resume_only_what_is_left(dry_run):
-    footprint = Footprint(dry_run("tandem_grpo", PROFILE="two-gpu"), QWEN, QWEN, 200)
+    footprint = Footprint(dry_run("tandem_grpo", PROFILE="two-gpu"), QWEN, [QWEN], 200)
     assert QWEN.parameters == pytest.approx(4.02e9, rel=0.01)
     assert footprint.disk([]) == pytest.approx((10 * 4 + 2 * 12) * QWEN.parameters, rel=0.01)
     assert footprint.disk([180]) == pytest.approx((1 * 4 + 2 * 12) * QWEN.parameters, rel=0.01)

@@ -12,7 +12,7 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_json
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.evaluation.plan import Plan
-from tandem_rlvr.evaluation.targets import Target, junior_of
+from tandem_rlvr.evaluation.targets import Target, juniors_of
 from tandem_rlvr.models import model as models
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.reading.reader import read_problems
@@ -120,7 +120,7 @@ def test_a_run_keeps_its_commit_when_the_branch_moves(start, hub):
     run, _ = start(POLICY_MODEL="org/model", JUNIOR_MODEL="org/model@main")
     run.append_metrics({"step": 1})
     hub["main"] = "new"
-    assert junior_of(run, None).revision == "old"
+    assert juniors_of(run)[0].revision == "old"
     assert (
         start(POLICY_MODEL="org/model", JUNIOR_MODEL="org/model@old")[0].description()["models"]["senior"]["revision"]
         == "old"

@@ -4,7 +4,7 @@ import argparse
 
 from tandem_rlvr.core.errors import note
 from tandem_rlvr.core.variables import read_variable
-from tandem_rlvr.core.writing.schedules import SCHEDULES, Schedule
+from tandem_rlvr.core.writing.schedules import FIRST_WRITERS, SCHEDULES, Schedule
 from tandem_rlvr.engines.choice import ENGINES
 
 
@@ -22,11 +22,21 @@ def count(text: str) -> int:
 
 def add_team_arguments(parser: argparse.ArgumentParser) -> None:
     default = Schedule()
-    parser.add_argument("--schedule", choices=SCHEDULES, default=default.name)
+    parser.add_argument("--schedule", default=default.name, help=f"{', '.join(SCHEDULES)} or FILE.py:NAME")
+    parser.add_argument("--first-writer", choices=FIRST_WRITERS, help="also FIRST_WRITER; default: the schedule's own")
     parser.add_argument("--senior-probability", type=float, default=default.senior_probability, help="word, bernoulli")
     parser.add_argument("--max-gap-tokens", type=positive, default=default.max_gap_tokens, help="word")
     parser.add_argument("--chunk-size", type=positive, default=default.chunk_size, help="chunk")
     parser.add_argument("--engine", choices=ENGINES, default="auto")
+
+
+def add_thinking_flag(parser: argparse.ArgumentParser) -> None:
+    meaning = "the model's thinking mode; also THINKING. Default: as its run was trained, else off"
+    parser.add_argument("--thinking", action=argparse.BooleanOptionalAction, help=meaning)
+
+
+def thinking_asked(arguments: argparse.Namespace) -> bool | None:
+    return read_variable("THINKING") if arguments.thinking is None else arguments.thinking
 
 
 def add_odd_rows_flag(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +53,11 @@ def drops_odd_rows(arguments: argparse.Namespace) -> bool:
 
 def schedule_of(arguments: argparse.Namespace) -> Schedule:
     schedule = Schedule(
-        arguments.schedule, arguments.senior_probability, arguments.max_gap_tokens, arguments.chunk_size
+        arguments.schedule,
+        arguments.senior_probability,
+        arguments.max_gap_tokens,
+        arguments.chunk_size,
+        arguments.first_writer or read_variable("FIRST_WRITER"),
     )
     for name in schedule.idle_fields:
         if getattr(schedule, name) != getattr(Schedule(), name):

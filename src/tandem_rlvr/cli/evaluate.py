@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 from tandem_rlvr.cli.arguments import (
     add_odd_rows_flag,
     add_team_arguments,
+    add_thinking_flag,
     count,
     drops_odd_rows,
     positive,
     schedule_of,
+    thinking_asked,
 )
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import results_root
@@ -20,12 +22,12 @@ from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.evaluation.printing import print_result
 
 if TYPE_CHECKING:
+    from tandem_rlvr.evaluation.partners.team import Team
     from tandem_rlvr.evaluation.plan import Selection
-    from tandem_rlvr.evaluation.sampled import TeamChoice
     from tandem_rlvr.evaluation.targets import Target
 
 MODEL_HELP = "a Hub id[@REVISION], a checkpoint, or a run folder (its best step); default: the latest run"
-JUNIOR_HELP = "default: the run's, else this hardware's base model"
+JUNIOR_HELP = "a model; in handoff also MODEL@URL or person. Default: the run's, else this hardware's base model"
 
 
 def add_to(subcommands: Any) -> None:
@@ -67,6 +69,7 @@ def add_to(subcommands: Any) -> None:
     )
     everything.add_argument("--model", help=MODEL_HELP)
     everything.add_argument("--tag", help="the folder under RESULTS_ROOT; default: named after the model")
+    everything.add_argument("--dry-run", action="store_true", help="check the models, problems and juniors, and stop")
     _add_sampling(everything)
     _add_team(everything)
     # argparse checks a default that is text as it would a flag.
@@ -84,6 +87,7 @@ def _add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--arithmetic-edition", type=positive, help="of the built-in task; default: the run's")
     parser.add_argument("--examples-from", type=Path, metavar="RUN", help="use that run's worked examples")
     add_odd_rows_flag(parser)
+    add_thinking_flag(parser)
     parser.add_argument("--n", type=positive, default=protocol.SAMPLES, help="samples for each problem")
     parser.add_argument("--limit", type=count, default=0, help="the first so many problems of all; 0 for all")
     parser.add_argument("--limit-per-benchmark", type=count, default=0, help="the first so many of each")
@@ -105,6 +109,7 @@ def _add_junior(parser: argparse.ArgumentParser) -> None:
 
 def _add_team(parser: argparse.ArgumentParser) -> None:
     _add_junior(parser)
+    parser.add_argument("--requests-at-once", type=positive, default=16, help="to a junior's endpoint")
     add_team_arguments(parser)
 
 
@@ -129,45 +134,56 @@ def _selection(arguments: argparse.Namespace, target: "Target", *results: Path) 
     )
 
 
-def _team(arguments: argparse.Namespace, target: "Target") -> "TeamChoice":
-    from tandem_rlvr.evaluation.sampled import TeamChoice
-    from tandem_rlvr.evaluation.targets import junior_of
+def _target(arguments: argparse.Namespace) -> "Target":
+    from tandem_rlvr.evaluation.targets import Target
 
-    junior = junior_of(target.run, arguments.junior)
-    return TeamChoice(junior, schedule_of(arguments), arguments.engine, arguments.allow_vocab_mismatch)
+    return Target.find(arguments.model).with_thinking(thinking_asked(arguments))
+
+
+def _teams(arguments: argparse.Namespace, target: "Target") -> list["Team"]:
+    from tandem_rlvr.evaluation.partners.team import Team, find_juniors
+    from tandem_rlvr.evaluation.targets import juniors_of
+
+    juniors = find_juniors(arguments.junior, arguments.requests_at_once) if arguments.junior else juniors_of(target.run)
+    choices = schedule_of(arguments), arguments.engine, arguments.allow_vocab_mismatch
+    return [Team.checked(target.model, junior, *choices) for junior in juniors]
 
 
 def _solo(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.sampled import Hardware, solo
-    from tandem_rlvr.evaluation.targets import Target
 
     check_environment("eval")
-    target, machine = Target.find(arguments.model), Hardware(arguments.gpu_util, arguments.single_gpu)
+    target, machine = _target(arguments), Hardware(arguments.gpu_util, arguments.single_gpu)
     solo(target, _selection(arguments, target, arguments.out), arguments.out, machine)
     print_result(arguments.out)
 
 
 def _handoff(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.sampled import Hardware, handoff
-    from tandem_rlvr.evaluation.targets import Target
 
     check_environment("eval")
-    target, machine = Target.find(arguments.model), Hardware(arguments.gpu_util, arguments.single_gpu)
+    target, machine = _target(arguments), Hardware(arguments.gpu_util, arguments.single_gpu)
     selection = _selection(arguments, target, arguments.out, arguments.solo or arguments.out.with_name("solo.json"))
-    handoff(target, _team(arguments, target), selection, arguments.out, machine, arguments.solo)
+    team, *others = _teams(arguments, target)
+    if others:
+        raise TandemError("--out holds one junior's result. Name one with --junior, or use `tandem eval all`.")
+    handoff(target, team, selection, arguments.out, machine, arguments.solo)
     print_result(arguments.out)
 
 
 def _legibility(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.legibility import Limits, legibility
     from tandem_rlvr.evaluation.results import read_header
-    from tandem_rlvr.evaluation.targets import junior_of, run_of
+    from tandem_rlvr.evaluation.targets import juniors_of, run_of
+    from tandem_rlvr.models.model import Model
 
     solo = read_header(arguments.solo, "solo")
     run, path = None if arguments.junior else run_of(solo), solo["provenance"].get("run")
     if path and not (run or arguments.junior):
         raise TandemError(f"The run that was at {path} is gone, so its junior is unknown. Give --junior.")
-    junior = junior_of(run, arguments.junior)
+    junior, *others = [Model.find(arguments.junior)] if arguments.junior else juniors_of(run)
+    if others:
+        raise TandemError("The run had a pool of juniors. Name one with --junior, or use `tandem eval all`.")
     limits = Limits(arguments.gpu_util, arguments.max_batched_tokens, arguments.chunk)
     legibility(arguments.solo, junior, arguments.out, arguments.samples, limits, arguments.allow_vocab_mismatch)
     print_result(arguments.out)
@@ -184,33 +200,28 @@ def _drift(arguments: argparse.Namespace) -> None:
 
 
 def _all(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.evaluation.legibility import Limits, legibility
-    from tandem_rlvr.evaluation.sampled import Hardware, check_all_phases, handoff, solo
-    from tandem_rlvr.evaluation.targets import Target
+    from tandem_rlvr.evaluation.all_phases import check, evaluate
+    from tandem_rlvr.evaluation.sampled import Hardware
 
     check_environment("eval all")
-    target = Target.find(arguments.model)
+    target = _target(arguments)
     folder = results_root() / (arguments.tag or target.tag)
-    selection, team = _selection(arguments, target, folder / "solo.json"), _team(arguments, target)
-    check_all_phases(target.model, team, selection)
+    selection, teams = _selection(arguments, target, folder / "solo.json"), _teams(arguments, target)
     machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", False))
-    print(f"Evaluating {target.model.name} on {selection.benchmarks}, into {folder}", flush=True)
-    solo(target, selection, folder / "solo.json", machine)
-    print_result(folder / "solo.json")
-    handoff(target, team, selection, folder / "handoff.json", machine, folder / "solo.json")
-    print_result(folder / "handoff.json")
-    limits = Limits(min(machine.gpu_share or 1, Limits.gpu_share), single_gpu=machine.single_gpu)
-    legibility(folder / "solo.json", team.junior, folder / "legibility.json", 0, limits, team.allow_vocab_mismatch)
-    print_result(folder / "legibility.json")
+    check(teams, selection)
+    if arguments.dry_run:
+        return print(f"Nothing stands in the way of evaluating {target.model.name} on {selection.benchmarks}.")
+    evaluate(target, teams, selection, folder, machine, arguments.allow_vocab_mismatch)
     print(f"Compare arms: tandem report {shlex.quote(str(folder.parent))} --out report.html")
 
 
 def _regrade(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.evaluation.folders import files_of
     from tandem_rlvr.evaluation.regrade import regrade
 
     paths = [arguments.path]
     if arguments.path.is_dir():
-        paths = [path for name in ("solo", "handoff") if (path := arguments.path / f"{name}.json").exists()]
+        paths = [path for phase in ("solo", "handoff") for path in files_of(arguments.path, phase)]
         if arguments.out or not paths:
             raise TandemError(
                 f"A folder is regraded in place, and {arguments.path} must hold solo.json or handoff.json."

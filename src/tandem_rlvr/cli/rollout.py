@@ -5,10 +5,12 @@ from typing import Any
 from tandem_rlvr.cli.arguments import (
     add_odd_rows_flag,
     add_team_arguments,
+    add_thinking_flag,
     count,
     drops_odd_rows,
     positive,
     schedule_of,
+    thinking_asked,
 )
 from tandem_rlvr.core.files import require_no_input
 from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING, Sampling
@@ -22,6 +24,7 @@ def add_to(subcommands: Any) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="rollout records, as JSON lines")
     add_odd_rows_flag(parser)
     add_team_arguments(parser)
+    add_thinking_flag(parser)
     parser.add_argument("--n", type=positive, default=1, help="rollouts for each problem")
     parser.add_argument("--limit", type=count, default=0, help="the first so many problems; 0 for all")
     parser.add_argument("--temperature", type=float, default=0.6, help="default: training's 0.6")
@@ -42,7 +45,7 @@ def _run(arguments: argparse.Namespace) -> None:
         schedule=schedule_of(arguments),
         sampling=Sampling(arguments.temperature, max_tokens=arguments.max_tokens),
         problems=with_distinct_ids(problems, arguments.problems),
-        senior=Model.find(arguments.senior),
+        senior=Model.find(arguments.senior).with_thinking(bool(thinking_asked(arguments))),
         junior=Model.find(arguments.junior),
         engine=arguments.engine,
         samples=arguments.n,

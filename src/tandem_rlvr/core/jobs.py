@@ -18,10 +18,12 @@ async def run_all(
     done: int = 0,
     *,
     at_once: int,
+    quiet: bool = False,
 ) -> None:
     """The first failure cancels the rest and is raised as it is."""
     waiting = iter(items)
-    with tqdm(desc=name, total=total, initial=done, mininterval=0.2 if sys.stderr.isatty() else 30, smoothing=0) as bar:
+    interval = 0.2 if sys.stderr.isatty() else 30
+    with tqdm(desc=name, total=total, initial=done, mininterval=interval, smoothing=0, disable=quiet) as bar:
 
         async def work() -> None:
             for item in waiting:

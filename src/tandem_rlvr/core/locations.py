@@ -6,7 +6,7 @@ from tandem_rlvr.core.variables import read_variable
 
 CHECKOUT = Path(__file__).resolve().parents[3]
 IN_CHECKOUT = (CHECKOUT / "src/tandem_rlvr").is_dir() and (CHECKOUT / "env/common.sh").is_file()
-# Holds env/ and third_party/. A wheel carries the locks, pins and patches inside the package.
+# Holds env/, studies/ and third_party/. A wheel carries the locks, pins, patches and miniature inside the package.
 BUNDLE = CHECKOUT if IN_CHECKOUT else Path(__file__).parents[1] / "bundled"
 
 

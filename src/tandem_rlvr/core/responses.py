@@ -78,7 +78,7 @@ class Response(Rollout):
             "advantage": None,
             "reward_parts": grade.all_parts if grade else {},
             "status": grade.status if grade else None,
-        }
+        } | ({"junior": self.junior} if self.junior else {})
 
 
 Judge = Callable[[Response], Awaitable[Grade]]

@@ -33,6 +33,15 @@ class RunFolder:
     path: Path
 
     @classmethod
+    def at(cls, path: Path) -> "RunFolder":
+        """One that exists."""
+        run = cls(path.expanduser())
+        if not run.description_file.exists():
+            raise TandemError(f"{run.path} is no run folder: it has no run.json.")
+        run.description()
+        return run
+
+    @classmethod
     def latest(cls, root: Path) -> "RunFolder | None":
         """The run that trained last, among those with a validated save."""
         runs = [cls(best.parent) for best in root.glob("*/best.json")]
@@ -55,6 +64,14 @@ class RunFolder:
 
     def rollouts_file(self, step: int) -> Path:
         return self.path / f"rollouts/step_{step}.jsonl"
+
+    def validation_file(self, step: int) -> Path:
+        return self.path / f"validation/step_{step}.jsonl"
+
+    def sampled_steps(self, validation: bool = False) -> list[int]:
+        """Those whose rollouts are on disk. Only a validation can come before the first step."""
+        first = [0] if validation and self.validation_file(0).exists() else []
+        return first + self._steps("validation" if validation else "rollouts", "step_", r"\.jsonl")
 
     def weights(self, step: int) -> Path:
         return self.path / f"hf/global_step_{step}"
@@ -153,9 +170,10 @@ class RunFolder:
         for step in self._steps(".", "global_step_"):
             if step > last:
                 shutil.rmtree(self.resume_state(step))
-        for step in self._steps("rollouts", "step_", r"\.jsonl"):
-            if step > last:
-                self.rollouts_file(step).unlink()
+        for validation, file in ((False, self.rollouts_file), (True, self.validation_file)):
+            for step in self.sampled_steps(validation):
+                if step > last:
+                    file(step).unlink()
         self._rewind_metrics(last)
         self.finish_saves()
         return last

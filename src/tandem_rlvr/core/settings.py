@@ -44,12 +44,24 @@ class RewardFunction(Section):
 
 class Team(Section):
     junior: Annotated[str, Field(min_length=1)]
+    pool: Files | None  # juniors in place of the one
+    refresh_every: NonNegativeInt  # steps; 0 for never
     junior_token_weight: Share | None  # None if the recipe does not read it
     junior_replicas: PositiveInt
     engine: str
     validates: bool = Field(alias="validate")
     schedule: Schedule
     max_steps_without_junior: PositiveInt
+
+    @property
+    def juniors(self) -> dict[str, str]:
+        """Each one's name, by its role in run.json's `models`."""
+        names = self.pool.split(",") if isinstance(self.pool, str) else self.pool or [self.junior]
+        return {f"junior_{n}" if n > 1 else "junior": name.strip() for n, name in enumerate(names, 1)}
+
+    def refreshed_at(self, steps_done: int) -> int:
+        """The step whose senior is the junior by then, or 0."""
+        return steps_done - steps_done % self.refresh_every if self.refresh_every else 0
 
 
 class Tandem(Section):
@@ -58,6 +70,7 @@ class Tandem(Section):
     seed: int
     arithmetic_edition: int
     examples: NonNegativeInt
+    thinking: bool
     drop_odd_rows: bool
     most_held_out: PositiveInt
     export_dtype: Literal["float32", "bfloat16"]

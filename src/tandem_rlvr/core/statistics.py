@@ -1,10 +1,12 @@
 """95% intervals by bootstrap over problems, each benchmark resampled by itself, and a test of paired differences."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from statistics import NormalDist
 from typing import Any
 
+import mpmath
 import numpy as np
 
 RESAMPLES, BATCH = 4000, 500
@@ -87,11 +89,41 @@ def estimate(strata: Sequence[Sequence[Row]], statistic: Statistic = _as_is, wit
     return data.observed(), (np.quantile(values, [_tail(fewest), 1 - _tail(fewest)]).round(12) + 0.0).tolist()
 
 
+def observed(strata: Sequence[Sequence[Row]], statistic: Statistic, within: Statistic) -> float:
+    """The value of `estimate`, without its interval."""
+    return _Strata(strata, statistic, within).observed()
+
+
 def chance_of_difference(strata: Sequence[Sequence[Row]], statistic: Statistic, within: Statistic = _as_is) -> float:
     """How often a difference as large arises when the two arms, a half of each row each, trade places at random."""
     data = _Strata(strata, statistic, within)
     smaller = np.abs(_many(data.swapped)) < abs(data.observed()) - 1e-12
     return float(1 - smaller.mean())
+
+
+def widened_for_seeds(over_problems: Estimate, *arms: Sequence[float]) -> Estimate:
+    """Adds, in quadrature, Welch's t interval for the seeds. `arms` has the figure of each seed of one arm, or of two.
+
+    A bootstrap over three seeds would be far too narrow. The noise of sampling is in both parts, so this errs wide.
+    """
+    value, interval = over_problems
+    parts = [(np.var(seeds, ddof=1) / len(seeds), len(seeds) - 1) for seeds in arms if len(seeds) > 1]
+    variance = sum(part for part, _ in parts)
+    if interval is None or not np.isfinite(variance):
+        return value, None
+    if variance < 1e-24:
+        return over_problems
+    reach = _t_quantile(variance**2 / sum(part**2 / freedom for part, freedom in parts)) * variance**0.5
+    return value, [value - math.hypot(value - interval[0], reach), value + math.hypot(interval[1] - value, reach)]
+
+
+def _t_quantile(freedom: float) -> float:
+    """At 97.5%. The series in `_tail` is far out below five degrees of freedom."""
+
+    def excess(t: Any) -> Any:
+        return mpmath.betainc(freedom / 2, 0.5, 0, freedom / (freedom + t**2), regularized=True) - 0.05
+
+    return float(mpmath.findroot(excess, (1.9, 13), solver="ridder"))
 
 
 def difference(means: Any) -> Any:

@@ -68,25 +68,36 @@ class LocalEngines:
         vocabulary = Vocabulary(senior.tokenizer)
         if engine == "paired":
             return Paired(Replicas(await self.replicas(senior, junior)), schedule, vocabulary)
+        return Relay(*await self.pairs(senior, junior), schedule, vocabulary)
+
+    async def pairs(self, senior: Model, junior: Model, junior_context: int | None = None) -> tuple[Replicas, Replicas]:
+        """Each model's engines, on cards of their own if there are two or more."""
         shared = len(self.cards) == 1
         if shared and (self.gpu_share or 0) > 0.48:
             raise TandemError(f"Two engines share one card, so each can have at most 0.48 of it, not {self.gpu_share}.")
         pairs = range(max(1, len(self.cards) // 2))
         seniors = [await self.start(senior, 2 * pair, shared=shared) for pair in pairs]
-        juniors = [await self.start(junior, 0 if shared else 2 * pair + 1, shared=shared) for pair in pairs]
-        return Relay(Replicas(seniors), Replicas(juniors), schedule, vocabulary)
+        cards = (0 if shared else 2 * pair + 1 for pair in pairs)
+        juniors = [await self.start(junior, card, shared=shared, context=junior_context) for card in cards]
+        return Replicas(seniors), Replicas(juniors)
 
     async def start(
-        self, model: Model, card: int = 0, second: Model | None = None, scoring: bool = False, shared: bool = False
+        self,
+        model: Model,
+        card: int = 0,
+        second: Model | None = None,
+        scoring: bool = False,
+        shared: bool = False,
+        context: int | None = None,
     ) -> "VllmEngine":
         for each in filter(None, (model, second)):
-            each.require_context(self.context_tokens)
+            each.require_context(context or self.context_tokens)
             each.fetch_weights()
         eager = read_variable("ENFORCE_EAGER", self.device == "cpu" or second is not None)
         options = EngineOptions(
             model=str(model.folder),
             device=self.device,
-            max_model_len=self.context_tokens,
+            max_model_len=context or self.context_tokens,
             eager=eager,
             scoring=scoring,
             gpu_memory_share=self.gpu_share or (SHARED_CARD_SHARE if shared else OWN_CARD_SHARE),

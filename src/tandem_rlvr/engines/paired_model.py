@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from vllm import ModelRegistry
 from vllm.compilation.decorators import support_torch_compile
-from vllm.config import LoadConfig, VllmConfig
-from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
-from vllm.model_executor.model_loader.utils import process_weights_after_loading
+from vllm.config import VllmConfig
 from vllm.model_executor.models.llama import LlamaForCausalLM
 from vllm.model_executor.models.qwen2 import Qwen2ForCausalLM
 from vllm.model_executor.models.qwen3 import Qwen3ForCausalLM
 from vllm.model_executor.models.utils import maybe_prefix
 from vllm.transformers_utils.config import get_config
+
+from tandem_rlvr.engines.reloading import load_in_place
 
 BODY_CLASSES = {"llama": LlamaForCausalLM, "qwen2": Qwen2ForCausalLM, "qwen3": Qwen3ForCausalLM}
 
@@ -71,15 +71,10 @@ class TandemPairedForCausalLM(torch.nn.Module):
         loaded = {f"first.{name}" for name in self.first.load_weights(weights)}
         return loaded | {name for name, _ in self.second.named_parameters(prefix="second")}  # see load_second
 
-    @torch.no_grad()
-    def load_second(self) -> None:
-        """Every weight is first set to NaN, so that one which the checkpoint does not supply is noticed."""
-        for parameter in self.second.parameters():
-            parameter.fill_(torch.nan)
-        DefaultModelLoader(LoadConfig(use_tqdm_on_load=False)).load_weights(self.second, self._second_model_config)
-        if missing := [name for name, parameter in self.second.named_parameters() if parameter.isnan().any()]:
-            raise RuntimeError(f"{self._second_model_config.model} has no finite weights for {missing[:3]}")
-        process_weights_after_loading(self.second, self._second_model_config, next(self.second.parameters()).device)
+    def load_second(self, folder: str | None = None) -> None:
+        """From the folder that it last came from, unless another is given."""
+        self._second_model_config.model = folder or self._second_model_config.model
+        load_in_place(self.second, self._second_model_config)
 
 
 def _for_model(vllm_config: VllmConfig, path: str) -> VllmConfig:

@@ -1,5 +1,6 @@
 """A vLLM worker's part in the paired engine: recording each token's model, and keeping the second one whole."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import BOTH_MODELS, JUNIOR_BODY, SENIOR_BODY
 from tandem_rlvr.engines.options import RECORD_KEY
 from tandem_rlvr.engines.paired_model import TandemPairedForCausalLM
+from tandem_rlvr.engines.reloading import load_in_place
 from tandem_rlvr.engines.worker import WorkerTools, fingerprint
 
 
@@ -72,9 +74,24 @@ class PairsModels(WorkerTools):
     def second_model_is_intact(self) -> bool:
         return fingerprint(self._pair.second.parameters()) == self._checkpoint_fingerprint
 
-    def _load_second(self) -> None:
+    def senior_fingerprint(self) -> str:
+        return fingerprint(self._pair.first.parameters()) if self._pair else self.weights_fingerprint()
+
+    def load_junior(self, folder: str) -> str:
+        """Into the second body, or into a relay's whole model. Returns the fingerprint of what it now holds."""
+        if self._pair:
+            self._load_second(folder)
+            self._checkpoint_fingerprint = fingerprint(self._pair.second.parameters())
+            return self._checkpoint_fingerprint
+        source = copy.copy(self.model_config)
+        source.model = folder
         with set_current_vllm_config(self.vllm_config):
-            self._pair.load_second()
+            load_in_place(self.model_runner.get_model(), source)
+        return self.weights_fingerprint()
+
+    def _load_second(self, folder: str | None = None) -> None:
+        with set_current_vllm_config(self.vllm_config):
+            self._pair.load_second(folder)
 
     def _all_are_solo(self, scheduler_output: Any) -> bool:
         """And ours, since only those keep their cache blocks from a team."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
@@ -50,6 +50,7 @@ def legibility(
                 "some tokens' names differ, give --allow-vocab-mismatch."
             )
         require_same_token_ids(Model.find(solo["model"], solo["settings"]["model"]), junior, names_may_differ=True)
+    junior = replace(junior, thinking=solo["settings"].get("thinking", False))
     samples = min(samples or solo["n"], solo["n"])
     context = min(solo["settings"]["context_tokens"], junior.config.get("max_position_embeddings", 1 << 30))
     inherited = {key: value for key, value in solo["settings"].items() if key != "grader"}

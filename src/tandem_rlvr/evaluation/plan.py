@@ -59,6 +59,7 @@ class Plan:
     items: list[Item]  # an item's position is its `idx`
     sampling: Sampling
     context_tokens: int
+    thinking: bool
 
     @classmethod
     def make(cls, selection: Selection, *models: Model) -> "Plan":
@@ -82,7 +83,7 @@ class Plan:
                 )
             set_name = problem.source if name == "aime24_26" else name
             items.append(Item(set_name, name, problem, ids, replace(sampling, max_tokens=budget)))
-        return cls(selection, items, sampling, context)
+        return cls(selection, items, sampling, context, models[0].thinking)
 
     @property
     def benchmarks(self) -> list[str]:
@@ -98,16 +99,21 @@ class Plan:
         }
         if self.selection.reward.function:
             hashes["their other columns"] = columns_hash([item.problem for item in self.items])
-        return {
-            "benchmarks": self.benchmarks,
-            "problems_sha256": hashes,
-            "prompts_sha256": sha256_of([item.prompt_ids for item in self.items]),
-            "sampling": asdict(self.sampling),
-            "context_tokens": self.context_tokens,
-            "n": self.selection.samples,
-            "seed": self.selection.seed,
-            "grader": self.selection.reward.identity(),
-        } | (arithmetic.stating(self.selection.arithmetic_edition) if arithmetic.NAME in hashes else {})
+        stated = {"thinking": True} if self.thinking else {}
+        return (
+            stated
+            | {
+                "benchmarks": self.benchmarks,
+                "problems_sha256": hashes,
+                "prompts_sha256": sha256_of([item.prompt_ids for item in self.items]),
+                "sampling": asdict(self.sampling),
+                "context_tokens": self.context_tokens,
+                "n": self.selection.samples,
+                "seed": self.selection.seed,
+                "grader": self.selection.reward.identity(),
+            }
+            | (arithmetic.stating(self.selection.arithmetic_edition) if arithmetic.NAME in hashes else {})
+        )
 
 
 def _with_examples(name: str, problems: list[Problem], shown: Messages) -> list[Problem]:

@@ -27,6 +27,17 @@ def print_result(path: Path) -> None:
     print(f"  in {path}", flush=True)
 
 
+def print_juniors(handoffs: list[Path]) -> None:
+    print("handoff pass@1 (%), by junior")
+    headers = map(results.read_header, handoffs)
+    print_table(
+        [
+            [h["junior"], with_interval(*(h[key]["macro"]["pass@1"] for key in ("metrics", "intervals")))]
+            for h in headers
+        ]
+    )
+
+
 def _print_scores(header: results.Header) -> None:
     from tandem_rlvr.evaluation.scores import nearly_solo
 
@@ -57,6 +68,8 @@ def _print_scores(header: results.Header) -> None:
         ]
     print(f"{header['phase']}: % right, with 95% intervals")
     print_table(rows)
+    if header.get("crosses") == "text":
+        print("  Text crossed these handoffs. The junior's share and the budget are in the senior's tokens.")
     if cell(header["intervals"], "macro")[first] is None:
         print("  A benchmark with too few distinct problems has no interval.")
     for warning in nearly_solo(authorship) if authorship else ():

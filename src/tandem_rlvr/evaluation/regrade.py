@@ -31,6 +31,7 @@ def regrade(path: Path, out: Path) -> None:
     senior = (
         Model.find(header["senior"]) if reward.function and header["phase"] == "handoff" else None
     )  # to split turns
+    senior = senior and senior.with_thinking(header["settings"].get("thinking", False))
     changes, tallies, changed = [], [], 0
     with asyncio.Runner() as runner:
         for gen in results.read_entries(path, "gens"):

@@ -1,6 +1,7 @@
 """`tandem rollout`: write graded team rollouts to a file, and show a few."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -45,7 +46,7 @@ def write_rollouts(job: RolloutJob, out: Path) -> None:
         console.print(
             f"\n{record['problem_id']}: reward {record['reward']:g}, {record['finish_reason']}", style="underline"
         )
-        console.print(_coloured(response, labelled=console.color_system is None))
+        console.print(coloured(response.turns, console))
     share = fmean(author for record in records for author in record["senior_mask"])
     mean_reward = fmean(record["reward"] for record in records)
     console.print(
@@ -76,10 +77,10 @@ async def sample_team(job: RolloutJob, log: Path) -> list[Response]:
     return [responses[key] for key in keys]
 
 
-def _coloured(response: Response, labelled: bool) -> Text:
+def coloured(turns: Iterable[dict[str, str]], console: Console) -> Text:
     """Without colour, each turn is labelled instead."""
-    text = Text()
-    for turn in response.turns:
+    text, labelled = Text(), console.color_system is None
+    for turn in turns:
         written = "".join(c for c in turn["text"] if c.isprintable() or c in "\n\t")  # no escape codes
         text.append((f"[{turn['author']}]" if labelled else "") + written, STYLES[turn["author"]])
     return text

@@ -4,31 +4,35 @@ import asyncio
 import hashlib
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core import statistics
-from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.errors import TandemError, note, printable
 from tandem_rlvr.core.jobs import run_all
 from tandem_rlvr.core.responses import Grade, Response, Sampler
 from tandem_rlvr.core.seeds import rollout_seed
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.rollout import Writer
-from tandem_rlvr.core.writing.schedules import Schedule
-from tandem_rlvr.core.writing.writers import Relay, Solo
-from tandem_rlvr.engines.choice import choose_engine, why_not_paired
+from tandem_rlvr.core.writing.writers import Solo
 from tandem_rlvr.engines.local import LocalEngines
-from tandem_rlvr.evaluation import protocol, results, scores
+from tandem_rlvr.evaluation import results, scores
 from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
+from tandem_rlvr.evaluation.partners.endpoint import Endpoint
+from tandem_rlvr.evaluation.partners.person import Person
+from tandem_rlvr.evaluation.partners.team import Junior, Team
 from tandem_rlvr.evaluation.plan import Plan, Selection
 from tandem_rlvr.evaluation.targets import Target
-from tandem_rlvr.models.model import Model, require_same_token_ids
+from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import hardware, versions
 
 # What two results must share for their problems to be paired.
 PAIRING = ("benchmarks", "arithmetic_edition", "problems_sha256", "sampling", "context_tokens", "grader")
+SENIOR = ("model", "thinking")
 
 
 @dataclass(frozen=True)
@@ -37,15 +41,7 @@ class Hardware:
     single_gpu: bool = False
 
 
-@dataclass(frozen=True)
-class TeamChoice:
-    junior: Model
-    schedule: Schedule
-    engine: str = "auto"
-    allow_vocab_mismatch: bool = False
-
-
-def provenance(target_origin: dict[str, Any], **models: Model) -> dict[str, Any]:
+def provenance(target_origin: dict[str, Any], **models: Junior) -> dict[str, Any]:
     return {
         "finished": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "versions": versions.versions(),
@@ -64,8 +60,9 @@ def solo(target: Target, selection: Selection, out: Path, machine: Hardware) -> 
     if results.is_done(out, settings):
         return
 
-    async def start(engines: LocalEngines) -> Writer:
-        return Solo(Replicas(await engines.replicas(model)))
+    @asynccontextmanager
+    async def start(engines: LocalEngines, plan: Plan) -> AsyncIterator[Writer]:
+        yield Solo(Replicas(await engines.replicas(model)))
 
     with journal_for(out, settings) as journal:
         asyncio.run(_sample(plan, model, journal, start, _engines(plan, out, machine), "solo"))
@@ -75,63 +72,44 @@ def solo(target: Target, selection: Selection, out: Path, machine: Hardware) -> 
         results.write_result(out, header, "gens", _gens(plan, journal, model))
 
 
-def check_team(senior: Model, team: TeamChoice) -> str:
-    """The engine that the pair will run on."""
-    require_same_token_ids(senior, team.junior, names_may_differ=team.allow_vocab_mismatch)
-    if team.schedule.name == "paragraph" and team.engine == "paired":
-        raise TandemError("The paragraph handoff caps its rounds, which only the relay engine does. Use relay.")
-    return choose_engine(team.engine, team.schedule, why_not_paired(senior, team.junior))[0]
-
-
-def check_all_phases(senior: Model, team: TeamChoice, selection: Selection) -> None:
-    """What handoff or legibility would refuse, found before hours of solo sampling."""
-    check_team(senior, team)
-    alone, together = Plan.make(selection, senior), Plan.make(selection, senior, team.junior)
-    if together.context_tokens < alone.context_tokens:
-        raise TandemError(
-            f"{team.junior.name} has a context of {together.context_tokens} tokens and the senior gets "
-            f"{alone.context_tokens}, so handoff cannot be set against solo. Run the phases one by one."
-        )
-    team.junior.prompt_ids([item.problem.messages for item in alone.items])
-
-
 def handoff(
-    target: Target, team: TeamChoice, selection: Selection, out: Path, machine: Hardware, solo_file: Path | None = None
+    target: Target, team: Team, selection: Selection, out: Path, machine: Hardware, solo_file: Path | None = None
 ) -> None:
-    senior, junior = target.model, team.junior
-    engine = check_team(senior, team)
-    plan = Plan.make(selection, senior, junior)
-    max_rounds = protocol.MAX_ROUNDS if team.schedule.name == "paragraph" else None
+    senior, junior, in_text = team.senior, team.junior, team.engine == "text"
+    plan = Plan.make(selection, *team.readers_of_ids)
     settings = {"phase": "handoff", "model": senior.revision, "junior": junior.revision, **plan.settings()}
-    settings |= {"schedule": asdict(team.schedule), "max_rounds": max_rounds}
+    settings |= {"schedule": team.schedule.identity(), "max_rounds": team.max_rounds}
+    settings |= {"crosses": "text"} if in_text else {}
     if results.is_done(out, settings):
         return
-    if solo_file and (changed := unpaired(results.read_header(solo_file, "solo")["settings"], settings, "model")):
+    if solo_file and (changed := unpaired(results.read_header(solo_file, "solo")["settings"], settings, *SENIOR)):
         raise TandemError(f"{solo_file} is not this model's solo result on these problems: {'; '.join(changed)}.")
-    print(f"handoff: junior {junior.name}, schedule {team.schedule}, engine {engine}", flush=True)
-
-    async def start(engines: LocalEngines) -> Writer:
-        writer = await engines.team(senior, junior, team.schedule, engine)
-        return replace(writer, max_turns=2 * max_rounds) if max_rounds and isinstance(writer, Relay) else writer
+    team.require_ready(plan)
+    how = "in text, and not token ids" if in_text else f"engine {team.engine}"
+    print(printable(f"handoff: junior {junior.name}, schedule {team.schedule}, {how}"), flush=True)
 
     with journal_for(out, settings) as journal:
         engines = _engines(plan, out, machine)
-        asyncio.run(_sample(plan, senior, journal, start, engines, "handoff"))
+        asyncio.run(_sample(plan, senior, journal, team.writer, engines, "handoff", isinstance(junior, Person)))
         tallies = [scores.Tally.of(gen) for gen in _gens(plan, journal, senior, with_texts=False, with_masks=True)]
-        cards = engines.cards[: max(1, len(engines.cards) // 2 * 2)] if engine == "relay" else engines.cards
+        in_pairs = isinstance(junior, Model) and team.engine != "paired"
+        cards = engines.cards[: max(1, len(engines.cards) // 2 * 2)] if in_pairs else engines.cards
         header = {"phase": "handoff", "senior": senior.name, "junior": junior.name} | _header(plan, journal, senior)
         header |= {
-            "schedule": team.schedule.name,
-            "max_rounds": max_rounds,
+            "schedule": team.schedule.identity()["name"],
+            "crosses": "text" if in_text else "token ids",
+            "max_rounds": team.max_rounds,
             "unfinished_chains": sum(tally.unfinished for tally in tallies),
             "authorship": scores.authorship(tallies),
-            "same_vocab": senior.vocabulary_hash == junior.vocabulary_hash,
-            "layout": f"{engine} on {f'{len(cards)} GPU(s)' if cards else 'CPU'}",
+            "same_vocab": isinstance(junior, Model) and senior.vocabulary_hash == junior.vocabulary_hash,
+            "layout": f"{team.engine} on {f'{len(cards)} GPU(s)' if cards else 'CPU'}",
             "share_of_solo": share_of_solo(tallies, settings, solo_file or out.with_name("solo.json")),
             "settings": settings,
             "provenance": provenance(target.origin(), model=senior, junior=junior),
         }
         results.write_result(out, header, "gens", _gens(plan, journal, senior, with_masks=True))
+    if isinstance(junior, Endpoint) and junior.empty_replies:
+        note(f"{junior.name} sent {junior.empty_replies} empty replies, and was asked again each time.")
 
 
 def unpaired(one: dict[str, Any], other: dict[str, Any], *also: str) -> list[str]:
@@ -140,7 +118,7 @@ def unpaired(one: dict[str, Any], other: dict[str, Any], *also: str) -> list[str
 
 def share_of_solo(tallies: list[scores.Tally], settings: dict[str, Any], solo_file: Path) -> dict[str, Any] | None:
     if not solo_file.exists() or unpaired(
-        results.read_header(solo_file)["settings"], settings | {"phase": "solo"}, "model", "phase"
+        results.read_header(solo_file)["settings"], settings | {"phase": "solo"}, *SENIOR, "phase"
     ):
         print(f"note: handoff as a share of solo is left empty, as {solo_file} is not a matching solo result.")
         return None
@@ -155,9 +133,10 @@ async def _sample(
     plan: Plan,
     model: Model,
     journal: Journal,
-    start: Callable[[LocalEngines], Awaitable[Writer]],
+    start: Callable[[LocalEngines, Plan], AbstractAsyncContextManager[Writer]],
     engines: LocalEngines,
     phase: str,
+    with_person: bool = False,
 ) -> None:
     keys = [(idx, sample) for idx in range(len(plan.items)) for sample in range(plan.selection.samples)]
     sampler = Sampler(model, plan.selection.reward)
@@ -177,17 +156,18 @@ async def _sample(
         journal.add(key, saved | _verdict(await sampler.grade(response)))
     if not missing:
         return
+
+    async def sample(writer: Writer, key: Key) -> None:
+        item, seed = plan.items[key[0]], rollout_seed(plan.selection.seed, 0, f"{phase}/{key[0]}", key[1])
+        response = await sampler.attempt(writer, item.problem, item.prompt_ids, item.sampling, seed)
+        journal.add(key, response.record() | _verdict(await sampler.grade(response)))
+
+    if with_person:
+        print(f"There are {len(missing)} answer(s) to write. Each is saved as it ends.", flush=True)
     with engines:
-        writer = await start(engines)
-
-        async def sample(key: Key) -> None:
-            item, seed = plan.items[key[0]], rollout_seed(plan.selection.seed, 0, f"{phase}/{key[0]}", key[1])
-            response = await sampler.attempt(writer, item.problem, item.prompt_ids, item.sampling, seed)
-            journal.add(key, response.record() | _verdict(await sampler.grade(response)))
-
-        await run_all(
-            sample, missing, phase, len(keys), done=len(keys) - len(missing), at_once=engines.requests_at_once
-        )
+        async with start(engines, plan) as writer:
+            at_once, done = 1 if with_person else engines.requests_at_once, len(keys) - len(missing)
+            await run_all(partial(sample, writer), missing, phase, len(keys), done, at_once=at_once, quiet=with_person)
 
 
 def _verdict(grade: Grade) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What to evaluate: a Hub id, a checkpoint or a run folder, and the defaults that follow from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,10 @@ from tandem_rlvr.models.model import Model, base_model
 from tandem_rlvr.stack import hardware
 from tandem_rlvr.tasks.rewards import Reward, current_path, located
 from tandem_rlvr.tasks.sets import arithmetic, benchmarks
+from tandem_rlvr.training.config.identity import arm_identity
 
-ORIGIN = ("run", "step", "arm", "step_metrics_sha256")  # what a result's provenance says of its run
+# What a result's provenance says of its run.
+ORIGIN = ("run", "step", "arm", "step_metrics_sha256", "training_seed", "arm_sha256")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class Target:
         if owner.description_file.exists() and number.isdigit():
             return cls(model, owner, int(number))
         return cls(model, names_revision=bool(model.hub_revision) and "@" in str(name))
+
+    def with_thinking(self, asked: bool | None) -> "Target":
+        """By default, as it was trained."""
+        trained = bool(self.run and self.run.description()["settings"]["tandem"].get("thinking"))
+        return replace(self, model=self.model.with_thinking(trained if asked is None else asked))
 
     @property
     def tag(self) -> str:
@@ -91,7 +98,16 @@ class Target:
             "step": self.step,
             "arm": self.run.description()["settings"]["tandem"]["arm"],
             "step_metrics_sha256": _step_metrics_hash(self.run, self.step),
-        }
+        } | seed_and_arm(self.run)
+
+
+def seed_and_arm(run: RunFolder) -> dict[str, Any]:
+    """Runs that differ in their seed alone have the same hash."""
+    description = run.description()
+    return {
+        "training_seed": description["settings"]["tandem"]["seed"],
+        "arm_sha256": sha256_of(arm_identity(description)),
+    }
 
 
 def _own_judge(run: RunFolder | None) -> RewardFunction | None:
@@ -151,13 +167,13 @@ def examples_of(run: RunFolder | None, chosen: Path | None) -> Messages:
     return run.description().get("examples", []) if run else []
 
 
-def junior_of(run: RunFolder | None, chosen: str | None) -> Model:
-    """A control has no junior, and gets the model that it started from."""
-    if chosen or not run:
-        return Model.find(chosen or base_model())
-    models = run.description()["models"]
-    recorded = models.get("junior") or models["senior"]
-    junior = Model.find(recorded["name"], recorded["revision"])
-    if junior.revision != recorded["revision"]:
-        raise TandemError(f"{junior.name} has changed since {run.path} was trained. Name a junior.")
-    return junior
+def juniors_of(run: RunFolder | None) -> list[Model]:
+    """Those that the run began with. A control has none, and gets the model that it started from."""
+    if not run:
+        return [Model.find(base_model())]
+    models, juniors = run.description()["models"], {}
+    for recorded in [model for role, model in models.items() if role != "senior"] or [models["senior"]]:
+        junior = juniors[recorded["revision"]] = Model.find(recorded["name"], recorded["revision"])
+        if junior.revision != recorded["revision"]:
+            raise TandemError(f"{junior.name} has changed since {run.path} was trained. Name a junior.")
+    return list(juniors.values())

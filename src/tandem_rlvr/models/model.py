@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ PINNED_REVISIONS = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",
 }
 THINK = "<think>"
+ANY_CHAT = [{"role": "user", "content": "1"}]
+BOOKKEEPING = re.compile(r"^_|^transformers|dtype$|_token_id$|^use_cache$|^initializer_range$")  # in a config
 SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
 
 
@@ -30,6 +33,7 @@ class Model:
     name: str  # a Hub id or an absolute path
     folder: Path
     hub_revision: str | None = None
+    thinking: bool = False
 
     @classmethod
     def find(cls, name: str, hub_revision: str | None = None) -> "Model":
@@ -106,7 +110,7 @@ class Model:
         """The one place where a prompt becomes tokens, for training and evaluation alike."""
         try:
             return self.tokenizer.apply_chat_template(
-                chats, add_generation_prompt=True, enable_thinking=False, return_dict=False
+                chats, add_generation_prompt=True, enable_thinking=self.thinking, return_dict=False
             )
         except jinja2.TemplateError as error:
             roles = ", ".join(dict.fromkeys(message["role"] for chat in chats for message in chat))
@@ -115,6 +119,14 @@ class Model:
                 f"{error}. Change those messages in the problem file, or take another model."
             ) from error
 
+    def with_thinking(self, wanted: bool) -> "Model":
+        if wanted == self.thinking:
+            return self
+        other = replace(self, thinking=wanted)
+        if wanted and other.prompt_ids([ANY_CHAT]) == self.prompt_ids([ANY_CHAT]) and not other._opening:
+            raise TandemError(f"THINKING would have no effect: the chat template of {self.name} has no thinking mode.")
+        return other
+
     def require_template_takes(self, chats: list[Messages]) -> None:
         """Tries one chat for each order of roles."""
         self.prompt_ids(list({tuple(message["role"] for message in chat): chat for chat in chats}.values()))
@@ -122,7 +134,7 @@ class Model:
     @cached_property
     def _opening(self) -> str:
         """Some templates open the model's thoughts themselves. The grader must see that they are open."""
-        (prompt,) = self.prompt_ids([[{"role": "user", "content": "1"}]])
+        (prompt,) = self.prompt_ids([ANY_CHAT])
         return THINK if self.tokenizer.decode(prompt).rstrip().endswith(THINK) else ""
 
     def text(self, token_ids: list[int]) -> str:
@@ -185,6 +197,19 @@ def require_same_token_ids(first: Model, second: Model, names_may_differ: bool =
             f"{sorted(second.end_of_text_ids)}, so one would write on past the other's end-of-text token. Give both "
             "the same eos_token_id in generation_config.json."
         )
+
+
+def require_same_network(senior: Model, junior: Model) -> None:
+    """A junior can take the senior's weights only if it computes with them as the senior does."""
+    from transformers import AutoConfig
+
+    ours, theirs = (AutoConfig.from_pretrained(model.folder).to_dict() for model in (senior, junior))
+    for key in sorted(ours.keys() | theirs.keys()):
+        if ours.get(key) != theirs.get(key) and not BOOKKEEPING.search(key):
+            raise TandemError(
+                f"JUNIOR_REFRESH gives the junior the senior's weights, but the two differ in {key} "
+                f"({ours.get(key)} and {theirs.get(key)})."
+            )
 
 
 def _require_compatible_vocabularies(first: Model, second: Model) -> None:

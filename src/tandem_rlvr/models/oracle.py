@@ -1,5 +1,6 @@
 """A plain Transformers account of tandem decoding, for checking the engines. It shares no code with the schedules."""
 
+import re
 from typing import Any
 
 import torch
@@ -8,6 +9,11 @@ from transformers import AutoModelForCausalLM
 from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.models.model import Model
+
+TURNS = {
+    "paragraph": r"\n\n",
+    "sentence": r"\w.*(\n|[\u3002\uff01\uff1f]|(?<!\d)[.?!]|[.?!]\s)",
+}  # what a whole one holds
 
 
 def load(model: Model) -> Any:
@@ -20,14 +26,20 @@ def authors(token_ids: list[int], schedule: Schedule, seed: int, tokenizer: Any)
     def coin(position: int) -> int:
         return int(uniform("author", seed, position) < schedule.senior_probability)
 
+    first = {
+        None: coin(0) if schedule.is_random else 1,
+        "senior": 1,
+        "junior": 0,
+        "random": int(uniform("first writer", seed) < 0.5),
+    }[schedule.first_writer]
     if schedule.name == "bernoulli":
-        return [coin(position) for position in range(len(token_ids))]
+        return [coin(position) if position else first for position in range(len(token_ids))]
     if schedule.name == "chunk":
-        return [int(position % (2 * schedule.chunk_size) < schedule.chunk_size) for position in range(len(token_ids))]
-    mask, start, author = [], 0, 1 if schedule.name == "paragraph" else coin(0)
+        return [(first + position // schedule.chunk_size) % 2 for position in range(len(token_ids))]
+    mask, start, author = [], 0, first
     for end, token in enumerate(tokenizer.convert_ids_to_tokens(token_ids), 1):
         mask.append(author)
-        if schedule.name == "paragraph" and "\n\n" in tokenizer.decode(token_ids[start:end]):
+        if schedule.name in TURNS and re.search(TURNS[schedule.name], tokenizer.decode(token_ids[start:end])):
             start, author = end, 1 - author
         elif schedule.name == "word" and (token[0] in "\u0120\u2581" or end - start == schedule.max_gap_tokens):
             start, author = end, coin(end)

@@ -1,112 +1,133 @@
-"""Finding and loading what a report compares: folders of results, and run folders."""
+"""Arms: evaluations pooled over their training seeds, and named."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.core.locations import results_root
+from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.evaluation import legibility, results
-from tandem_rlvr.evaluation.scores import Tally
-from tandem_rlvr.evaluation.targets import run_of
+from tandem_rlvr.evaluation import results
+from tandem_rlvr.evaluation.folders import short_name
+from tandem_rlvr.evaluation.sampled import PAIRING
 from tandem_rlvr.recipes import CONTROL
-from tandem_rlvr.report.transcripts import TranscriptSample
-
-PHASES = ("solo", "handoff", "legibility")
+from tandem_rlvr.report.evaluations import PHASES, SOLO, Evaluation, Part
 
 
-@dataclass
+@dataclass(eq=False)
 class Arm:
     name: str
-    folder: Path
-    run: RunFolder | None = None
-    headers: dict[str, results.Header] = field(default_factory=dict)
-    tallies: dict[str, list[Tally]] = field(default_factory=dict)  # for solo and handoff
-    cross_entropy: dict[int, tuple[str, float, int]] = field(default_factory=dict)
-    transcripts: list[dict[str, Any]] = field(default_factory=list)
+    seeds: list[Evaluation]
 
     @property
-    def recipe(self) -> str | None:
-        if self.run:
-            return self.run.description()["settings"]["tandem"]["arm"]
-        return next((header["provenance"].get("arm") for header in self.headers.values()), None)
+    def is_evaluated(self) -> bool:
+        return bool(self.seeds[0].headers)
 
-    def problem_key(self, idx: int) -> str:
-        """Legibility alone does not say which rows are copies of one problem."""
-        return next((tallies[idx].problem for tallies in self.tallies.values()), str(idx))
+    @property
+    def runs(self) -> list[RunFolder]:
+        return [seed.run for seed in self.seeds if seed.run]
 
-    def load_samples(self, transcript_bytes: int) -> None:
-        surprise = {}
-        if "legibility" in self.headers:
-            entries = list(results.read_entries(self.folder / "legibility.json", "per_sample"))
-            self.cross_entropy = legibility.per_problem(entries)
-            surprise = {(entry["idx"], entry["sample_idx"]): entry for entry in entries}
-        for phase in [phase for phase in ("solo", "handoff") if phase in self.headers]:
-            sample, self.tallies[phase] = TranscriptSample(transcript_bytes // 2), []
-            for gen in results.read_entries(self.folder / f"{phase}.json", "gens"):
-                self.tallies[phase].append(Tally.of(gen))
-                sample.offer(gen, surprise if phase == "solo" else {})
-            self.transcripts += [kept | {"arm": self.name, "phase": phase} for kept in sample.kept()]
+    def answers_to(self, name: str) -> bool:
+        return name == self.name or any(name == s.name or Path(name).resolve() == s.folder for s in self.seeds)
 
 
-def find_arms(folders: Sequence[Path]) -> list[Arm]:
-    """A folder holds results, or is a run, or has such folders directly inside it."""
-    found = list(dict.fromkeys(path.resolve() for folder in folders for path in _expand(folder)))
-    arms = [_evaluated(path) for path in found if _has_results(path)]
-    for run in [RunFolder(path) for path in found if not _has_results(path)]:
-        if all(arm.run != run for arm in arms):
-            arms += _results_of(run) or [Arm("", run.path, run)]
-    depth = 1
-    while len({arm.folder.parts[-depth:] for arm in arms}) < len(arms):
-        depth += 1
-    for arm in arms:
-        arm.name = "/".join(arm.folder.parts[-depth:])
-    return arms
+def pooled(evaluations: Sequence[Evaluation]) -> list[Arm]:
+    """Runs that differ in their seed alone are one arm. Several steps of one run are never taken for seeds."""
+    by_settings: dict[Any, list[Evaluation]] = defaultdict(list)
+    for each in evaluations:
+        thinking = any(header["settings"].get("thinking") for header in each.headers.values())
+        by_settings[each.origin.get("arm_sha256") or each, bool(each.headers), thinking].append(each)
+    groups = []
+    for alike in by_settings.values():
+        by_step = defaultdict(list)
+        for each in alike:
+            by_step[None if _differ_in_seed(alike) else each.origin.get("step")].append(each)
+        for some in by_step.values():
+            groups += [sorted(some, key=lambda s: s.seed or 0)] if _differ_in_seed(some) else [[s] for s in some]
+    names = [_shared_name(group) for group in groups]
+    uses = Counter(names)
+    return [
+        Arm(name if uses[name] == 1 or len(group) == 1 else f"{group[0].name} and {len(group) - 1} more", group)
+        for name, group in zip(names, groups, strict=True)
+    ]
 
 
-def _has_results(folder: Path) -> bool:
-    return any((folder / f"{phase}.json").exists() for phase in PHASES)
+def _differ_in_seed(evaluations: Sequence[Evaluation]) -> bool:
+    return len({each.seed for each in evaluations}) == len(evaluations)
 
 
-def _expand(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise TandemError(f"{folder} is no folder.")
-    for candidates in ([folder], sorted(folder.glob("*/")), sorted(folder.glob("*/*/"))):
-        if usable := [path for path in candidates if _has_results(path) or RunFolder(path).description_file.exists()]:
-            return usable
-    raise TandemError(f"{folder} holds neither results (solo.json, ...) nor a run (run.json).")
+def _shared_name(seeds: Sequence[Evaluation]) -> str:
+    if len(seeds) == 1:
+        return seeds[0].name
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*(seed.name for seed in seeds), strict=False))
+    shared = "".join(column[0] for column in columns)
+    return re.sub(r"([\W_](seed|s))?[\W_]*\d*$", "", shared) or seeds[0].origin["arm"]
 
 
-def _evaluated(folder: Path) -> Arm:
-    paths = {phase: folder / f"{phase}.json" for phase in PHASES}
-    headers = {phase: results.read_header(path, phase) for phase, path in paths.items() if path.exists()}
-    if len({header["settings"]["model"] for header in headers.values()}) > 1:
-        raise TandemError(f"The results in {folder} are not all of one model.")
-    if {"solo", "legibility"} <= headers.keys():
-        scored = headers["legibility"]["settings"]["samples_sha256"]
-        if scored != headers["solo"]["samples_sha256"]:
-            raise TandemError(f"{paths['legibility']} scored other samples than those of {paths['solo']}.")
-    first = next(iter(headers.values()))
-    run, path = run_of(first), first["provenance"].get("run")
-    if path and not run:
-        note(f"the run that {folder} came from is no longer at {path}, so its training curves are left out.")
-    return Arm("", folder, run, headers)
+def arrange(arms: list[Arm], baseline: str | None, labels: Mapping[str, str]) -> list[Arm]:
+    """Labelled, with the baseline first: the one named, else the first control, else the first."""
 
-
-def _results_of(run: RunFolder) -> list[Arm]:
-    """Where `eval all` puts them by default."""
-    folder = results_root() / f"{run.path.name}_step_{run.best_step()}"
-    return [arm for arm in ([_evaluated(folder)] if _has_results(folder) else []) if arm.run == run]
-
-
-def choose_baseline(arms: Sequence[Arm], name: str | None) -> Arm | None:
-    """The one named; else the first control; else the first."""
-    evaluated = [arm for arm in arms if arm.headers]
-    if name:
-        for arm in evaluated:
-            if name == arm.name or Path(name).resolve() == arm.folder:
+    def named(name: str, flag: str, among: Sequence[Arm]) -> Arm:
+        for arm in among:
+            if arm.answers_to(name) or labels.get(arm.name) == name:
                 return arm
-        raise TandemError(f"--baseline {name} is none of: {', '.join(arm.name for arm in evaluated)}.")
-    return min(evaluated, key=lambda arm: arm.recipe != CONTROL, default=None)
+        raise TandemError(f"{flag} {name} is none of: {', '.join(arm.name for arm in among)}.")
+
+    evaluated = [arm for arm in arms if arm.is_evaluated]
+    first = min(evaluated, key=lambda arm: arm.seeds[0].origin.get("arm") != CONTROL, default=None)
+    first = named(baseline, "--baseline", evaluated) if baseline else first
+    for arm, label in [(named(name, "--label", arms), label) for name, label in labels.items()]:
+        arm.name = label
+    if repeated := [name for name, uses in Counter(arm.name for arm in arms).items() if uses > 1]:
+        raise TandemError(f"Two arms have the label {repeated[0]}.")
+    return sorted(arms, key=lambda arm: arm is not first)
+
+
+def junior_names(arms: Sequence[Arm]) -> dict[str | None, str]:
+    """Each junior's, by its revision, and as short as tells them apart."""
+    full: dict[str | None, str] = {}
+    for arm in arms:
+        for part, header in arm.seeds[0].headers.items():
+            if part != SOLO:
+                full.setdefault(part.junior, header.get("junior", "junior"))
+    for shorten in (short_name, lambda name: "/".join(Path(name).parts[-3:]), str):
+        if len(set(map(shorten, full.values()))) == len(full):
+            return {revision: shorten(name) for revision, name in full.items()}
+    return {revision: f"{short_name(name)}@{str(revision)[-8:]}" for revision, name in full.items()}
+
+
+def require_pairable(arms: Sequence[Arm]) -> None:
+    for arm in arms:
+        for first, second in pairwise(arm.seeds):
+            if odd := set(first.files) ^ set(second.files):
+                file = (first.files | second.files)[min(odd, key=str)]
+                raise TandemError(
+                    f"{first.name} and {second.name} are seeds of one arm, but only one has the like of {file}. "
+                    "Evaluate the other too, or give --each-seed."
+                )
+    seeds = [seed for arm in arms for seed in arm.seeds]
+    for phase in PHASES:
+        having = [(seed, part) for seed in seeds for part in seed.headers if part.phase == phase]
+        for one, other in pairwise(having):
+            _require_same(one, other, PAIRING)
+        for shared in dict.fromkeys(part for _, part in having):
+            for one, other in pairwise(pair for pair in having if pair[1] == shared):
+                _require_same(one, other, ("schedule", "max_rounds", "crosses"))
+        for other in having:
+            if not {part for part in other[0].headers if part.phase == phase} & set(having[0][0].headers):
+                _require_same(having[0], other, ("junior",))
+
+
+def _require_same(one: tuple[Evaluation, Part], other: tuple[Evaluation, Part], keys: Sequence[str]) -> None:
+    pair = ({key: each.headers[part]["settings"].get(key) for key in keys} for each, part in (one, other))
+    if changed := results.differences(*pair):
+        remedy = "Evaluate both on the same problems with the same sampling."
+        if [change.split()[0] for change in changed] == ["grader"]:
+            remedy = "Bring both up to date with: tandem eval regrade"
+        raise TandemError(
+            f"The {one[1].phase} results of {one[0].name} and {other[0].name} cannot be paired. They differ in: "
+            f"{'; '.join(changed)}. {remedy}"
+        )

@@ -1,9 +1,8 @@
-"""The report's figures, fit for a paper too."""
+"""Charts as PDF and PNG files, for a paper."""
 
-import base64
-import io
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tandem_rlvr.core.files import replacing
-from tandem_rlvr.core.runs import SCORE_PREFIX
-from tandem_rlvr.report.arms import Arm
+from tandem_rlvr.report.charts import COLOURS, Chart
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS, DASHES = "os^Dv", ("-", "--", ":", "-.")
 STYLE = {
     "text.parse_math": False,  # a folder's name may hold dollar signs
     "font.size": 9,
@@ -26,77 +23,65 @@ STYLE = {
     "grid.alpha": 0.25,
     "pdf.fonttype": 42,
 }
-TRAINING_CURVES = {
-    "critic/score/mean": "training reward",
-    f"{SCORE_PREFIX}4": "validation pass@4",
-    "actor/tandem_senior_token_frac": "senior's token share",
-    "tandem/handoffs_per_rollout": "handoffs a rollout",
-    "tandem/truncated_frac": "share truncated",
-    "tandem/mixed_group_frac": "share of groups with mixed rewards",
-    "actor/entropy": "entropy (nats)",
-    "rollout_corr/k3_kl": "sampler-to-trainer KL",
+KEYS = {
+    "pass_at_k": "Bars are 95% intervals. Arms are set apart sideways.",
+    "rows": "Bars are 95% intervals, and ticks are seeds.",
+    "curves": "Lines are means over seeds, and bands their range.",
 }
+MOST_COLUMNS = 4
 
 
-def draw_all(arms: Sequence[Arm], save_to: Path | None) -> dict[str, dict[str, str]]:
-    """For each section of the page, its figures as data URLs by title. `save_to` gets each as PDF and PNG."""
-    benchmarks = dict.fromkeys(
-        name for arm in arms for phase in arm.tallies for name in arm.headers[phase]["benchmarks"]
-    )
+def save_all(figures: Mapping[str, Sequence[Chart]], arms: Sequence[str], folder: Path) -> None:
+    """Each as PDF and PNG, named after its title."""
+    taken: set[str] = set()
+    for title, charts in figures.items():
+        name = stem = re.sub(r"[^\w.-]+", "_", title)[:60]
+        while name.casefold() in taken:
+            name = f"{stem}_{len(taken)}" if name == stem else f"{name}_"
+        taken.add(name.casefold())
+        save(charts, arms, folder / f"{name}.pdf", folder / f"{name}.png")
+
+
+def save(charts: Sequence[Chart], arms: Sequence[str], *files: Path) -> None:
+    """The charts, which are of one kind, side by side."""
+    kind, columns = charts[0].kind, min(len(charts), MOST_COLUMNS)
+    lines = math.ceil(len(charts) / columns)
+    height = 0.9 + 0.28 * len(arms) if kind == "rows" else 2.7 + 0.2 * math.ceil(len(arms) / 3) / lines
     with matplotlib.rc_context(STYLE):
-        names = ["macro", *benchmarks] if len(benchmarks) > 1 else benchmarks
-        sections = {
-            "pass_at_k": {f"pass at k {name}": _pass_at_k(arms, name) for name in names},
-            "training": {"training": _training(arms)} if any(arm.run for arm in arms) else {},
-        }
-        return {
-            section: {title: _render(figure, title, save_to) for title, figure in figures.items()}
-            for section, figures in sections.items()
-        }
+        figure = Figure(figsize=(max(6, 3.2 * columns), lines * height + 0.3), layout="constrained")
+        grid = figure.subplots(lines, columns, squeeze=False, sharey=kind != "curves").ravel()
+        for axes in grid[len(charts) :]:
+            axes.remove()
+        handles: dict[int, Any] = {}
+        for axes, chart in zip(grid, charts, strict=False):
+            axes.set_title(chart.title, fontsize=9)
+            handles |= {position: _draw(axes, chart, position, arms) for position in chart.series}
+        named = {} if kind == "rows" else dict(sorted(handles.items()))
+        options = {"loc": "outside lower center", "ncols": 3, "frameon": False, "title_fontsize": 8}
+        figure.legend(named.values(), [arms[position] for position in named], title=KEYS[kind], **options)
+        for file in files:
+            with replacing(file) as temporary:
+                figure.savefig(temporary, format=file.suffix[1:], dpi=200)
 
 
-def _pass_at_k(arms: Sequence[Arm], benchmark: str) -> Any:
-    figure = Figure(figsize=(9, 3.1), layout="constrained")
-    for axes, phase in zip(figure.subplots(1, 2, sharey=True), ("solo", "handoff"), strict=True):
-        for number, arm in enumerate(arms):
-            if phase not in arm.tallies or benchmark not in ("macro", *arm.headers[phase]["benchmarks"]):
-                continue
-            tables = (arm.headers[phase][key] for key in ("metrics", "intervals"))
-            scores, intervals = (t["macro"] if benchmark == "macro" else t["by_benchmark"][benchmark] for t in tables)
-            ks, colour = [int(name.removeprefix("pass@")) for name in scores], COLOURS[number % len(COLOURS)]
-            axes.plot(ks, [100 * score for score in scores.values()], "o-", color=colour, label=arm.name, markersize=4)
-            if all(intervals.values()):
-                low, high = ([100 * bounds[side] for bounds in intervals.values()] for side in (0, 1))
-                axes.fill_between(ks, low, high, color=colour, alpha=0.12, linewidth=0)
-            axes.set_xscale("log", base=2)
-            axes.set_xticks(ks, list(map(str, ks)))
-        axes.set(title=f"{phase}: {benchmark}", xlabel="k", ylabel="pass@k (%)" if phase == "solo" else "")
-    return _with_legend(figure)
-
-
-def _training(arms: Sequence[Arm]) -> Any:
-    figure = Figure(figsize=(11, 4.8), layout="constrained")
-    histories = {number: arm.run.metrics() for number, arm in enumerate(arms) if arm.run}
-    for axes, (key, title) in zip(figure.subplots(2, 4, sharex=True).flat, TRAINING_CURVES.items(), strict=True):
-        for number, rows in histories.items():
-            if points := [(row["step"], row[key]) for row in rows if row.get(key) is not None]:
-                style = {"color": COLOURS[number % len(COLOURS)], "marker": "." if len(points) < 30 else None}
-                axes.plot(*zip(*points, strict=True), label=arms[number].name, linewidth=1.2, **style)
-        axes.set(title=title, xlabel="step" if axes.get_subplotspec().is_last_row() else "")
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    return _with_legend(figure)
-
-
-def _with_legend(figure: Any) -> Any:
-    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=3, frameon=False)
-    return figure
-
-
-def _render(figure: Any, title: str, save_to: Path | None) -> str:
-    for kind in ("pdf", "png") if save_to else ():
-        with replacing(Path(str(save_to), f"{re.sub(r'[^A-Za-z0-9.-]+', '_', title)}.{kind}")) as temporary:
-            figure.savefig(temporary, format=kind, dpi=200)
-    drawing = io.BytesIO()
-    figure.savefig(drawing, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
+def _draw(axes: Any, chart: Chart, position: int, arms: Sequence[str]) -> Any:
+    points, colour = chart.series[position], COLOURS[position % len(COLOURS)]
+    xs, ys = [point[0] for point in points], [point[1] for point in points]
+    lows, highs = ([(point[2:] or point[1:] * 2)[end] for point in points] for end in (0, 1))
+    look = {"color": colour, "marker": MARKERS[position % len(MARKERS)], "markersize": 4, "linewidth": 1.2}
+    if chart.kind == "rows":
+        seeds = chart.seeds.get(position, [])
+        axes.hlines(position, lows, highs, color=colour)
+        axes.plot(seeds, [position] * len(seeds), "|", color="black", markersize=9)
+        axes.set(yticks=range(len(arms)), yticklabels=arms, ylim=(len(arms) - 0.5, -0.5))
+        return axes.plot(ys, [position], **look)[0]
+    if chart.kind == "pass_at_k":
+        places = [index + 0.6 * ((position + 0.5) / len(arms) - 0.5) for index in range(len(xs))]
+        axes.vlines(places, lows, highs, color=colour, linewidth=1)
+        axes.set(xticks=range(len(xs)), xticklabels=[f"{k:g}" for k in xs], xlabel="k", ylabel="pass@k (%)")
+        return axes.plot(places, ys, **look)[0]
+    axes.fill_between(xs, lows, highs, color=colour, alpha=0.15, linewidth=0)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.set_xlabel("step")
+    every = max(1, len(xs) // 4)  # each arm's markers fall on other steps, so that tied curves both show
+    return axes.plot(xs, ys, linestyle=DASHES[position % len(DASHES)], markevery=(position % every, every), **look)[0]

@@ -1,86 +1,97 @@
-"""`tandem report`: the page, and its short form for the terminal."""
+"""The report as one HTML file."""
 
 import base64
 import hashlib
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from tandem_rlvr.core import statistics
-from tandem_rlvr.core.errors import printable
 from tandem_rlvr.core.files import replacing
-from tandem_rlvr.evaluation.printing import print_table
-from tandem_rlvr.evaluation.scores import MACRO
-from tandem_rlvr.report import comparison, figures
-from tandem_rlvr.report.arms import Arm, choose_baseline, find_arms
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.report import charts, overview, tables
+from tandem_rlvr.report.arms import Arm
+from tandem_rlvr.report.comparison import Comparison
+from tandem_rlvr.report.differences import differences
+from tandem_rlvr.report.rollouts import RunReader
 
 ASSETS = Path(__file__).parent / "assets"
-TRANSCRIPT_BYTES = 16 << 20
+ROLLOUT_BYTES, ROLLOUT_STEPS = 6 << 20, 4  # of training and validation: for all runs, and the steps of each
 
 
-def report(folders: Sequence[Path], out: Path, baseline_name: str | None, figure_folder: Path | None) -> None:
-    arms = find_arms(folders)
-    baseline = choose_baseline(arms, baseline_name)
-    arms.sort(key=lambda arm: arm is not baseline)
-    evaluated = [arm for arm in arms if arm.headers]
-    comparison.require_pairable(evaluated)
-    for arm in evaluated:
-        arm.load_samples(TRANSCRIPT_BYTES // len(evaluated))
-    tables = [
-        comparison.rows_of(measure, evaluated, baseline) for measure in comparison.measures(evaluated) if baseline
-    ]
-    headlines = [row for rows in tables for row in rows if row.measure.headline and row.benchmark == MACRO]
-    warnings = comparison.warnings(evaluated)
-    transcripts = [transcript for arm in evaluated for transcript in arm.transcripts]
-    script = (ASSETS / "transcripts.js").read_text()
+def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str | None, str], out: Path) -> None:
+    seeds = [seed for arm in arms for seed in arm.seeds]
+    trained = [arm for arm in arms if arm.runs]
+    data = {
+        "arms": [arm.name for arm in arms],
+        "colours": charts.COLOURS,
+        "benchmarks": {
+            name: {
+                "pass_at_k": list(map(asdict, charts.pass_at_k(comparison, arms, name))),
+                "legibility": list(map(asdict, charts.legibility(comparison, arms, name))),
+            }
+            for name in charts.benchmarks_shown(comparison)
+        },
+        "metrics": {key: vars(chart) for key, chart in sorted(charts.training(arms, charts.MOST_POINTS).items())},
+        "usual_metrics": list(charts.TRAINING_CURVES),
+        "transcripts": list(_transcripts(arms, juniors)),
+    }
+    script = "\n".join((ASSETS / name).read_text() for name in ("state.js", "charts.js", "transcripts.js"))
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS), autoescape=True, undefined=jinja2.StrictUndefined
     )
     html = templates.get_template("report.html").render(
         arms=arms,
-        evaluated=evaluated,
-        baseline=baseline,
-        headlines=headlines,
-        conclusions=[_conclusion(position, evaluated, headlines) for position in range(1, len(evaluated))],
-        warnings=warnings,
-        tables=tables,
-        figures=figures.draw_all(arms, figure_folder),
+        comparison=comparison,
+        facts=overview.facts(arms, juniors),
+        warnings=list(overview.warnings(comparison.arms, juniors)),
+        summary=tables.summary(comparison),
+        by_junior=tables.by_junior(comparison),
+        by_benchmark=tables.by_benchmark(comparison, list(comparison.measures)),
+        benchmarks=charts.benchmarks_shown(comparison),
+        has_legibility=any(seed.cross_entropy for seed in seeds),
+        metrics=list(data["metrics"]),
+        trained=trained,
+        differences=differences([arm.runs[0] for arm in trained]),
         # With no "<" left in it, model text cannot end the element that holds it.
-        transcripts=json.dumps(transcripts, separators=(",", ":")).replace("<", "\\u003c"),
-        kept=len(transcripts),
-        sampled=sum(tally.samples for arm in evaluated for tallies in arm.tallies.values() for tally in tallies),
+        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        kept=sum(len(some) for seed in seeds for some in seed.transcripts.values()),
+        sampled=sum(tally.samples for seed in seeds for tallies in seed.tallies.values() for tally in tallies),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         interval_method=statistics.METHOD,
     )
     with replacing(out) as temporary:
         temporary.write_text(html, encoding="utf-8")
-    _print_summary(evaluated, headlines)
-    for warning in warnings:
-        print(f"warning: {printable(warning)}")
-    print(f"Wrote {out}" + (f", and its figures to {figure_folder}" if figure_folder else ""))
 
 
-def _conclusion(position: int, arms: Sequence[Arm], headlines: Sequence[comparison.Row]) -> str:
-    cells = [(row.measure.name.partition(" (")[0], cell) for row in headlines if (cell := row.cells[position])]
-    arm, baseline = arms[position].name, arms[0].name
-    clear = [f"{cell.verdict} in {name}" for name, cell in cells if cell.verdict in ("better", "worse")]
-    noisy = any(cell.verdict == "within noise" for _, cell in cells)
-    unclear = any(cell.verdict == "cannot tell" for _, cell in cells)
-    if clear:
-        rest = " The rest is undecided." if unclear else " The rest is within noise." if noisy else ""
-        return f"{arm} is {', '.join(clear)}, against {baseline}.{rest}"
-    if unclear:
-        return f"{arm} cannot be told from {baseline} on so few problems."
-    if noisy:
-        return f"{arm} cannot be told from {baseline}: every difference is within noise."
-    return f"{arm} and {baseline} have too little in common to be compared."
+def _transcripts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iterator[dict[str, Any]]:
+    runs = sum(len(arm.runs) for arm in arms)
+    for arm in arms:
+        for seed in arm.seeds:
+            place = {"arm": arm.name, "seed": seed.seed}
+            for part, some in seed.transcripts.items():
+                for each in some:
+                    revision = each["junior"] or part.junior
+                    yield each | place | {"phase": part.phase, "junior": revision and juniors[revision]}
+            yield from (each | place for each in (_rollouts(seed.run, ROLLOUT_BYTES // runs) if seed.run else ()))
 
 
-def _print_summary(arms: Sequence[Arm], headlines: Sequence[comparison.Row]) -> None:
-    for position, arm in enumerate(arms):
-        cells = [(row.measure.name, cell) for row in headlines if (cell := row.cells[position])]
-        print(arm.name + (f", and its paired difference from {arms[0].name}" if position else ""))
-        print_table([[name, cell.value, cell.difference, cell.verdict] for name, cell in cells])
+def _rollouts(run: RunFolder, budget_bytes: int) -> Iterator[dict[str, Any]]:
+    """The first rollouts of a few steps, spread from the first to the last."""
+    for reader in (RunReader(run, validation=False), RunReader(run, validation=True)):
+        places = (round(n * (len(reader.steps) - 1) / (ROLLOUT_STEPS - 1)) for n in range(ROLLOUT_STEPS))
+        steps = sorted({reader.steps[place] for place in places}) if reader.steps else []
+        for step in steps:
+            room, samples = budget_bytes // 2 // len(steps), Counter[str]()
+            for record in reader.records(step):
+                transcript = reader.transcript(record, step) | {"sample": samples[record["problem_id"]]}
+                samples[record["problem_id"]] += 1
+                yield transcript
+                if (room := room - len(json.dumps(transcript))) < 0:
+                    break

@@ -41,6 +41,8 @@ class TranscriptSample:
                 "authors": "".join(map(str, gen["senior_masks"][sample]))
                 if lengths and "senior_masks" in gen
                 else None,
+                "parts": {"reward": gen["rewards"][sample], **gen["reward_parts"][sample]} if "rewards" in gen else {},
+                "junior": scored.get(key, {}).get("junior"),
                 "ce": scored.get(key, {}).get("ce"),
                 "surprise": scored.get(key, {}).get("token_ce"),
             }

@@ -18,6 +18,7 @@ class Rollout:
     context_tokens: int = 0  # summed over requests
     cached_tokens: int = 0  # the part of those that came from a prefix cache
     forwarded_tokens: int = 0  # token positions that went through a model
+    junior: int | None = None  # its number, from 1, if it was drawn from a pool
 
     def append(self, request: Request, completion: Completion, senior_mask: list[int]) -> None:
         self.token_ids += completion.token_ids

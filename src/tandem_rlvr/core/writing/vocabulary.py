@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from typing import Any
+from unicodedata import normalize
 
 from tandem_rlvr.core.errors import TandemError
 
@@ -20,6 +21,22 @@ class Vocabulary:
         if token_id not in self._texts:
             self._texts[token_id] = self._tokenizer.decode([*self._anchor_ids, token_id])[self._anchor_length :]
         return self._texts[token_id]
+
+    def text_of(self, token_ids: list[int]) -> str:
+        """What these tokens add to a response."""
+        return self._tokenizer.decode([*self._anchor_ids, *token_ids], skip_special_tokens=True)[self._anchor_length :]
+
+    def ids(self, text: str) -> list[int]:
+        """The tokens that continue a response with this text. The name of a special token in it stays text."""
+        for opening in ("", "\n"):  # SentencePiece would open it with a space
+            skipped, ids = len(self._encode(opening)), self._encode(opening + text)
+            spelt = self._tokenizer.decode([*self._anchor_ids, *ids[skipped:]])[self._anchor_length :]
+            if normalize("NFC", spelt) == normalize("NFC", text):
+                return ids[skipped:]
+        raise TandemError(f"The tokenizer of {self._tokenizer.name_or_path} cannot spell the other's {text[:80]!r}.")
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
     @cached_property
     def word_starts(self) -> frozenset[int]:

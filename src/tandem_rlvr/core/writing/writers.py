@@ -1,12 +1,13 @@
-"""The three ways to write a response: alone, by relay between two engines, or in one engine that holds both."""
+"""Writing a response in token ids: alone, by relay between two engines, or in one engine that holds both."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.seeds import request_seed
-from tandem_rlvr.core.writing.generation import Request, Sampling
+from tandem_rlvr.core.seeds import derive_seed, request_seed
+from tandem_rlvr.core.writing.generation import Engine, Request, Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.rollout import Rollout
+from tandem_rlvr.core.writing.rollout import Rollout, Writer
 from tandem_rlvr.core.writing.schedules import Baton, Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 
@@ -43,30 +44,37 @@ class Relay:
     async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
         rollout = Rollout(prompt_ids, seed)
         baton = Baton(self.schedule, self.vocabulary, seed)
-        turns = 0
         async with (
             self.seniors.reserve(prompt_ids, sampling.max_tokens, wait_for_room=True) as senior,
             self.juniors.reserve(prompt_ids, sampling.max_tokens, wait_for_room=True) as junior,
         ):
-            while rollout.finish_reason != "stop" and baton.position < sampling.max_tokens:
-                if turns == self.max_turns:
-                    rollout.finish_reason = "rounds"
-                    break
-                by_senior = baton.with_senior
-                request = Request(
-                    prompt_ids + rollout.token_ids,
-                    replace(sampling, max_tokens=sampling.max_tokens - baton.position),
-                    request_seed(seed, baton.position),
-                    {ONE_TURN: baton.to_state()},
-                )
-                turn = await (senior if by_senior else junior).generate(request)
-                written = [int(by_senior)] * len(turn.token_ids)
-                _require_schedule_kept(written, baton.follow(turn.token_ids))
-                if not written or (turn.finish_reason == "turn" and baton.with_senior == by_senior):
-                    raise TandemError("An engine ended a turn before the schedule did.")
-                rollout.append(request, turn, written)
-                turns += 1
+            while goes_on(rollout, baton, sampling, self.max_turns):
+                await take_turn(senior if baton.with_senior else junior, rollout, baton, sampling)
         return rollout
+
+
+def goes_on(rollout: Rollout, baton: Baton, sampling: Sampling, max_turns: int | None) -> bool:
+    if rollout.finish_reason == "stop" or baton.position >= sampling.max_tokens:
+        return False
+    if baton.turn == max_turns:
+        rollout.finish_reason = "rounds"
+    return baton.turn != max_turns
+
+
+async def take_turn(engine: Engine, rollout: Rollout, baton: Baton, sampling: Sampling) -> None:
+    by_senior = baton.with_senior
+    request = Request(
+        rollout.prompt_ids + rollout.token_ids,
+        replace(sampling, max_tokens=sampling.max_tokens - baton.position),
+        request_seed(rollout.seed, baton.position),
+        {ONE_TURN: baton.to_state()},
+    )
+    turn = await engine.generate(request)
+    written = [int(by_senior)] * len(turn.token_ids)
+    _require_schedule_kept(written, baton, turn.token_ids)
+    if not written or (turn.finish_reason == "turn" and baton.with_senior == by_senior):
+        raise _disagreement(baton, "An engine ended a turn before the schedule did.")
+    rollout.append(request, turn, written)
 
 
 @dataclass
@@ -83,15 +91,36 @@ class Paired:
         if completion.bodies is None:
             raise TandemError("The engine sent no record of who wrote each token, so it holds no junior.")
         written = [int(body == SENIOR_BODY) for body in completion.bodies]
-        _require_schedule_kept(written, baton.follow(completion.token_ids))
+        _require_schedule_kept(written, baton, completion.token_ids)
         rollout = Rollout(prompt_ids, seed)
         rollout.append(request, completion, written)
         return rollout
 
 
-def _require_schedule_kept(written: list[int], scheduled: list[int]) -> None:
-    if written != scheduled:
-        raise TandemError(
+@dataclass
+class Pool:
+    """A writer for each junior, of which every rollout draws one."""
+
+    writers: Sequence[Writer]
+
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+        drawn = derive_seed("junior", seed) % len(self.writers)
+        return replace(await self.writers[drawn].write(prompt_ids, sampling, seed), junior=drawn + 1)
+
+
+def _require_schedule_kept(written: list[int], baton: Baton, token_ids: list[int]) -> None:
+    if written != baton.follow(token_ids):
+        raise _disagreement(
+            baton,
             "A model wrote a token that the schedule gave to the other, so the engine runs without tandem's "
-            "scheduler or worker. Check it with: tandem smoke"
+            "scheduler or worker. Check it with: tandem smoke",
         )
+
+
+def _disagreement(baton: Baton, otherwise: str) -> TandemError:
+    return TandemError(
+        f"The schedule {baton.schedule} answered one way in the engine and another when it was checked. It must depend "
+        "on its argument alone; for chance, use turn.draw."
+        if baton.schedule.sha256
+        else otherwise
+    )

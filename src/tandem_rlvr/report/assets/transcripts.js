@@ -1,80 +1,105 @@
-"use strict";
-// Model text reaches the page only through textContent.
 const PAGE_SIZE = 10;
 const FULL_SHADE_NATS = 8;
-const transcripts = JSON.parse(document.getElementById("data").textContent);
-const filters = document.getElementById("filters");
-const verdictOf = (t) => (t.correct ? "right" : t.status === "graded" ? "wrong" : t.status.replace("_", " "));
-const FIELDS = { arm: (t) => t.arm, phase: (t) => t.phase, benchmark: (t) => t.benchmark, verdict: verdictOf };
-let page = 0;
-
-function element(tag, className, text) {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
-}
+const MOST_SURPRISING = 5;
+const ENDINGS = { stop: "", length: "truncated", rounds: "out of rounds" };
+const filters = document.getElementById("filters").elements;
+const verdictOf = (t) => (t.correct ? "right" : t.correct === null ? "no verdict" : t.status === "graded" ? "wrong" : t.status.replace("_", " "));
+const field = (name) => (t) => String(t[name] ?? "");
+const FIELDS = { ...Object.fromEntries(["arm", "phase", "benchmark", "junior", "seed", "step"].map((name) => [name, field(name)])), verdict: verdictOf };
 
 function shaded(text, nats) {
-  const span = element("span", "surprise", text);
-  span.style.background = `rgba(213, 94, 0, ${0.75 * Math.sqrt(Math.min(1, nats / FULL_SHADE_NATS))})`;
+  const span = element("span", text.startsWith("\n") ? "surprise break" : "surprise", text);
+  span.style.setProperty("--amount", Math.sqrt(Math.min(1, nats / FULL_SHADE_NATS)));
   span.title = `${nats} nats`;
   return span;
 }
 
-function body(t, colour) {
-  const byAuthor = t.authors && ["auto", "author"].includes(colour);
-  const bySurprise = t.lengths && t.surprise && ["auto", "surprise"].includes(colour);
-  if (!byAuthor && !bySurprise) return [t.text];
+function pieces(t) {
   const characters = Array.from(t.text); // lengths count code points
-  const spans = [];
   let start = 0;
-  t.lengths.forEach((length, position) => {
-    const piece = characters.slice(start, (start += length)).join("");
-    if (!byAuthor) spans.push(position < t.surprise.length ? shaded(piece, t.surprise[position]) : piece);
-    else if (t.authors[position] === t.authors[position - 1]) spans.at(-1).textContent += piece;
-    else spans.push(element("span", t.authors[position] === "1" ? "senior" : "junior", piece));
+  return [...t.lengths.map((length) => characters.slice(start, (start += length)).join("")), characters.slice(start).join("")];
+}
+
+function body(t, colour) {
+  const byAuthor = t.lengths && t.authors && ["", "author"].includes(colour);
+  const bySurprise = t.lengths && t.surprise && ["", "surprise"].includes(colour);
+  if (!byAuthor && !bySurprise) return [t.text];
+  if (!byAuthor) return pieces(t).map((piece, at) => (at < t.surprise.length ? shaded(piece, t.surprise[at]) : piece));
+  const spans = [];
+  pieces(t).forEach((piece, at) => {
+    if (at && (t.authors[at] ?? t.authors[at - 1]) === t.authors[at - 1]) spans.at(-1).textContent += piece;
+    else spans.push(element("span", t.authors[at] === "1" ? "senior" : "junior", piece));
   });
-  return [...spans, characters.slice(start).join("")];
+  return spans;
 }
 
-function card(t, colour) {
-  const endings = { stop: "", length: "truncated", rounds: "out of rounds" };
-  const facts = [t.arm, t.phase, t.benchmark, `problem ${t.idx}, sample ${t.sample}`, `gold: ${t.gold}`];
-  facts.push(endings[t.ending], t.ce === null ? "" : `${t.ce.toFixed(3)} nats a token`);
-  const header = element("header", "", ` ${facts.filter(Boolean).join(" \u00b7 ")}`);
-  header.prepend(element("span", `badge ${t.correct ? "right" : "wrong"}`, verdictOf(t)));
-  const text = element("pre", "", "");
-  text.append(...body(t, colour));
-  const article = element("article", "", "");
-  article.append(header, element("p", "problem", t.problem), text);
-  return article;
+function remarks(t) {
+  if (!t.lengths && (t.phase === "handoff" || t.authors?.includes("0"))) return ["Who wrote what was not kept for this transcript."];
+  if (!t.lengths || !t.surprise) return t.ce == null ? [] : ["Each token's surprise was not kept for this transcript."];
+  const texts = pieces(t);
+  const most = t.surprise.map((nats, at) => [nats, at]).sort((a, b) => b[0] - a[0]).slice(0, MOST_SURPRISING);
+  const visible = (text) => text.replaceAll("\n", "\u21b5").replaceAll("\t", "\u21e5").replaceAll(" ", "\u00b7") || "part of a character";
+  return ["Most surprising, in nats: ", ...most.flatMap(([nats, at]) => [element("code", "", visible(texts[at])), `\u00a0${nats.toFixed(2)} `])];
 }
 
-function show(wanted) {
-  const chosen = Object.fromEntries(new FormData(filters));
-  const search = chosen.search.toLowerCase();
-  const matching = transcripts.filter(
+function card(t) {
+  if (!t) return element("article", "note", "This arm has no such transcript in the page.");
+  const numbered = ["seed", "step"].map((name) => t[name] != null && `${name} ${t[name]}`);
+  const parts = Object.entries(t.parts).map(([name, value]) => `${name} ${typeof value === "number" ? +value.toPrecision(3) : value}`);
+  const facts = [t.arm, t.phase, t.junior && `junior ${t.junior}`, ...numbered, t.benchmark, `problem ${t.idx}, sample ${t.sample}`];
+  facts.push(t.gold !== null && `gold: ${t.gold}`, ENDINGS[t.ending], t.ce != null && `${t.ce.toFixed(3)} nats a token`, ...parts);
+  const badge = element("span", `badge ${t.correct ? "right" : t.correct === null ? "" : "wrong"}`, verdictOf(t));
+  const prompt = t.prompt ? [element("details", "", element("summary", "note", "The whole prompt"), element("p", "problem", t.prompt))] : [];
+  return element(
+    "article",
+    "",
+    element("header", "", badge, ` ${facts.filter(Boolean).join(" \u00b7 ")}`),
+    element("p", "problem", t.problem),
+    ...prompt,
+    element("pre", "", ...body(t, control("colour"))),
+    element("p", "note remarks", ...remarks(t)),
+  );
+}
+
+// The other arm's transcript of the same sample, or failing that of the same problem.
+function counterpart(t, others) {
+  const alike = others.filter((other) => ["phase", "benchmark", "idx"].every((name) => other[name] === t[name]));
+  const likeness = (other) => ["junior", "step", "seed", "sample"].reduce((sum, name) => 2 * sum + (other[name] === t[name]), 0);
+  return alike.sort((a, b) => likeness(b) - likeness(a))[0];
+}
+
+function showTranscripts() {
+  const [search, problem, beside] = [control("search").toLowerCase(), control("problem"), control("beside")];
+  const wanted = Object.entries(FIELDS).map(([name, of]) => [control(name), of]).filter(([value]) => value);
+  const matching = data.transcripts.filter(
     (t) =>
-      Object.entries(FIELDS).every(([name, of]) => !chosen[name] || of(t) === chosen[name]) &&
+      wanted.every(([value, of]) => of(t) === value) &&
+      (control("arm") || t.arm !== beside) &&
+      (!problem || t.idx === Number(problem)) &&
       (!search || `${t.problem}\n${t.text}`.toLowerCase().includes(search)),
   );
-  page = wanted;
-  const first = page * PAGE_SIZE;
-  const shown = matching.slice(first, first + PAGE_SIZE);
-  document.getElementById("list").replaceChildren(...shown.map((t) => card(t, chosen.colour)));
-  const position = shown.length ? `${first + 1} to ${first + shown.length} of ${matching.length}` : "none match";
-  document.getElementById("position").textContent = position;
-  document.getElementById("previous").disabled = page === 0;
-  document.getElementById("next").disabled = first + PAGE_SIZE >= matching.length;
+  const last = Math.max(0, Math.ceil(matching.length / PAGE_SIZE) - 1);
+  const page = Math.max(0, Math.min(last, parseInt(chosen("page")) || 0));
+  const shown = matching.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
+  const others = data.transcripts.filter((t) => t.arm === beside);
+  const list = Object.assign(document.getElementById("list"), { className: beside ? "beside" : "" });
+  list.replaceChildren(...shown.flatMap((t) => (beside ? [t, counterpart(t, others)] : [t])).map(card));
+  const isAbsent = problem && !data.transcripts.some((t) => t.idx === Number(problem));
+  const position = `${page * PAGE_SIZE + 1} to ${page * PAGE_SIZE + shown.length} of ${matching.length}`;
+  document.getElementById("position").textContent = shown.length ? position : isAbsent ? `problem ${problem} is not in this page` : "none match";
+  for (const [id, target] of [["previous", page - 1], ["next", page + 1]]) {
+    const button = document.getElementById(id);
+    button.ariaDisabled = String(target < 0 || target > last); // a disabled button would lose the focus
+    button.onclick = () => target < 0 || target > last || choose({ page: target });
+  }
 }
 
-for (const [name, of] of Object.entries(FIELDS)) {
-  const values = [...new Set(transcripts.map(of))];
-  filters.elements[name].append(new Option("all", ""), ...values.map((value) => new Option(value, value)));
+for (const [name, of] of Object.entries({ ...FIELDS, beside: FIELDS.arm })) {
+  const values = [...new Set(data.transcripts.map(of))].filter(Boolean);
+  filters[name].append(new Option(name === "beside" ? "none" : "all", ""), ...values.map((value) => new Option(value, value)));
+  filters[name].parentElement.hidden = !values.length;
 }
-// One problem's transcripts stay together, so that arms can be read side by side.
-transcripts.sort((a, b) => a.idx - b.idx || a.sample - b.sample);
+// Evaluations come before training, and one problem's transcripts stay together.
+data.transcripts.sort((a, b) => (a.step ?? -1) - (b.step ?? -1) || a.idx - b.idx || a.sample - b.sample);
 document.getElementById("scale").append(...[0, 0.5, 2, 8].map((nats) => shaded(` ${nats} `, nats)));
-filters.addEventListener("input", () => show(0));
-filters.addEventListener("submit", (event) => event.preventDefault());
-document.getElementById("previous").addEventListener("click", () => show(page - 1));
-document.getElementById("next").addEventListener("click", () => show(page + 1));
-show(0);
+views.push(showTranscripts);

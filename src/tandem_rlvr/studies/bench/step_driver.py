@@ -69,7 +69,7 @@ class BenchTrainer(Trainer):
 
     def _writers(self) -> dict[str, Any]:
         options = frozen_options(self.settings, self.team.model_folders)
-        actor, started = start_frozen(replace(options, second_model=options.model), cards=0)
+        actor, started = start_frozen([replace(options, second_model=options.model)], cards=0)
         result_of("pair", started)
         word = Paired(Replicas([RemoteEngine("pair", actor)]), Schedule("word"), Vocabulary(self.model.tokenizer))
         return dict.fromkeys(CASES, self.team.in_turns) | {"control": self.team.solo, "word": word}

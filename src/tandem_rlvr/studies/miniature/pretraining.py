@@ -1,4 +1,4 @@
-"""The study's two models. The junior learns the plain notation from scratch; the senior is it, taught shorthand too."""
+"""The study's problems and models. A junior learns the plain notation; the senior learns shorthand too."""
 
 import random
 import shutil
@@ -12,10 +12,13 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Con
 from transformers.utils import logging
 
 from tandem_rlvr.studies.miniature import task
+from tandem_rlvr.tasks.reading.parquet import write_parquet
 
 END_OF_TEXT = "<|end|>"
 CHAT_TEMPLATE = "{% for message in messages %} {{ message.content }} ?{% endfor %}"
-LESSONS = {"junior": (1000, 0.0), "senior": (1000, 0.5)}  # updates, and the share of steps shown in shorthand
+UPDATES = 1000
+# By the seed of its first weights, what a model is taught in turn: a name, and the share of steps shown in shorthand.
+LESSONS = {0: {"junior": 0.0, "senior": 0.5}, 1: {"stranger": 0.0}}
 BATCH, LEARNING_RATE = 64, 3e-3
 IGNORED = -100  # Transformers' label for a token that is not trained on
 
@@ -31,8 +34,18 @@ def word_tokenizer() -> Any:
     )
 
 
-def pretrain(folder: Path) -> None:
-    """Writes `junior` and `senior` under the folder, which appears only once both are whole."""
+def prepare(folder: Path) -> None:
+    """Writes data/ and models/ under the study's folder, but for what is there."""
+    for split in task.SPLITS:
+        if not (file := folder / f"data/{split}.parquet").exists():
+            write_parquet(file, task.problems(split))
+    for seed, lessons in LESSONS.items():
+        if not all((folder / "models" / role).exists() for role in lessons):
+            _pretrain(folder / "models", seed, lessons)
+
+
+def _pretrain(folder: Path, seed: int, lessons: dict[str, float]) -> None:
+    """A model's folder appears only once all of these are whole."""
     logging.disable_progress_bar()
     tokenizer, unfinished = word_tokenizer(), folder.with_suffix(".unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
@@ -48,13 +61,17 @@ def pretrain(folder: Path) -> None:
         initializer_range=0.06,
         eos_token_id=tokenizer.eos_token_id,
     )
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     model = AutoModelForCausalLM.from_config(config)
-    for role, (updates, shorthand_rate) in LESSONS.items():
-        _teach(model, tokenizer, role, updates, shorthand_rate)
+    for role, shorthand_rate in lessons.items():
+        _teach(model, tokenizer, role, UPDATES, shorthand_rate)
         model.save_pretrained(unfinished / role)
         tokenizer.save_pretrained(unfinished / role)
-    unfinished.rename(folder)
+    folder.mkdir(exist_ok=True)
+    for role in lessons:
+        shutil.rmtree(folder / role, ignore_errors=True)
+        (unfinished / role).rename(folder / role)
+    unfinished.rmdir()
 
 
 def _teach(model: Any, tokenizer: Any, role: str, updates: int, shorthand_rate: float) -> None:

@@ -12,7 +12,7 @@ from tandem_rlvr.training.backend.servers import ServesEngine
 class SeniorServer(vLLMHttpServer, ServesEngine):
     async def run_server(self, args: Any) -> None:
         await super().run_server(args)
-        self.served = VllmEngine(self.engine)
+        self.served = [VllmEngine(self.engine)]
 
     async def weights_step(self) -> int | None:
         return self.global_steps

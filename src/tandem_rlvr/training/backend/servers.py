@@ -12,48 +12,50 @@ from tandem_rlvr.engines.vllm_engine import VllmEngine
 
 
 class ServesEngine:
-    """The actor's side."""
+    """The actor's side. Only a pool of juniors has more than one `member`."""
 
-    served: VllmEngine
+    served: list[VllmEngine]
 
-    async def complete(self, request: Request) -> Completion:
-        return await self.served.generate(request)
+    async def complete(self, request: Request, member: int = 0) -> Completion:
+        return await self.served[member].generate(request)
 
-    async def cache_tokens(self) -> int:
-        return self.served.cache_tokens
+    async def cache_tokens(self, member: int = 0) -> int:
+        return self.served[member].cache_tokens
 
-    async def call_workers(self, method: str, *arguments: Any) -> list[Any]:
-        return await self.served.call_workers(method, *arguments)
+    async def call_workers(self, method: str, *arguments: Any, member: int = 0) -> list[Any]:
+        return await self.served[member].call_workers(method, *arguments)
 
-    async def forget_prompts(self) -> None:
-        await self.served.llm.reset_prefix_cache()
+    async def forget_prompts(self, member: int = 0) -> bool:
+        return await self.served[member].llm.reset_prefix_cache()
 
-    async def check_health(self) -> None:
-        await self.served.llm.check_health()
+    async def check_health(self, member: int = 0) -> None:
+        await self.served[member].llm.check_health()
 
 
 class FrozenServer(ServesEngine):
-    """Loads its weights from disk, and has no route by which others could arrive."""
+    """Loads its weights from disk, and has no route by which the trainer's could arrive."""
 
-    async def start(self, options: EngineOptions) -> None:
-        self.served = await VllmEngine.start(options)
+    async def start(self, members: list[EngineOptions]) -> None:
+        """One after another, since each measures the free memory of the cards that they share."""
+        self.served = [await VllmEngine.start(options) for options in members]
 
 
 class RemoteEngine:
     """The driver's side."""
 
-    def __init__(self, role: str, actor: Any) -> None:
+    def __init__(self, role: str, actor: Any, member: int = 0) -> None:
         self.role, self.actor = role, actor
+        self._which = {"member": member} if member else {}
         self.cache_tokens = self.call("cache_tokens")
 
     async def generate(self, request: Request) -> Completion:
         try:
-            return await self.actor.complete.remote(request)
+            return await self.actor.complete.remote(request, **self._which)
         except RayError as error:
             raise failure_of(self.role, error) from error
 
     def call(self, method: str, *arguments: Any) -> Any:
-        return result_of(self.role, getattr(self.actor, method).remote(*arguments))
+        return result_of(self.role, getattr(self.actor, method).remote(*arguments, **self._which))
 
 
 def result_of(role: str, call: Any) -> Any:

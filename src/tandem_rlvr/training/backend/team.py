@@ -1,6 +1,7 @@
 """A run's engines: starting the junior, writing through them, and checking that they hold what they should."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -12,7 +13,7 @@ from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.rollout import Writer
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
-from tandem_rlvr.core.writing.writers import Paired, Relay, Solo
+from tandem_rlvr.core.writing.writers import Paired, Pool, Relay, Solo
 from tandem_rlvr.engines.options import EngineOptions, junior_cpu_cache_bytes
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.shapes import Shape
@@ -21,29 +22,29 @@ from tandem_rlvr.training.backend.servers import FrozenServer, RemoteEngine, res
 MAX_REQUESTS = 10_000  # Ray's limit on an actor's concurrent calls; the engine does its own queueing
 
 
-def frozen_options(settings: Settings, model_folders: Mapping[str, str]) -> EngineOptions:
-    """The junior's engine is set up as the senior's is."""
-    rollout = settings.rollout
+def frozen_options(settings: Settings, model_folders: Mapping[str, str], role: str = "junior") -> EngineOptions:
+    """A junior's engine is set up as the senior's is. Those of a pool divide its share of a card."""
+    rollout, juniors = settings.rollout, len(model_folders) - 1
     shared = {name: getattr(rollout, name) for name in ("dtype", "max_num_seqs", "max_num_batched_tokens")}
     shared |= {"tensor_parallel_size": rollout.tensor_model_parallel_size}
     if settings.device == "cpu":
-        shapes = (Shape.of(Model.find(model_folders[role])) for role in ("senior", "junior"))
+        shapes = (Shape.of(Model.find(model_folders[each])) for each in ("senior", role))
         shared["kv_cache_memory_bytes"] = junior_cpu_cache_bytes(*shapes)
         shared["distributed_executor_backend"] = "uni" if rollout.tensor_model_parallel_size == 1 else "mp"
     return EngineOptions(
-        model=model_folders["junior"],
+        model=model_folders[role],
         device=settings.device,
         max_model_len=rollout.max_model_len,
         eager=rollout.enforce_eager,
-        gpu_memory_share=rollout.gpu_memory_utilization,
+        gpu_memory_share=rollout.gpu_memory_utilization / juniors,
         overrides=shared | rollout.engine_kwargs["vllm"],
     )
 
 
-def start_frozen(options: EngineOptions, cards: int) -> tuple[Any, Any]:
-    """The actor, and the call that ends once its engine is up."""
+def start_frozen(members: list[EngineOptions], cards: int) -> tuple[Any, Any]:
+    """The actor, and the call that ends once its engines are up."""
     actor = ray.remote(FrozenServer).options(num_cpus=0, num_gpus=cards, max_concurrency=MAX_REQUESTS).remote()
-    return actor, actor.start.remote(options)
+    return actor, actor.start.remote(members)
 
 
 class Team:
@@ -57,6 +58,7 @@ class Team:
         self.settings, self.model_folders = settings, model_folders
         self.seniors: list[RemoteEngine] = []
         self.juniors: list[RemoteEngine] = []
+        self._junior_roles = list(settings.team.juniors) if settings.team else []
         self._starting: list[tuple[Any, Any]] = []
         self._junior_fingerprints: list[Any] = []
 
@@ -64,21 +66,23 @@ class Team:
         """Returns at once, so that the junior loads while the trainer does."""
         cards = self.settings.rollout.tensor_model_parallel_size
         for _ in range(self.settings.junior_engines):
-            self._starting.append(start_frozen(frozen_options(self.settings, self.model_folders), cards))
+            members = [frozen_options(self.settings, self.model_folders, role) for role in self._junior_roles]
+            self._starting.append(start_frozen(members, cards))
 
     def assemble(self, senior_servers: Sequence[Any], tokenizer: Any) -> None:
         self.seniors = [RemoteEngine("senior", server) for server in senior_servers]
         for actor, started in self._starting:
             result_of("junior", started)
-            self.juniors.append(RemoteEngine("junior", actor))
+            self.juniors += [RemoteEngine(role, actor, member) for member, role in enumerate(self._junior_roles)]
         self._junior_fingerprints = self._fingerprint_juniors()
         seniors = Replicas(self.seniors)
         self.solo = self.in_turns = Solo(seniors)
         if team := self.settings.team:
-            vocabulary, juniors = Vocabulary(tokenizer), Replicas(self.juniors)
+            vocabulary = Vocabulary(tokenizer)
             if team.engine == "relay":
-                self.in_turns = Relay(seniors, juniors, team.schedule, vocabulary)
-                self.junior_solo = Solo(juniors, by_senior=False)
+                juniors = [Replicas([each for each in self.juniors if each.role == role]) for role in team.juniors]
+                self.in_turns = _one_of([Relay(seniors, junior, team.schedule, vocabulary) for junior in juniors])
+                self.junior_solo = _one_of([Solo(junior, by_senior=False) for junior in juniors])
             else:
                 self.in_turns = Paired(seniors, team.schedule, vocabulary)
                 self.junior_solo = Paired(seniors, Schedule("bernoulli", senior_probability=0), vocabulary)
@@ -92,7 +96,7 @@ class Team:
         return {frozenset(roles): self.in_turns} | alone
 
     def verify(self, step: int) -> None:
-        """The senior's engines must hold the weights after `step`, and the junior the ones it started with."""
+        """The senior's engines must hold the weights after `step`, and a junior those that it last loaded."""
         for senior in self.seniors:
             if (held := senior.call("weights_step")) != step:
                 raise TandemError(f"The senior's engine holds the weights of step {held}, not those of step {step}.")
@@ -101,9 +105,24 @@ class Team:
         if not intact or self._fingerprint_juniors() != self._junior_fingerprints:
             raise TandemError("The junior's weights have changed and no longer equal its checkpoint.")
 
+    def refresh_junior(self, folder: Path, is_present_senior: bool) -> None:
+        """Gives the junior one of the senior's saves. A resumed run's senior may have moved on from it."""
+        holders = self.juniors or self.seniors
+        loaded = [engine.call("call_workers", "load_junior", str(folder)) for engine in holders]
+        if not all(engine.call("forget_prompts") for engine in holders):
+            raise TandemError("The junior's engine kept a cache that its old weights had computed.")
+        wanted = self.seniors[0].call("call_workers", "senior_fingerprint") if is_present_senior else loaded[0]
+        if any(held != wanted for held in loaded):
+            raise TandemError(f"The junior was refreshed from {folder}, but its weights are not the senior's.")
+        self._junior_fingerprints = loaded if self.juniors else []
+
     def check_health(self) -> None:
         for engine in self.seniors + self.juniors:
             engine.call("check_health")
 
     def _fingerprint_juniors(self) -> list[Any]:
         return [junior.call("call_workers", "weights_fingerprint") for junior in self.juniors]
+
+
+def _one_of(writers: Sequence[Writer]) -> Writer:
+    return Pool(writers) if len(writers) > 1 else writers[0]

@@ -35,7 +35,7 @@ from tandem_rlvr.training.backend.worker.fsdp_engine import (
     TOKEN_WEIGHTS,
     PolicyWorker,
 )
-from tandem_rlvr.training.progress import health
+from tandem_rlvr.training.progress import health, model_card
 from tandem_rlvr.training.progress.metrics import validation_metrics
 from tandem_rlvr.training.progress.recorder import Recorder
 
@@ -63,7 +63,7 @@ class Trainer(PPOTrainerSync):
     def __init__(self, config: DictConfig, job: Job, say: Callable[[str], None]) -> None:
         super().__init__(config)
         self.settings, self.run = job.settings, job.run
-        self.model = Model.find(job.model_folders["senior"])
+        self.model = Model.find(job.model_folders["senior"]).with_thinking(job.settings.tandem.thinking)
         self.team = Team(job.settings, job.model_folders)
         samplers = Sampler(self.model, job.reward), Sampler(self.model, job.validation_reward)
         self.agent_loop = AgentLoop(job.settings, job.recipe, self.team, *samplers)
@@ -86,6 +86,8 @@ class Trainer(PPOTrainerSync):
         self.team.assemble(self.llm_server_manager.server_handles, self.model.tokenizer)
         super().on_init_end()
         self.team.verify(self.global_steps)
+        if step := self._junior_step(self.global_steps):
+            self.team.refresh_junior(self.run.weights(step), is_present_senior=step == self.global_steps)
         actors = [*self.actor_rollout_wg.workers, *(engine.actor for engine in self.team.seniors + self.team.juniors)]
         ray.get([actor.__ray_call__.remote(shared_memory.unlink_own) for actor in actors])
 
@@ -196,6 +198,9 @@ class Trainer(PPOTrainerSync):
         super().on_step_end()
         self.team.verify(self.global_steps)
 
+    def _junior_step(self, steps_done: int) -> int:
+        return self.settings.team.refreshed_at(steps_done) if self.settings.team else 0
+
     # Recording
 
     def _validate(self) -> Metrics:
@@ -204,10 +209,11 @@ class Trainer(PPOTrainerSync):
         responses = [response for group in groups for response in group]
         health.GraderWatch(self.settings.tandem.max_grader_failure_share).require_working(responses)
         metrics = validation_metrics(groups)
+        as_team = []
         if self.settings.team and self.settings.team.validates:
-            metrics |= validation_metrics(
-                self.agent_loop.validate(problems, self.team.in_turns), "val-team", "val-team"
-            )
+            as_team = self.agent_loop.validate(problems, self.team.in_turns)
+            metrics |= validation_metrics(as_team, "val-team", "val-team")
+        self.recorder.record_validation(self.global_steps, responses, [each for group in as_team for each in group])
         if self.settings.trainer.validation_data_dir or self.config.trainer.log_val_generations:
             scores = [response.record()["reward"] for response in responses]
             self._maybe_log_val_generations(self._prompts(responses), [response.text for response in responses], scores)
@@ -233,8 +239,13 @@ class Trainer(PPOTrainerSync):
         self, rows: Rows, metrics: Metrics, timing_raw: Metrics, global_steps: int, epoch: int
     ) -> None:
         super()._compute_metrics(rows, metrics, timing_raw, global_steps, epoch)
+        if self.settings.team and self.settings.team.refresh_every:
+            metrics["tandem/junior_step"] = self._junior_step(global_steps - 1)
         self.recorder.record_step(global_steps, metrics, self.episodes, self.sampled, self.advantages)
         if "save_checkpoint" in timing_raw:
             export.set_precision(self.run.unfinished_weights(global_steps), self.settings.tandem.export_dtype)
+            model_card.write(self.run, self.settings, global_steps, self.run.unfinished_weights(global_steps))
             self.run.commit_save(global_steps, self.settings.trainer.max_actor_ckpt_to_keep)
+        if self._junior_step(global_steps) == global_steps < self.total_training_steps:
+            self.team.refresh_junior(self.run.weights(global_steps), is_present_senior=True)
         self.recorder.report_step(self.episodes)

@@ -23,7 +23,7 @@ FIXED = {
     "trainer.use_v1": (True, "the recipe extends verl's v1 trainer"),
     "trainer.v1.trainer_mode": ("sync", "a rollout must be written by one version of the weights"),
     "trainer.resume_mode": ("auto", "a run resumes from its own folder; for a fresh one set EXP_NAME"),
-    "data.apply_chat_template_kwargs": ({}, "training and evaluation build prompts alike"),
+    "data.apply_chat_template_kwargs": ({}, "training and evaluation build prompts alike; see THINKING"),
     "data.prompt_key": ("prompt", "problem files are converted to one schema"),
     "reward.reward_model.enable": (False, OWN_REWARD),
     "reward.reward_manager.name": ("naive", OWN_REWARD),
@@ -130,6 +130,22 @@ def _option_rules(settings: Settings, recipe: Recipe) -> Iterator[tuple[object, 
         yield (
             not settings.junior_weight or f"{TEAM}.junior_token_weight" in recipe.defaults,
             f"JR_TKN_WEIGHT would have no effect, as the recipe {recipe.name} does not have it among its defaults.",
+        )
+        yield (
+            team.pool is None or (len(team.juniors) > 1 and all(team.juniors.values())),
+            ("JUNIOR_POOL needs two models or more, with a comma between each two."),
+        )
+    if team and team.refresh_every:
+        saves = settings.trainer.save_freq
+        yield not team.pool, "JUNIOR_REFRESH is for one junior, and cannot go with JUNIOR_POOL."
+        yield (
+            saves > 0 and team.refresh_every % saves == 0,
+            f"The junior is refreshed from a save, so JUNIOR_REFRESH={team.refresh_every} must be a multiple of "
+            f"SAVE_FREQ={saves}.",
+        )
+        yield (
+            settings.tandem.export_dtype in ("float32", settings.rollout.dtype),
+            "The junior is refreshed from a save, which EXPORT_DTYPE would round below the engine's precision.",
         )
     if settings.junior_weight:
         yield settings.can_weigh_tokens, f"JR_TKN_WEIGHT {NEEDS_PLAIN_LOSS}"

@@ -39,6 +39,8 @@ def from_variables() -> dict[str, Any]:
             )
     if len({given[name] for name in ("SCHEDULE", "SELECTION") if name in given}) > 1:
         raise TandemError("SCHEDULE and SELECTION are one setting, and they disagree.")
+    if {"JUNIOR_MODEL", "JUNIOR_POOL"} <= given.keys():
+        raise TandemError("JUNIOR_POOL takes the place of JUNIOR_MODEL. Put that model in the pool, or unset it.")
     found = {key: value for name, value in given.items() for key in VARIABLES[name].settings}
     if "REWARD" in given:
         found |= dict(flattened(rewards.located(given["REWARD"]).model_dump(), f"{REWARD}."))

@@ -119,6 +119,8 @@ class Draft:
             actor.fsdp_config.seed = config.tandem.seed  # draws the adapter's first weights
         if (team := config.tandem.team) and team.junior_replicas is None:
             team.junior_replicas = trainer.nnodes
+        if team and team.refresh_every and "trainer.save_freq" not in chosen:
+            trainer.save_freq = math.gcd(trainer.save_freq, team.refresh_every)
         stored.state_what_is_implied(config)
 
 

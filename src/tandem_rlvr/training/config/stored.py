@@ -14,7 +14,13 @@ from tandem_rlvr.training.config.trees import flattened, plain
 MEMORY_FOR_TIME = (f"{ACTOR}.ppo_max_token_len_per_gpu", f"{MODEL}.enable_gradient_checkpointing")
 EDITION = "tandem.arithmetic_edition"
 # What a run did whose description is older than the setting.
-ABSENT_MEANS = {f"{TEAM}.junior_token_weight": 0, "tandem.examples": 0, "tandem.most_held_out": 1000}
+ABSENT_MEANS = {
+    f"{TEAM}.junior_token_weight": 0,
+    f"{TEAM}.refresh_every": 0,
+    "tandem.thinking": False,
+    "tandem.examples": 0,
+    "tandem.most_held_out": 1000,
+}
 # Defaults of the cpu profile that differ by processor or by release. A run that started under one keeps it.
 OTHER_CPU_DEFAULTS: dict[str, tuple[Any, ...]] = {
     f"{ROLLOUT}.dtype": ("bfloat16", "float32"),

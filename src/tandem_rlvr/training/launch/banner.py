@@ -1,6 +1,6 @@
 """What a launch shows of its settings."""
 
-from tandem_rlvr.core.settings import Files, Settings
+from tandem_rlvr.core.settings import Files, Settings, Team
 from tandem_rlvr.training.launch import data
 from tandem_rlvr.training.launch.preflight import Plan
 
@@ -27,7 +27,7 @@ def banner(plan: Plan) -> str:
         f"{attention} attention",
         "cluster": settings.cluster_address and f"Ray at {settings.cluster_address}, {trainer.nnodes} node(s)",
         "senior": settings.model.path,
-        "junior": f"{team.junior} (frozen)" if team else "none: the model writes alone",
+        "junior": _juniors(team) if team else "none: the model writes alone",
         "schedule": team and team.schedule,
         "engine": team and f"{team.engine} ({plan.engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
         "reward": str(plan.reward.choice)
@@ -46,6 +46,11 @@ def banner(plan: Plan) -> str:
     return "\n".join(f"  {name:<12} {value}" for name, value in rows.items() if value)
 
 
+def _juniors(team: Team) -> str:
+    refreshed = team.refresh_every and f"takes the senior's weights every {team.refresh_every} step(s)"
+    return f"{', '.join(team.juniors.values())} ({refreshed or 'frozen'}{'; a rollout draws one' if team.pool else ''})"
+
+
 def _options(settings: Settings) -> list[str]:
     actor, filtering = settings.actor, settings.algorithm.filter_groups
     rank, shards = settings.model.lora_rank, settings.rollout.tensor_model_parallel_size
@@ -56,6 +61,7 @@ def _options(settings: Settings) -> list[str]:
         filtering.enable and f"dynamic sampling of up to {filtering.max_num_gen_batches} batches",
         settings.tandem.examples and f"{settings.tandem.examples} worked example(s) before each problem",
         settings.tandem.export_dtype != "float32" and f"weights saved in {settings.tandem.export_dtype}",
+        settings.tandem.thinking and "thinking",
         rank and f"LoRA of rank {rank}",
         shards > 1 and f"tensor parallel {shards}",
         settings.junior_engines > 1 and f"{settings.junior_engines} juniors",

@@ -1,7 +1,8 @@
 """What a run's settings ask of cards, host memory and disk, in bytes. docs/RESOURCES.md has the method."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tandem_rlvr.core.settings import Generation, Settings, Sharding
@@ -27,7 +28,7 @@ BYTES_IN_A_RECORD = 14  # for each token of a saved rollout
 class Footprint:
     settings: Settings
     senior: Shape
-    junior: Shape | None
+    juniors: Sequence[Shape]
     prompt_tokens: int  # of the longest prompt
 
     @cached_property
@@ -60,12 +61,12 @@ class Footprint:
 
     @property
     def engines(self) -> dict[str, list[Shape]]:
-        """The models that each role's engine holds."""
-        if not self.junior:
+        """The models on each role's cards. Those of a pool have an engine each, and equal parts of the share."""
+        if not self.juniors:
             return {"senior": [self.senior]}
         if self.settings.engine == "paired":
-            return {"senior": [self.senior, self.junior]}
-        return {"senior": [self.senior], "junior": [self.junior]}
+            return {"senior": [self.senior, *self.juniors]}
+        return {"senior": [self.senior], "junior": list(self.juniors)}
 
     # On one card
 
@@ -74,6 +75,8 @@ class Footprint:
 
     def smallest_engine(self, role: str) -> float:
         """With a cache for one rollout of the greatest length, without which vLLM does not start."""
+        if role == "junior" and len(self.juniors) > 1:
+            return len(self.juniors) * max(replace(self, juniors=[one]).smallest_engine(role) for one in self.juniors)
         return self.engine_weights(role) + ENGINE_WORKSPACE + self._cache_for(role, self._rollout.max_model_len)
 
     def rollouts_at_once(self, share_bytes: float) -> int:
@@ -126,14 +129,15 @@ class Footprint:
         junior_cards = self._rollout.tensor_model_parallel_size * math.ceil(juniors / self.settings.trainer.nnodes)
         shards = {"senior": trainers, "junior": junior_cards}  # of engines
         shared, trainer, engine = FORKED_PROCESSES if self.settings.forks_workers else FRESH_PROCESSES
-        processes = shared + trainer * trainers + engine * sum(shards.values())
+        running = trainers + junior_cards * len(self.juniors)
+        processes = shared + trainer * trainers + engine * running
         has_reference = self.settings.has_reference_model
         if self.settings.device == "cpu":
             filled_bucket = min(self.sync_bucket, FLOAT32 * self.senior.parameters)
             each_trainer = self.update.peak + has_reference * self.update.weights + filled_bucket
             engines = sum(shards[role] * self._cpu_engine(role) for role in self.engines)
             return processes + engines + trainers * each_trainer
-        processes += CUDA_PROCESS * (trainers + sum(shards.values()))
+        processes += CUDA_PROCESS * (trainers + running)
         weights = trainers * self._pinned_weights * (self._fsdp.param_offload + has_reference)
         moments = trainers * self._pinned_weights * 2 * (self._fsdp.optimizer_offload and not self.update.lora_rank)
         whole_model = FLOAT32 * self.senior.parameters  # every trainer loads one, and the first gathers one to save
@@ -141,9 +145,10 @@ class Footprint:
 
     def _cpu_engine(self, role: str) -> float:
         held = self.engines[role]
-        cache = junior_cpu_cache_bytes(self.senior, *held) if role == "junior" else CPU_CACHE_BYTES * len(held)
-        cache = self._rollout.engine_kwargs["vllm"].get("kv_cache_memory_bytes", cache)
-        return CPU_ENGINE_COPIES * self.engine_weights(role) + cache
+        caches = [junior_cpu_cache_bytes(self.senior, shape) for shape in held]
+        caches = caches if role == "junior" else [CPU_CACHE_BYTES * len(held)]
+        asked = self._rollout.engine_kwargs["vllm"].get("kv_cache_memory_bytes")
+        return CPU_ENGINE_COPIES * self.engine_weights(role) + sum(asked or cache for cache in caches)
 
     @property
     def _pinned_weights(self) -> int:

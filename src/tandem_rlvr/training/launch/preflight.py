@@ -12,7 +12,7 @@ from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.engines.choice import choose_engine, why_not_paired
-from tandem_rlvr.models.model import Model, require_same_token_ids
+from tandem_rlvr.models.model import Model, require_same_network, require_same_token_ids
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.recipes.loading import find_recipe
 from tandem_rlvr.stack import environment, hardware
@@ -32,7 +32,7 @@ class Plan:
     run: RunFolder
     reward: Reward
     validation_reward: Reward
-    models: dict[str, Model]  # senior and junior
+    models: dict[str, Model]  # senior, junior, and in a pool junior_2 and so on
     data: data.RunData | None
     engine_reason: str
     gpus: list[hardware.Gpu]
@@ -75,7 +75,8 @@ class Preflight:
         with self._on_this_machine():  # before the estimate, or the memory that the other holds would get the blame
             require_unlocked(draft.run.path / ".lock", busy(draft.run))
         prompt = prepared.longest_prompt(models["senior"]) if prepared else settings.data.max_prompt_length
-        needs = fit.needs(Footprint(settings, shapes["senior"], shapes.get("junior"), prompt), gpus)
+        senior, *juniors = shapes.values()
+        needs = fit.needs(Footprint(settings, senior, juniors, prompt), gpus)
         return Plan(
             recipe, settings, draft.run, reward, validation_reward, models, prepared, engine_reason, gpus, needs
         )
@@ -123,7 +124,10 @@ class Preflight:
         for model in models.values():
             require_same_token_ids(senior, model)
             model.require_context(settings.rollout.max_model_len)
-        return models
+        if settings.team and settings.team.refresh_every:
+            require_same_network(senior, models["junior"])
+            resume.require_refreshed_junior(run, settings)
+        return models | {"senior": senior.with_thinking(settings.tandem.thinking)}
 
     def _read_problems(self, draft: Draft, senior: Model | None) -> data.RunData | None:
         settings, val_files = draft.settings(), data.validation_files(draft)
@@ -158,7 +162,7 @@ def _check_dump_folders(settings: Settings) -> None:
 
 
 def _names(settings: Settings) -> dict[str, str]:
-    return {"senior": settings.model.path} | ({"junior": settings.team.junior} if settings.team else {})
+    return {"senior": settings.model.path} | (settings.team.juniors if settings.team else {})
 
 
 def _engine(settings: Settings, models: dict[str, Model]) -> tuple[str | None, str]:
@@ -166,4 +170,5 @@ def _engine(settings: Settings, models: dict[str, Model]) -> tuple[str | None, s
     if not settings.team:
         return None, ""
     obstacle = why_not_paired(models["senior"], models["junior"]) if models else None
+    obstacle = "it holds one junior, and not a pool" if settings.team.pool else obstacle
     return choose_engine(settings.team.engine, settings.team.schedule, obstacle, settings.tandem.profile == "one-gpu")

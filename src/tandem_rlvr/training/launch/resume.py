@@ -6,46 +6,14 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
-from tandem_rlvr.core.variables import ACTOR, REWARD, ROLLOUT, TEAM, label
+from tandem_rlvr.core.variables import label
 from tandem_rlvr.tasks.math.grading.grader import grader_identity
 from tandem_rlvr.tasks.reading.reader import READER_RULE, read_problems
 from tandem_rlvr.tasks.sets import arithmetic
-from tandem_rlvr.training.config import stored
+from tandem_rlvr.training.config.identity import identity
 from tandem_rlvr.training.config.idle import why_idle
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.launch import data
-
-# A run may go on for longer, in another place, or with other logging and saving. Any other change is another run.
-MAY_CHANGE = (
-    "trainer.total_training_steps",
-    "trainer.total_epochs",
-    "trainer.default_local_dir",
-    "trainer.experiment_name",
-    "trainer.project_name",
-    "trainer.logger",
-    "trainer.save_freq",
-    "trainer.test_freq",
-    "trainer.validation_data_dir",
-    "trainer.rollout_data_dir",
-    "trainer.log_val_generations",
-    "trainer.max_actor_ckpt_to_keep",
-    "algorithm.filter_groups.max_num_gen_batches",
-    f"{ROLLOUT}.gpu_memory_utilization",
-    f"{ROLLOUT}.trace.",
-    f"{ROLLOUT}.prometheus.",
-    f"{TEAM}.validate",
-    f"{TEAM}.junior_replicas",
-    f"{TEAM}.max_steps_without_junior",
-    "tandem.drop_odd_rows",  # the problems themselves are compared
-    "tandem.export_dtype",
-    "tandem.check_fit",
-    "tandem.max_grader_failure_share",
-    "ray_kwargs.",
-    *stored.MEMORY_FOR_TIME,
-    *(f"actor_rollout_ref.{part}.log_prob_max_token_len_per_gpu" for part in ("ref", "rollout")),  # copies of the first
-    *(f"{ACTOR}.fsdp_config.{part}_offload" for part in ("param", "optimizer")),
-)
-BY_CONTENT = ("actor_rollout_ref.model.path", f"{TEAM}.junior", "data.train_files", "data.val_files")
 
 
 def models_begun_with(run: RunFolder) -> dict[str, dict[str, str]]:
@@ -88,7 +56,7 @@ def require_same_run(run: RunFolder, description: dict[str, Any], settings: Sett
     if not run.has_begun():
         return
     earlier = run.description()
-    before, now = _identity(earlier, description), _identity(description, earlier)
+    before, now = identity(earlier, description), identity(description, earlier)
     changes = [
         f"  {label(key)}: was {before.get(key)}, now {now.get(key)}"
         for key in sorted(before.keys() | now.keys())
@@ -101,20 +69,8 @@ def require_same_run(run: RunFolder, description: dict[str, Any], settings: Sett
         raise TandemError("\n".join([f"{run.path} holds a run with other settings:", *changes, remedy]))
 
 
-def _identity(description: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
-    """What must not change. A hash counts only if the `other` description has one too, as an early one may not."""
-    fixed = stored.settings_in(description).items()
-    found = {
-        key: value for key, value in fixed if not key.startswith(MAY_CHANGE) and key not in BY_CONTENT and value != {}
-    }
-    found |= {f"the {role}'s weights": model["revision"] for role, model in description["models"].items()}
-    for name, problems in description["data"].items():
-        found[f"the {name} problems"] = problems["sha256"][:16]
-        if "columns_sha256" in problems and "columns_sha256" in other["data"][name]:
-            found[f"the other columns of the {name} problems"] = problems["columns_sha256"][:16]
-    for key, name in ((f"{REWARD}.path", "reward_sha256"), ("tandem.val_reward.path", "val_reward_sha256")):
-        if description.get(name) and other.get(name):
-            found[key] = f"a file with hash {description[name][:16]}"
-    if file := description.get("recipe"):
-        found["the recipe"] = f"a file with hash {file['sha256'][:16]}"
-    return found
+def require_refreshed_junior(run: RunFolder, settings: Settings) -> None:
+    done = run.steps_done()
+    step = settings.team.refreshed_at(done) if settings.team and done < settings.trainer.total_training_steps else 0
+    if step and not run.has_weights(step) and not run.unfinished_weights(step).exists():
+        raise TandemError(f"The run cannot resume, as its junior is {run.weights(step)}, which is gone.")

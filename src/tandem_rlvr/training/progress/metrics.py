@@ -41,6 +41,7 @@ def step_metrics(episodes: Sequence[Episode], decode: Callable[[list[int]], str]
         "tandem/forwarded_per_token": sum(response.forwarded_tokens for response in responses) / tokens,
         **_faults("tandem", responses),
         **_reward_parts("reward_parts", responses),
+        **_by_junior(responses),
     }
 
 
@@ -81,6 +82,16 @@ def validation_metrics(
     metrics[f"{aux}/reward"] = fmean(grade.reward for grade in _grades(responses))
     metrics[f"{aux}/no_answer_frac"] = fmean(grade.status == "no_answer" for grade in _grades(responses))
     return metrics | _faults(aux, responses) | _reward_parts(f"{aux}/reward_parts", responses)
+
+
+def _by_junior(responses: Sequence[Response]) -> dict[str, float]:
+    metrics = {}
+    for junior in sorted({response.junior for response in responses if response.junior}):
+        own = [response for response in responses if response.junior == junior]
+        metrics[f"tandem/junior_{junior}/rollout_frac"] = len(own) / len(responses)
+        if grades := _grades(own):
+            metrics[f"tandem/junior_{junior}/reward"] = fmean(grade.reward for grade in grades)
+    return metrics
 
 
 def _grades(responses: Sequence[Response]) -> list[Grade]:

@@ -3,14 +3,13 @@
 import numbers
 import time
 from collections.abc import Callable, Mapping, Sequence
-from itertools import takewhile
 from typing import Any
 
 from tandem_rlvr.core.episodes import Episode
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_jsonl
 from tandem_rlvr.core.recipe import Recipe
-from tandem_rlvr.core.responses import Tokenizer
+from tandem_rlvr.core.responses import Response, Tokenizer
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.user_code import blaming
@@ -27,7 +26,8 @@ class Recorder:
         self.grader_watch = health.GraderWatch(settings.tandem.max_grader_failure_share)
         self._stall = Stall(settings)
         team = settings.team
-        self._expects_junior = bool(team and not (team.schedule.is_random and team.schedule.senior_probability == 1))
+        share = team.schedule.senior_probability if team and team.schedule.is_random else None
+        self._expects_junior, self._expects_senior = bool(team and share != 1), bool(team and share != 0)
 
     def begin(self, first_step: int, last_step: int) -> None:
         self._first_step, self._last_step, self._started = first_step, last_step, time.monotonic()
@@ -38,6 +38,10 @@ class Recorder:
     def record_first_validation(self, metrics: dict[str, Any]) -> None:
         self.run.append_metrics({"step": 0, **metrics})
         self.say(console.validation_line(metrics))
+
+    def record_validation(self, step: int, alone: Sequence[Response], as_team: Sequence[Response]) -> None:
+        records = (each.record() | {"team": some is as_team} for some in (alone, as_team) for each in some)
+        write_jsonl(self.run.validation_file(step), records)
 
     def record_step(
         self,
@@ -81,12 +85,17 @@ class Recorder:
         self.require_junior_takes_part(rows)
 
     def require_junior_takes_part(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        shares = (row.get("actor/tandem_senior_token_frac") for row in reversed(rows))
-        alone = len(list(takewhile(lambda share: share == 1, shares)))
-        if self._expects_junior and self.settings.team and alone >= self.settings.team.max_steps_without_junior:
+        limit = self.settings.team.max_steps_without_junior if self.settings.team else 0
+        shares = [row.get("actor/tandem_senior_token_frac") for row in rows[-limit:]]
+        remedy = "never ends its turn; try SCHEDULE=word, or raise tandem.team.max_steps_without_junior."
+        if self._expects_junior and shares == [1] * limit:
             raise TandemError(
-                f"The junior has written nothing for {alone} steps, so this run has become plain GRPO. The senior "
-                "never ends its turn; try SCHEDULE=word, or raise tandem.team.max_steps_without_junior."
+                f"The junior has written nothing for {limit} steps, so this run has become plain GRPO. "
+                f"The senior {remedy}"
+            )
+        if self._expects_senior and shares == [0] * limit:
+            raise TandemError(
+                f"The senior has written nothing for {limit} steps, and so learns nothing. The junior {remedy}"
             )
 
 

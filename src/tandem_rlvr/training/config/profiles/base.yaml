@@ -5,6 +5,7 @@ tandem:
   seed: 0
   arithmetic_edition: ???  # of the built-in task; the newest
   examples: 0  # worked solutions before each problem
+  thinking: false  # the chat template's enable_thinking
   drop_odd_rows: false  # of a user's problem files, instead of refusing them
   most_held_out: 1000  # of the training problems, if no validation set is named
   export_dtype: float32  # of hf/; bfloat16 halves it, and rounds small updates away

@@ -1,0 +1,72 @@
+"""`tandem study`, and `tandem miniature`, which is one."""
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import Any
+
+from tandem_rlvr.cli.arguments import count, positive
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.locations import BUNDLE, checkpoint_root
+from tandem_rlvr.evaluation.printing import print_table
+
+
+def add_to(subcommands: Any) -> None:
+    study = subcommands.add_parser("study", help="train, evaluate and report arms x seeds x swept values")
+    study.add_argument("file", type=Path, metavar="FILE.yaml", help="docs/STUDIES.md describes it")
+    study.add_argument("--out", type=Path, metavar="DIR", help="default: CKPT_ROOT/FILE")
+    only = study.add_mutually_exclusive_group()
+    only.add_argument("--list", action="store_true", help="list its runs and which are done, and stop")
+    only.add_argument("--cell", metavar="NAME", help="train and evaluate that one alone")
+    only.add_argument("--report", action="store_true", help="only write the page, tables and figures")
+    only.add_argument(
+        "--slurm", nargs="?", const="", metavar="OPTIONS", help="submit an array: --slurm='--time=8:00:00'"
+    )
+    study.set_defaults(run=_study)
+
+    miniature = subcommands.add_parser("miniature", help="run the small study of docs/RESULTS.md on a CPU")
+    miniature.add_argument("--out", type=Path, metavar="DIR", help="default: CKPT_ROOT/miniature")
+    miniature.add_argument("--seeds", type=count, nargs="+", help="default: 1 2 3")
+    miniature.add_argument("--steps", type=positive, help="default: 30")
+    miniature.set_defaults(run=_miniature, file=BUNDLE / "studies/miniature.yaml")
+
+
+def _places(arguments: argparse.Namespace) -> tuple[Path, Path]:
+    file = arguments.file.expanduser().absolute()
+    return file, (arguments.out or checkpoint_root() / file.stem).expanduser().absolute()
+
+
+def _study(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.studies import slurm
+    from tandem_rlvr.studies.runner import Study
+    from tandem_rlvr.studies.study_file import read_study
+
+    file, folder = _places(arguments)
+    study = Study(read_study(file), file.parent, folder)
+    if arguments.list:
+        print_table([[cell.name, cell.label, "done" if study.is_done(cell) else ""] for cell in study.cells])
+    elif arguments.cell:
+        cells = {cell.name: cell for cell in study.cells}
+        if arguments.cell not in cells:
+            raise TandemError(f"The study has no run {arguments.cell}. --list names them.")
+        if not study.is_prepared:
+            study.prepare()
+        study.run_cell(cells[arguments.cell])
+    elif arguments.report:
+        study.report()
+    elif arguments.slurm is not None:
+        slurm.submit(study, file, shlex.split(arguments.slurm))
+    else:
+        study.run()
+
+
+def _miniature(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.studies.miniature import summary
+    from tandem_rlvr.studies.runner import Study
+    from tandem_rlvr.studies.study_file import read_study
+
+    file, folder = _places(arguments)
+    spec = read_study(file)
+    spec.seeds = arguments.seeds or spec.seeds
+    spec.train |= {"TOTAL_STEPS": str(arguments.steps)} if arguments.steps else {}
+    print(summary.write(Study(spec, file.parent, folder).run(), folder))

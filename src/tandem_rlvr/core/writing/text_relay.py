@@ -1,0 +1,76 @@
+"""A relay with a junior that reads and writes text. Its text is counted, and cut into turns, in the senior's tokens."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from tandem_rlvr.core.problem import Messages
+from tandem_rlvr.core.seeds import request_seed
+from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.rollout import Rollout
+from tandem_rlvr.core.writing.schedules import Baton, Schedule
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import goes_on, take_turn
+
+# Such a junior cannot be stopped at a turn's end, so it is asked for pieces that double, and the excess is dropped.
+FIRST_PIECE, FIRST_SHORT_PIECE = 64, 8
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    ends_response: bool
+
+
+class TextWriter(Protocol):
+    async def carry_on(self, messages: Messages, text: str, sampling: Sampling, seed: int) -> Reply:
+        """What follows `text`, which is a half-written answer to the chat."""
+
+
+@dataclass
+class TextRelay:
+    seniors: Replicas
+    junior: TextWriter
+    schedule: Schedule
+    vocabulary: Vocabulary
+    decode: Callable[[list[int]], str]
+    chats: Mapping[tuple[int, ...], Messages]  # by the senior's prompt
+    max_turns: int | None = None
+
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+        rollout, baton = Rollout(prompt_ids, seed), Baton(self.schedule, self.vocabulary, seed)
+        async with self.seniors.reserve(prompt_ids, sampling.max_tokens, wait_for_room=True) as senior:
+            while goes_on(rollout, baton, sampling, self.max_turns):
+                if baton.with_senior:
+                    await take_turn(senior, rollout, baton, sampling)
+                elif not await self._juniors_turn(rollout, baton, sampling):
+                    break
+        return rollout
+
+    async def _juniors_turn(self, rollout: Rollout, baton: Baton, sampling: Sampling) -> bool:
+        """Returns whether the senior is next."""
+        piece = FIRST_SHORT_PIECE if self.schedule.has_short_turns else FIRST_PIECE
+        while room := sampling.max_tokens - baton.position:
+            reply = await self.junior.carry_on(
+                self.chats[tuple(rollout.prompt_ids)],
+                self.decode(rollout.token_ids),
+                replace(sampling, max_tokens=min(piece, room)),
+                request_seed(rollout.seed, baton.position),
+            )
+            ids = self.vocabulary.ids(
+                reply.text if reply.ends_response else reply.text.rstrip("\ufffd")
+            )  # half a character
+            for token_id in ids[:room]:
+                rollout.token_ids.append(token_id)
+                rollout.senior_mask.append(0)
+                baton.advance(token_id)
+                if baton.with_senior:
+                    return True
+            if reply.ends_response and len(ids) <= room:
+                rollout.finish_reason = "stop"
+                break
+            if not ids and piece >= room:  # the rest of the budget went on tokens that are no text
+                break
+            piece *= 2
+        return False

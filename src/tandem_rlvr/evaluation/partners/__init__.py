@@ -1,0 +1,1 @@
+"""Who a senior takes turns with in the handoff evaluation."""

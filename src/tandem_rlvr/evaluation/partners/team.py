@@ -1,0 +1,112 @@
+"""A senior's partner: finding it, checking the pair, and starting their writer."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.rollout import Writer
+from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.core.writing.text_relay import TextRelay, TextWriter
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import Relay
+from tandem_rlvr.engines.choice import choose_engine, why_not_paired
+from tandem_rlvr.engines.local import LocalEngines
+from tandem_rlvr.evaluation import protocol
+from tandem_rlvr.evaluation.partners.endpoint import Endpoint
+from tandem_rlvr.evaluation.partners.own_tokens import OwnTokens
+from tandem_rlvr.evaluation.partners.person import Person
+from tandem_rlvr.evaluation.plan import Plan
+from tandem_rlvr.models.model import Model, require_same_token_ids
+
+Junior = Model | Endpoint | Person
+OWN_TOKENS_ROOM = 4  # times the senior's longest text, as a junior may need more tokens for the same
+
+
+def find_juniors(names: str, requests_at_once: int) -> list[Junior]:
+    found: list[Junior] = []
+    for name in [names] if Path(names).expanduser().is_dir() else map(str.strip, names.split(",")):
+        if re.search("@https?://", name):
+            found.append(Endpoint(name, requests_at_once))
+        elif re.match("https?://", name):
+            raise TandemError("An endpoint needs its model's name before it, as in my-model@http://localhost:8000/v1.")
+        elif name.partition(":")[0] == "person" and not Path(name).is_dir():
+            found.append(Person(name))
+        elif name:
+            found.append(Model.find(name))
+    if len({junior.revision for junior in found}) < max(1, len(found)):
+        raise TandemError("The list of juniors is empty, or has the same one twice.")
+    return found
+
+
+@dataclass(frozen=True)
+class Team:
+    senior: Model
+    junior: Junior
+    schedule: Schedule
+    engine: str  # relay, paired or text
+
+    @classmethod
+    def checked(
+        cls, senior: Model, junior: Junior, schedule: Schedule, engine: str, allow_vocab_mismatch: bool
+    ) -> "Team":
+        if isinstance(junior, Model) and _shares_ids(senior, junior, allow_vocab_mismatch):
+            if schedule.name == "paragraph" and engine == "paired":
+                raise TandemError("The paragraph handoff caps its rounds, which only the relay engine does. Use relay.")
+            return cls(senior, junior, schedule, choose_engine(engine, schedule, why_not_paired(senior, junior))[0])
+        if engine == "paired":
+            raise TandemError(f"The paired engine needs the senior's token ids, and {junior.name} has to be sent text.")
+        if isinstance(junior, Person) and schedule.name != "paragraph":
+            raise TandemError(f"A person writes a paragraph at a time, and cannot follow the schedule {schedule}.")
+        if isinstance(junior, Endpoint) and senior.thinking:
+            raise TandemError("An endpoint's template rewrites half-written thoughts. Evaluate it with THINKING=0.")
+        if isinstance(junior, Model):
+            junior = replace(junior, thinking=senior.thinking)
+        return cls(senior, junior, schedule, "text")
+
+    @property
+    def max_rounds(self) -> int | None:
+        return protocol.MAX_ROUNDS if self.schedule.name == "paragraph" else None
+
+    @property
+    def readers_of_ids(self) -> list[Model]:
+        return [self.senior, self.junior] if self.engine != "text" and isinstance(self.junior, Model) else [self.senior]
+
+    def require_ready(self, plan: Plan) -> None:
+        if isinstance(self.junior, Endpoint):
+            asyncio.run(self.junior.check())
+        elif isinstance(self.junior, Model):
+            self.junior.prompt_ids([item.problem.messages for item in plan.items])
+
+    @asynccontextmanager
+    async def writer(self, engines: LocalEngines, plan: Plan) -> AsyncIterator[Writer]:
+        senior, junior, max_turns = self.senior, self.junior, self.max_rounds and 2 * self.max_rounds
+
+        def relay(seniors: Replicas, other: TextWriter) -> TextRelay:
+            chats = {tuple(item.prompt_ids): item.problem.messages for item in plan.items}
+            return TextRelay(seniors, other, self.schedule, Vocabulary(senior.tokenizer), senior.text, chats, max_turns)
+
+        if isinstance(junior, Endpoint):
+            async with junior:
+                yield relay(Replicas(await engines.replicas(senior)), junior)
+        elif isinstance(junior, Person):
+            yield relay(Replicas([await engines.start(senior)]), junior)
+        elif self.engine == "text":
+            context = OWN_TOKENS_ROOM * plan.longest_text
+            context = min(context, junior.config.get("max_position_embeddings", context))
+            seniors, juniors = await engines.pairs(senior, junior, context)
+            yield relay(seniors, OwnTokens(junior, juniors, context))
+        else:
+            writer = await engines.team(senior, junior, self.schedule, self.engine)
+            yield replace(writer, max_turns=max_turns) if isinstance(writer, Relay) else writer
+
+
+def _shares_ids(senior: Model, junior: Model, names_may_differ: bool) -> bool:
+    if names_may_differ:
+        require_same_token_ids(senior, junior, names_may_differ)
+        return True
+    return senior.vocabulary_hash == junior.vocabulary_hash and senior.end_of_text_ids == junior.end_of_text_ids

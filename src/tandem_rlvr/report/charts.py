@@ -1,0 +1,100 @@
+"""What each chart shows. The page draws them in the browser, and figures.py draws them for a paper."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Literal
+
+from tandem_rlvr.core.runs import SCORE_PREFIX
+from tandem_rlvr.evaluation.scores import MACRO
+from tandem_rlvr.report.arms import Arm
+from tandem_rlvr.report.comparison import Cell, Comparison
+
+# Each has a contrast of 3 or more with the light page and the dark one. With five markers, 60 arms all look different.
+COLOURS = (
+    *("#1f77c4", "#d55e00", "#009e73", "#c2589b", "#a88400", "#8a63e0"),
+    *("#1a9cb5", "#e0314b", "#6b8e23", "#7d8590", "#a0693f", "#d93fe0"),
+)
+TRAINING_CURVES = {
+    "critic/score/mean": "training reward",
+    f"{SCORE_PREFIX}4": "validation pass@4",
+    "actor/tandem_senior_token_frac": "senior's token share",
+    "tandem/handoffs_per_rollout": "handoffs a rollout",
+    "tandem/truncated_frac": "share truncated",
+    "tandem/mixed_group_frac": "share of groups with mixed rewards",
+    "actor/entropy": "entropy (nats)",
+    "rollout_corr/k3_kl": "sampler-to-trainer KL",
+}
+MOST_POINTS = 200  # of a curve in the page
+Point = tuple[float, ...]  # x and y, then the ends of a range if there is one
+
+
+@dataclass(frozen=True)
+class Chart:
+    kind: Literal["pass_at_k", "rows", "curves"]
+    title: str
+    series: dict[int, list[Point]]  # by the arm's position
+    seeds: dict[int, list[float]] = field(default_factory=dict)  # under "rows"
+
+
+def benchmarks_shown(comparison: Comparison) -> list[str]:
+    return [MACRO, *comparison.benchmarks] if len(comparison.benchmarks) > 1 else comparison.benchmarks
+
+
+def pass_at_k(comparison: Comparison, arms: Sequence[Arm], benchmark: str) -> list[Chart]:
+    charts: dict[str, Chart] = {}
+    for measure in comparison.measures:
+        title = measure.part.phase + (f" with {measure.junior}" if measure.junior else "")
+        for position, arm in enumerate(arms):
+            if measure.k and (cell := comparison.cell(arm, measure, benchmark)):
+                chart = charts.setdefault(title, Chart("pass_at_k", title, {}))
+                chart.series.setdefault(position, []).append(_point(measure.k, cell))
+    return list(charts.values())
+
+
+def legibility(comparison: Comparison, arms: Sequence[Arm], benchmark: str) -> list[Chart]:
+    read = [measure for measure in comparison.measures if measure.part.phase == "legibility"]
+    charts = (
+        rows(f"cross-entropy of {m.junior} (nats)", [comparison.cell(a, m, benchmark) for a in arms]) for m in read
+    )
+    return [chart for chart in charts if chart.series]
+
+
+def rows(title: str, cells: Sequence[Cell | None]) -> Chart:
+    known = {position: cell for position, cell in enumerate(cells) if cell and math.isfinite(cell.estimate[0])}
+    seeds = {
+        position: [value * cell.measure.scale for value in cell.seeds if math.isfinite(value)]
+        for position, cell in known.items()
+        if len(cell.seeds) > 1
+    }
+    return Chart("rows", title, {position: [_point(0, cell)] for position, cell in known.items()}, seeds)
+
+
+def _point(x: float, cell: Cell) -> Point:
+    value, interval = cell.estimate
+    return (x, *(_rounded(each * cell.measure.scale) for each in (value, *(interval or ()))))
+
+
+def training(arms: Sequence[Arm], most_points: float = math.inf) -> dict[str, Chart]:
+    """Every logged metric: the mean of an arm's seeds, and their range. A long curve is averaged over runs of steps."""
+    charts: dict[str, Chart] = {}
+    for position, arm in enumerate(arms):
+        logged: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for row in (row for run in arm.runs for row in run.metrics()):
+            for key, value in row.items():
+                if key != "step" and isinstance(value, int | float) and math.isfinite(value):
+                    logged[key][row["step"]].append(value)
+        for key, by_step in logged.items():
+            points = [(step, fmean(values), min(values), max(values)) for step, values in sorted(by_step.items())]
+            size, kept = max(1, math.ceil(len(points) / most_points)), 4 if len(arm.runs) > 1 else 2
+            charts.setdefault(key, Chart("curves", TRAINING_CURVES.get(key, key), {})).series[position] = [
+                tuple(_rounded(fmean(column)) for column in zip(*points[start : start + size], strict=True))[:kept]
+                for start in range(0, len(points), size)
+            ]
+    return charts
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.5g}")

@@ -1,0 +1,31 @@
+"""How the settings of runs differ."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.variables import label
+from tandem_rlvr.training.config import stored
+from tandem_rlvr.training.config.identity import identity
+
+
+def differences(runs: Sequence[RunFolder]) -> dict[str, list[str]]:
+    """For each setting, model, problem set or package that is not the same in all, its value in each."""
+    found = list(map(_facts, runs))
+    keys = sorted({key for facts in found for key in facts}, key=lambda key: (label(key) == key, label(key)))
+    return {
+        label(key): ["-" if facts.get(key) is None else str(facts[key]) for facts in found]
+        for key in keys
+        if any(facts.get(key) != found[0].get(key) for facts in found) and not key.endswith("experiment_name")
+    }
+
+
+def _facts(run: RunFolder) -> dict[str, Any]:
+    description = run.description()
+    facts = stored.settings_in(description) | identity(description, description)
+    if not description["settings"]["tandem"]["team"]:
+        facts = {key: value for key, value in facts.items() if not key.startswith("tandem.team")}
+    facts |= {f"the version of {name}": version for name, version in description["versions"].items()}
+    return {key: value for key, value in facts.items() if key != "trainer.default_local_dir"} | {
+        "the grader": description["grader"]
+    }

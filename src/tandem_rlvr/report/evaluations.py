@@ -1,0 +1,128 @@
+"""Finding what a report compares: folders of results, and run folders."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.locations import results_root
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.evaluation import legibility, results
+from tandem_rlvr.evaluation.folders import files_of
+from tandem_rlvr.evaluation.scores import Tally
+from tandem_rlvr.evaluation.targets import run_of, seed_and_arm
+from tandem_rlvr.report.transcripts import TranscriptSample
+
+PHASES = ("solo", "handoff", "legibility")
+
+
+class Part(NamedTuple):
+    """One result file of a folder."""
+
+    phase: str
+    junior: str | None = None  # its revision
+
+
+SOLO = Part("solo")
+
+
+@dataclass(eq=False)
+class Evaluation:
+    """One model's results, or a run that has none yet."""
+
+    folder: Path
+    run: RunFolder | None = None
+    files: dict[Part, Path] = field(default_factory=dict)
+    headers: dict[Part, results.Header] = field(default_factory=dict)
+    name: str = ""
+    tallies: dict[Part, list[Tally]] = field(default_factory=dict)  # for solo and handoff
+    cross_entropy: dict[Part, dict[int, tuple[str, float, int]]] = field(default_factory=dict)
+    transcripts: dict[Part, list[dict[str, Any]]] = field(default_factory=dict)
+
+    @cached_property
+    def origin(self) -> dict[str, Any]:
+        """Results of earlier releases do not record their seed, which then comes from the run."""
+        recorded = next((dict(header["provenance"]) for header in self.headers.values()), {})
+        if not self.run:
+            return recorded
+        return recorded | seed_and_arm(self.run) | {"arm": self.run.description()["settings"]["tandem"]["arm"]}
+
+    @property
+    def seed(self) -> int | None:
+        return self.origin.get("training_seed")
+
+    def problem_key(self, idx: int) -> str:
+        """Legibility alone does not say which rows are copies of one problem."""
+        return next((tallies[idx].problem for tallies in self.tallies.values()), str(idx))
+
+    def load_samples(self, transcript_bytes: int) -> None:
+        surprise: dict[tuple[int, int], Any] = {}
+        for part in (part for part in self.files if part.phase == "legibility"):
+            entries = list(results.read_entries(self.files[part], "per_sample"))
+            self.cross_entropy[part] = legibility.per_problem(entries)
+            reader = {"junior": part.junior}
+            surprise = surprise or {(entry["idx"], entry["sample_idx"]): entry | reader for entry in entries}
+        sampled = [part for part in self.files if part.phase != "legibility"]
+        for part in sampled:
+            sample, self.tallies[part] = TranscriptSample(transcript_bytes // len(sampled)), []
+            for gen in results.read_entries(self.files[part], "gens"):
+                self.tallies[part].append(Tally.of(gen))
+                sample.offer(gen, surprise if part == SOLO else {})
+            self.transcripts[part] = sample.kept()
+
+
+def find_evaluations(folders: Sequence[Path]) -> list[Evaluation]:
+    """A folder holds results, or is a run, or has such folders inside it."""
+    paths = list(dict.fromkeys(path.resolve() for folder in folders for path in _expand(folder)))
+    found = [evaluation_in(path) for path in paths if _has_results(path)]
+    for run in [RunFolder(path) for path in paths if not _has_results(path)]:
+        if all(each.run != run for each in found):
+            found += _results_of(run) or [Evaluation(run.path, run)]
+    depth = 1
+    while len({each.folder.parts[-depth:] for each in found}) < len(found):
+        depth += 1
+    for each in found:
+        each.name = "/".join(each.folder.parts[-depth:])
+    return found
+
+
+def _has_results(folder: Path) -> bool:
+    return any(files_of(folder, phase) for phase in PHASES)
+
+
+def _expand(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise TandemError(f"{folder} is no folder.")
+    for candidates in ([folder], sorted(folder.glob("*/")), sorted(folder.glob("*/*/"))):
+        if usable := [path for path in candidates if _has_results(path) or RunFolder(path).description_file.exists()]:
+            return usable
+    raise TandemError(f"{folder} holds neither results (solo.json, ...) nor a run (run.json).")
+
+
+def evaluation_in(folder: Path) -> Evaluation:
+    found = Evaluation(folder, name=folder.name)
+    for phase in PHASES:
+        for path in files_of(folder, phase):
+            header = results.read_header(path, phase)
+            part = SOLO if phase == "solo" else Part(phase, header["settings"].get("junior"))
+            if part in found.files:
+                raise TandemError(f"{found.files[part]} and {path} are of one junior. Move one of them.")
+            found.files[part], found.headers[part] = path, header
+            solo = found.headers.get(SOLO)
+            if phase == "legibility" and solo and header["settings"]["samples_sha256"] != solo["samples_sha256"]:
+                raise TandemError(f"{path} scored other samples than those of {found.files[SOLO]}.")
+    if len({header["settings"]["model"] for header in found.headers.values()}) != 1:
+        raise TandemError(f"The results in {folder} are not all of one model.")
+    first = next(iter(found.headers.values()))
+    found.run, path = run_of(first), first["provenance"].get("run")
+    if path and not found.run:
+        note(f"the run that {folder} came from is no longer at {path}, so its training curves are left out.")
+    return found
+
+
+def _results_of(run: RunFolder) -> list[Evaluation]:
+    """Where `eval all` puts them by default."""
+    folder = results_root() / f"{run.path.name}_step_{run.best_step()}"
+    return [each for each in ([evaluation_in(folder)] if _has_results(folder) else []) if each.run == run]

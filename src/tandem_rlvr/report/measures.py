@@ -1,0 +1,83 @@
+"""What is measured: for each evaluation, the values of each problem."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tandem_rlvr.core.pass_at_k import powers_of_two
+from tandem_rlvr.core.statistics import Statistic, difference
+from tandem_rlvr.evaluation.sampled import unpaired
+from tandem_rlvr.report.evaluations import SOLO, Evaluation, Part
+
+PerProblem = dict[int, tuple[str, tuple[float, ...]]]  # a problem's benchmark and values
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    name: str
+    unit: str  # "%" or "nats"
+    values: dict[Evaluation, PerProblem]
+    part: Part = SOLO
+    junior: str = ""  # its name
+    k: int | None = None  # if it is a pass@k
+    headline: bool = False
+    ratio_within: bool = False  # the two values are a sum and a count
+    ratio_overall: bool = False  # the figure is one macro average over another
+    lower_is_better: bool | None = False  # None if neither is
+    is_share: bool = False  # like a pass@k, it cannot be over 1
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.unit == "%" else 1
+
+    @property
+    def digits(self) -> int:
+        return 1 if self.unit == "%" else 3
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.unit}{'; lower is better' if self.lower_is_better else ''})"
+
+    def functions(self, paired: bool) -> tuple[Statistic, Statistic]:
+        """A paired row is the arm's values followed by the baseline's."""
+        within: Statistic = (lambda means: means[0::2] / means[1::2]) if self.ratio_within else (lambda means: means)
+
+        def statistic(means: Any) -> Any:
+            figures = means[0::2] / means[1::2] if self.ratio_overall else means
+            return difference(figures) if paired else figures[0]
+
+        return statistic, within
+
+
+def measures(evaluations: Sequence[Evaluation], juniors: Mapping[str | None, str]) -> list[Measure]:
+    ks = powers_of_two(
+        min((tallies[0].samples for each in evaluations for tallies in each.tallies.values()), default=0)
+    )
+    headline_ks = {1, min(4, max(ks, default=1))}
+
+    def passes(part: Part, k: int, *also: Part) -> dict[Evaluation, PerProblem]:
+        return {
+            each: {
+                idx: (tallies[0].benchmark, tuple(tally.pass_at(k) for tally in tallies))
+                for idx, tallies in enumerate(zip(*(each.tallies[one] for one in (part, *also)), strict=True))
+            }
+            for each in evaluations
+            if {part, *also} <= each.tallies.keys()
+            and not any(unpaired(each.headers[part]["settings"], each.headers[one]["settings"]) for one in also)
+        }
+
+    found = [Measure(f"solo pass@{k}", "%", passes(SOLO, k), k=k, headline=k in headline_ks) for k in ks]
+    for revision, junior in juniors.items():
+        team, read = Part("handoff", revision), Part("legibility", revision)
+        found += [Measure(f"handoff pass@{k}", "%", passes(team, k), team, junior, k, k in headline_ks) for k in ks]
+        for k in ks:
+            name, values = f"handoff pass@{k} of solo", passes(team, k, SOLO)
+            found.append(Measure(name, "%", values, team, junior, headline=k == max(headline_ks), ratio_overall=True))
+        surprise: dict[Evaluation, PerProblem] = {
+            each: {idx: (name, (total, count)) for idx, (name, total, count) in each.cross_entropy[read].items()}
+            for each in evaluations
+            if read in each.cross_entropy
+        }
+        name = "junior's cross-entropy"
+        found.append(Measure(name, "nats", surprise, read, junior, None, True, ratio_within=True, lower_is_better=True))
+    return [measure for measure in found if measure.values]

@@ -1,0 +1,56 @@
+"""What a reader must know before the figures: what was evaluated, and what to be wary of."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from tandem_rlvr.evaluation.folders import short_name
+from tandem_rlvr.evaluation.scores import authorship, nearly_solo
+from tandem_rlvr.report.arms import Arm
+
+
+def facts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> dict[str, list[str]]:
+    seeds = [seed for arm in arms for seed in arm.seeds]
+    found = {"Models": [f"{arm.name}: {_model(arm)}" for arm in arms], "Juniors": [], "Problems x samples": []}
+    for seed in seeds:
+        for part, tallies in seed.tallies.items():
+            settings = seed.headers[part]["settings"]
+            sizes = Counter(tally.benchmark for tally in tallies)
+            found["Problems x samples"] += [f"{name}: {size:,} x {tallies[0].samples}" for name, size in sizes.items()]
+            if part.phase == "handoff":
+                schedule = settings.get("schedule") or {}
+                how = [
+                    f"turns by {schedule['name']}" if schedule else "",
+                    f"{schedule['first_writer']} first" if "first_writer" in schedule else "",
+                    "text crosses the handoffs" if settings.get("crosses") == "text" else "",
+                ]
+                found["Juniors"].append(", ".join(filter(None, [juniors[part.junior], *how])))
+    found["Juniors"] = found["Juniors"] or list(juniors.values())
+    return {title: list(dict.fromkeys(lines)) for title, lines in found.items() if lines}
+
+
+def _model(arm: Arm) -> str:
+    first = arm.seeds[0]
+    header = next(iter(first.headers.values()), {})
+    thinking = ", thinking" if header and header["settings"].get("thinking") else ""
+    if not first.origin.get("arm"):
+        return str(header.get("model") or header.get("senior")) + thinking
+    start = f" from {short_name(first.run.description()['models']['senior']['name'])}" if first.run else ""
+    steps, seeds = (
+        ", ".join(dict.fromkeys(str(seed.origin[key]) for seed in arm.seeds if seed.origin.get(key) is not None))
+        for key in ("step", "training_seed")
+    )
+    return f"{first.origin['arm']}{start}{steps and f'; step {steps}'}{seeds and f'; seed {seeds}'}{thinking}"
+
+
+def warnings(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iterator[str]:
+    for arm in arms:
+        for part in arm.seeds[0].tallies:
+            where = arm.name + (f" with {juniors[part.junior]}" if part.phase == "handoff" and len(juniors) > 1 else "")
+            timeouts, errors = (
+                sum(s.headers[part][f"grader_{kind}"] for s in arm.seeds) for kind in ("timeouts", "errors")
+            )
+            if timeouts or errors:
+                yield f"{where}, {part.phase}: {timeouts} grader timeout(s) and {errors} error(s) scored 0."
+            if part.phase == "handoff":
+                parts = authorship([tally for seed in arm.seeds for tally in seed.tallies[part]])
+                yield from (f"{where}: {warning}" for warning in nearly_solo(parts))

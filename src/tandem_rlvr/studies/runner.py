@@ -1,0 +1,182 @@
+"""Running a study through `tandem train` and `tandem eval all`, each of which resumes by itself."""
+
+import os
+import pkgutil
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import chdir
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tandem_rlvr.core.errors import TandemError, note, printable
+from tandem_rlvr.core.files import exclusive, read_json, require_unused, sha256_of, write_json
+from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.stray_variables import REFUSED
+from tandem_rlvr.core.user_code import blaming, load_file
+from tandem_rlvr.core.variables import VARIABLES
+from tandem_rlvr.report.arms import Arm, arrange
+from tandem_rlvr.report.comparison import Comparison
+from tandem_rlvr.report.evaluations import evaluation_in
+from tandem_rlvr.report.writing import write_report
+from tandem_rlvr.stack.environment import CACHES
+from tandem_rlvr.studies.study_file import Cell, StudySpec, cells_of
+
+FORMAT_VERSION = 1
+# These describe the machine, so they come from the caller. Any other of ours would change the study unseen.
+OF_THE_MACHINE = (
+    *("GPUS", "TRAIN_GPUS", "NNODES", "RAY_ADDRESS", "ROLLOUT_GPU_UTIL", "GPU_UTIL", "SINGLE_GPU", "CHECK_FIT"),
+    *("DATA_ROOT", "TANDEM_DEVICE", "TANDEM_ENV_BIN", "JUNIOR_API_KEY", "PROJECT_NAME"),
+)
+PLACES = (*CACHES, "DATA_ROOT")  # which must not move with the commands' folder
+
+
+@dataclass
+class Study:
+    spec: StudySpec
+    home: Path  # of its file, from where relative paths start
+    folder: Path
+
+    def __post_init__(self) -> None:
+        self.cells = cells_of(self.spec)
+
+    def run(self) -> Comparison:
+        self.prepare()
+        self.check()
+        for cell in self.cells:
+            self.run_cell(cell)
+        return self.report()
+
+    @property
+    def is_prepared(self) -> bool:
+        return (self.folder / "study.json").exists()
+
+    def prepare(self) -> None:
+        if not self.is_prepared and not (self.folder / ".lock").exists():
+            require_unused(self.folder, "Give another --out.")
+        with exclusive(self.folder / ".lock", f"Another launch is preparing {self.folder}."):
+            if self.spec.prepare:
+                with chdir(self.home), blaming(f"The study's prepare, {self.spec.prepare}, failed"):
+                    _function(self.spec.prepare)(self.folder)
+            write_json(self.folder / "study.json", {"format_version": FORMAT_VERSION, **self.spec.model_dump()})
+
+    def check(self) -> None:
+        """Dry runs of each arm that has work left, so that a fault in the last does not wait for the first."""
+        evaluations: dict[str, tuple[Cell, str]] = {}
+        for cell in {cell.arm: cell for cell in reversed(self.cells) if not self.is_done(cell)}.values():
+            print(printable(f"Checking {cell.arm}"), flush=True)
+            start = cell.spec.model or _senior_of(cell, self.spec.step, self._train(cell, "--dry-run"))
+            evaluations.setdefault(sha256_of([start, cell.evaluate]), (cell, start))
+        for cell, start in evaluations.values():
+            self._evaluate(cell, start, "--dry-run")
+
+    def run_cell(self, cell: Cell) -> None:
+        if self.is_done(cell):
+            return
+        print(printable(f"\n== {cell.name} ({self.cells.index(cell) + 1} of {len(self.cells)})"), flush=True)
+        if cell.spec.recipe:
+            self._train(cell)
+        self._evaluate(cell, cell.spec.model or str(self._run_of(cell).weights(self._step(cell))))
+        write_json(self.results_of(cell) / "cell.json", self._receipt(cell))
+
+    def is_done(self, cell: Cell) -> bool:
+        if cell.spec.recipe and not self._chosen_step(cell):
+            return False
+        folder = self.results_of(cell)
+        return (folder / "cell.json").exists() and read_json(folder / "cell.json") == self._receipt(cell)
+
+    def results_of(self, cell: Cell) -> Path:
+        return self.folder / "results" / (cell.name + (f"_step_{self._step(cell)}" if cell.spec.recipe else ""))
+
+    def report(self) -> Comparison:
+        if missing := [cell.name for cell in self.cells if not self.is_done(cell)]:
+            raise TandemError(f"The study has not finished {', '.join(missing)}. Run it without --report.")
+        arms: dict[str, Arm] = {}
+        for cell in self.cells:
+            arms.setdefault(cell.arm, Arm(cell.label, [])).seeds.append(evaluation_in(self.results_of(cell)))
+        named = self.spec.arms.get(self.spec.baseline or "")
+        baseline = next((c.label for c in self.cells if c.arm == self.spec.baseline or c.spec is named), None)
+        outputs = (self.folder / name for name in ("report.html", "figures", "tables"))
+        return write_report(arrange(list(arms.values()), baseline, {}), *outputs)
+
+    def _run_of(self, cell: Cell) -> RunFolder:
+        return RunFolder(self.folder / "runs" / cell.name)
+
+    def _chosen_step(self, cell: Cell) -> int | None:
+        run = self._run_of(cell)
+        return run.best_step() if self.spec.step == "best" else run.steps_done()
+
+    def _step(self, cell: Cell) -> int:
+        if step := self._chosen_step(cell):
+            return step
+        raise TandemError(f"{self._run_of(cell).path} has no {self.spec.step} save to evaluate.")
+
+    def _receipt(self, cell: Cell) -> dict[str, Any]:
+        """What was asked, and what came of it. While both stand, the cell's commands need not start again."""
+        asked = [cell.spec.recipe, cell.spec.model, cell.train, cell.evaluate, self.spec.environment]
+        run = self._run_of(cell)
+        return {
+            "asked_sha256": sha256_of([asked, run.metrics()[-1:]]),
+            "results": sorted(path.name for path in self.results_of(cell).glob("*.json") if path.name != "cell.json"),
+        }
+
+    def _train(self, cell: Cell, *flags: str) -> str:
+        overrides = [f"{key}={value}" for key, value in cell.train.items() if "." in key]
+        variables = {key: value for key, value in cell.train.items() if "." not in key}
+        variables |= {"SEED": str(cell.seed), "CKPT_DIR": str(self._run_of(cell).path), "EXP_NAME": cell.name}
+        return self._tandem(cell, ["train", str(cell.spec.recipe), *flags, *overrides], variables)
+
+    def _evaluate(self, cell: Cell, model: str, *flags: str) -> None:
+        given = [key if value == "true" else f"{key}={value}" for key, value in cell.evaluate.items() if key[0] == "-"]
+        variables = {key: value for key, value in cell.evaluate.items() if key[0] != "-"}
+        tag = cell.name if flags else self.results_of(cell).name
+        variables |= {"MODEL": model, "RESULTS_ROOT": str(self.folder / "results"), "TAG": tag}
+        self._tandem(cell, ["eval", "all", *given, *flags], variables)
+
+    def _tandem(self, cell: Cell, arguments: Sequence[str], variables: Mapping[str, str]) -> str:
+        """Returns what a dry run printed."""
+        own = {
+            name: value.replace("{out}", str(self.folder))
+            for name, value in (self.spec.environment | dict(variables)).items()
+        }
+        # The kernel stops the command when we end, even by SIGKILL, so that it frees its folder for the rerun.
+        command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "tandem_rlvr"]
+        command += [argument.replace("{out}", str(self.folder)) for argument in arguments]
+        output = subprocess.PIPE if "--dry-run" in arguments else None
+        ended = subprocess.run(command, env=self._environment | own, cwd=self.home, stdout=output, text=True)
+        if ended.returncode:
+            raise TandemError(f"`tandem {arguments[0]}` failed for {cell.name}; its error is above. A rerun resumes.")
+        return ended.stdout or ""
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        """Set to nothing, a variable also overrules train/env.sh."""
+        ours = [name for name in (*VARIABLES, *REFUSED) if name not in OF_THE_MACHINE]
+        if ignored := [name for name in ours if os.environ.get(name) and name not in ("CKPT_ROOT", "RESULTS_ROOT")]:
+            note(f"a study takes its settings from its file alone, and ignores {', '.join(ignored)}.")
+        places = {
+            name: os.path.abspath(os.path.expanduser(os.environ[name])) for name in PLACES if os.environ.get(name)
+        }
+        return os.environ | dict.fromkeys(ours, "") | places
+
+
+def _function(name: str) -> Callable[[Path], None]:
+    file, _, function = name.rpartition(":")
+    return getattr(load_file(Path(file), "study")[0], function) if file.endswith(".py") else pkgutil.resolve_name(name)
+
+
+def _senior_of(cell: Cell, step: str, dry_run: str) -> str:
+    """The model that the run starts from, which stands in for it when its evaluation is checked."""
+    settings = yaml.safe_load(dry_run)
+    trainer = settings["trainer"]
+    if trainer["save_freq"] <= 0:
+        raise TandemError(f"The arm {cell.arm} never saves, so there would be nothing to evaluate. Set SAVE_FREQ.")
+    if step == "best" and trainer["test_freq"] <= 0:
+        raise TandemError(
+            f"The arm {cell.arm} never validates, so it has no best step. Set TEST_FREQ, or `step: last`."
+        )
+    return settings["actor_rollout_ref"]["model"]["path"]

@@ -1,0 +1,67 @@
+"""What makes two runs one run, or two seeds of one arm."""
+
+from typing import Any
+
+from tandem_rlvr.core.variables import ACTOR, REWARD, ROLLOUT, TEAM
+from tandem_rlvr.training.config import stored
+
+# A run may go on for longer, in another place, or with other logging and saving. Any other change is another run.
+MAY_CHANGE = (
+    "trainer.total_training_steps",
+    "trainer.total_epochs",
+    "trainer.default_local_dir",
+    "trainer.experiment_name",
+    "trainer.project_name",
+    "trainer.logger",
+    "trainer.save_freq",
+    "trainer.test_freq",
+    "trainer.validation_data_dir",
+    "trainer.rollout_data_dir",
+    "trainer.log_val_generations",
+    "trainer.max_actor_ckpt_to_keep",
+    "algorithm.filter_groups.max_num_gen_batches",
+    f"{ROLLOUT}.gpu_memory_utilization",
+    f"{ROLLOUT}.trace.",
+    f"{ROLLOUT}.prometheus.",
+    f"{TEAM}.validate",
+    f"{TEAM}.junior_replicas",
+    f"{TEAM}.max_steps_without_junior",
+    "tandem.drop_odd_rows",  # the problems themselves are compared
+    "tandem.export_dtype",
+    "tandem.check_fit",
+    "tandem.max_grader_failure_share",
+    "ray_kwargs.",
+    *stored.MEMORY_FOR_TIME,
+    *(f"actor_rollout_ref.{part}.log_prob_max_token_len_per_gpu" for part in ("ref", "rollout")),  # copies of the first
+    *(f"{ACTOR}.fsdp_config.{part}_offload" for part in ("param", "optimizer")),
+)
+BY_CONTENT = ("actor_rollout_ref.model.path", f"{TEAM}.junior", f"{TEAM}.pool", "data.train_files", "data.val_files")
+
+
+def identity(description: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """What must not change. A hash counts only if the `other` description has one too, as an early one may not."""
+    fixed = stored.settings_in(description).items()
+    found = {
+        key: value for key, value in fixed if not key.startswith(MAY_CHANGE) and key not in BY_CONTENT and value != {}
+    }
+    found |= {f"the {role}'s weights": model["revision"] for role, model in description["models"].items()}
+    for name, problems in description["data"].items():
+        found[f"the {name} problems"] = problems["sha256"][:16]
+        if "columns_sha256" in problems and "columns_sha256" in other["data"][name]:
+            found[f"the other columns of the {name} problems"] = problems["columns_sha256"][:16]
+    for key, name in ((f"{REWARD}.path", "reward_sha256"), ("tandem.val_reward.path", "val_reward_sha256")):
+        if description.get(name) and other.get(name):
+            found[key] = f"a file with hash {description[name][:16]}"
+    if file := description.get("recipe"):
+        found["the recipe"] = f"a file with hash {file['sha256'][:16]}"
+    if found.get(f"{TEAM}.schedule.sha256"):
+        found[f"{TEAM}.schedule.name"] = found[f"{TEAM}.schedule.name"].rpartition(":")[2]
+    return found
+
+
+def arm_identity(description: dict[str, Any]) -> dict[str, Any]:
+    """What the seeds of an arm share."""
+    seed, steps = description["settings"]["tandem"]["seed"], description["settings"]["trainer"]["total_training_steps"]
+    found = {key: value for key, value in identity(description, description).items() if value is not None}
+    from_seed = [key for key in found if key.endswith(".seed") and found[key] == seed]
+    return {key: found[key] for key in found.keys() - from_seed} | {"trainer.total_training_steps": steps}
