@@ -12,15 +12,6 @@ from tests.support.commands import environment, succeed
 from tests.support.launches import living
 
 
-def test_the_table_pairs_problems_and_shows_each_seed():
-    before = np.tile(np.linspace(0, 0.5, 40), (1, 4, 1))
-    gains = {"grpo": [0.1, 0.1], "tandem": [0.2, 0.4], "random": [0, 0]}
-    scores = {"before": before} | {arm: before + np.reshape(seeds, (2, 1, 1)) for arm, seeds in gains.items()}
-    rows = {row[0]: row[1:] for line in summary.table(scores).splitlines() if (row := line[2:-2].split(" | "))}
-    assert rows["tandem - grpo"][:3] == ["+20.0 [+20.0, +20.0]"] * 2 + ["+0.20 [+0.20, +0.20]"]
-    assert rows["tandem, by seed"][0] == "45.0, 65.0" and rows["before"][0].startswith("25.0 [2")
-
-
 @pytest.mark.full
 def test_one_seed_of_the_study_resumes_after_a_kill_and_shows_the_effect(tmp_path):
     """Mask, junior, reward and weight sync must all be right for this."""

@@ -61,6 +61,7 @@ def _pretrain(folder: Path, seed: int, lessons: dict[str, float]) -> None:
         initializer_range=0.06,
         eos_token_id=tokenizer.eos_token_id,
     )
+    torch.set_num_threads(1)  # with a second, it takes many times as long on a busy machine
     torch.manual_seed(seed)
     model = AutoModelForCausalLM.from_config(config)
     for role, shorthand_rate in lessons.items():
