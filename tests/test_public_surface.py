@@ -19,18 +19,19 @@ SIGNATURES = {
     "grade": "(response, against)",
     "read_problems": "(source, *, drop_odd_rows=False)",
     "read_metrics": "(run)",
-    "read_rollouts": "(run, step)",
+    "read_rollouts": "(run, step, *, validation=False)",
     "read_result": "(file)",
     "sample": "(problems, senior, junior, *, schedule=None, n=1, temperature=0.6, max_tokens=3000, seed=0, "
-    "log='engines.log')",
+    "log='engines.log', thinking=None)",
     "Row": "(response, reward, group='solve', weights=None, notes=<factory>)",
-    "Schedule": "(name='paragraph', senior_probability=0.5, max_gap_tokens=32, chunk_size=1)",
+    "Schedule": "(name='paragraph', senior_probability=0.5, max_gap_tokens=32, chunk_size=1, first_writer=None, "
+    "sha256=None)",
     "Trained": "()",
     "Frozen": "()",
     "Cast.write": "(self, *by, messages=None, n=None, max_tokens=None, role='solve', parent=None)",
     "Cast.grade": "(self, responses)",
 }
-READ_ONLY = ("Grade", "Problem", "Response", "Settings", "TandemError")
+READ_ONLY = ("Grade", "Problem", "Response", "Settings", "TandemError", "Turn")
 
 
 def test_names_and_signatures_are_pinned_and_documented():

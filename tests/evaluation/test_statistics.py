@@ -112,3 +112,31 @@ def test_handoff_as_a_share_of_solo_equals_a_plain_calculation(tmp_path):
 
     found = scoring.share_of_solo(*tallies)["macro"]["pass@1"]
     assert found == {"value": pytest.approx(share(groups)), "interval": plain_interval(groups, share)}
+
+
+def seeds_trial(seeds, problems, seed_spread, pooled=True):
+    """Two arms on the same problems. A seed shifts its model's skill on all of them. The arms' true gap is 0."""
+
+    def trial(draws):
+        difficulty = draws.normal(0, 1.5, problems)
+        knacks = draws.normal(0, 0.5, (2, 1, problems))  # of an arm, on a problem
+        skill = difficulty + knacks + draws.normal(0, seed_spread, (2, seeds, 1))
+        arms = draws.binomial(4, 1 / (1 + np.exp(-skill))) / 4
+        over_problems = statistics.estimate([rows(arms.mean(axis=1).T)], statistics.difference)
+        return statistics.widened_for_seeds(over_problems, *arms.mean(axis=2)) if pooled else over_problems
+
+    return trial
+
+
+@pytest.mark.parametrize(("seeds", "problems", "spread"), [(3, 30, 0.5), (3, 128, 0.5), (5, 128, 0.5), (3, 30, 0)])
+def test_a_pooled_interval_covers_seeds_and_problems(seeds, problems, spread):
+    assert 0.93 <= coverage(seeds_trial(seeds, problems, spread), 0) <= (0.985 if spread else 1)
+
+
+def test_an_interval_over_problems_alone_would_not():
+    assert coverage(seeds_trial(3, 128, 0.5, pooled=False), 0) < 0.6
+
+
+def test_the_part_for_seeds_is_students_t():
+    assert statistics.widened_for_seeds((2, [2, 2]), [1, 2, 3])[1] == pytest.approx([2 - 2.4841, 2 + 2.4841], abs=1e-4)
+    assert statistics.widened_for_seeds((2, [1, 3]), [2]) == (2, [1, 3])

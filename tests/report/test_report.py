@@ -1,10 +1,7 @@
-import os
-import shutil
-
 import pytest
 
 from tandem_rlvr.cli import main
-from tandem_rlvr.report import page as report_page
+from tandem_rlvr.report import writing
 from tests.support.results import asking, make_result
 
 HOSTILE = "\U0001f600 </script><img src=x onerror=\"document.title='ran'\"><!-- {{ 1 + 1 }} $x$"
@@ -49,29 +46,6 @@ def test_results_that_differ_are_not_paired(study, tmp_path, change):
     assert not (tmp_path / "report.html").exists()
 
 
-@pytest.fixture(scope="module")
-def open_page():
-    from playwright.sync_api import sync_playwright
-
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not program and not os.environ.get("CI"):
-        pytest.skip("needs chromium on PATH, or CHROMIUM")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
-        faults = []
-
-        def open_page(path):
-            page = browser.new_page()
-            page.on("pageerror", faults.append)
-            page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
-            page.goto(path.as_uri())
-            return page
-
-        yield open_page
-        browser.close()
-    assert faults == []
-
-
 @pytest.mark.stack
 def test_in_a_browser_text_stays_text_and_the_filters_work(study, tmp_path, open_page):
     page = open_page(report(study, out=tmp_path / "report.html"))
@@ -91,7 +65,7 @@ def test_in_a_browser_text_stays_text_and_the_filters_work(study, tmp_path, open
 @pytest.mark.stack
 def test_a_real_evaluation_shows_training_curves_and_surprise(evaluated, tmp_path, open_page):
     page = open_page(report(evaluated.folder, out=tmp_path / "report.html"))
-    assert page.evaluate("document.querySelector('#training img').naturalWidth") > 0
+    assert page.locator("#training figure svg").count() == 8
     page.select_option("[name=phase]", "solo")
     first = evaluated.legibility["per_sample"][0]
     shades = (
@@ -99,11 +73,15 @@ def test_a_real_evaluation_shows_training_curves_and_surprise(evaluated, tmp_pat
     )
     assert shades == first["token_ce"]
     assert page.locator("article pre").first.text_content() == evaluated.solo["gens"][0]["texts"][0]
+    for phase, question in (("training", "gold: "), ("validation", "930 + 30?")):
+        page.select_option("[name=phase]", phase)
+        assert question in page.inner_text("article") and "reward " in page.inner_text("article header")
+        assert bool(page.locator("article .junior").count()) == (phase == "training")
 
 
 @pytest.mark.stack
 def test_a_large_evaluation_keeps_the_page_small_and_every_filter_filled(study, tmp_path, open_page, monkeypatch):
-    monkeypatch.setattr(report_page, "TRANSCRIPT_BYTES", 30_000)
+    monkeypatch.setattr(writing, "TRANSCRIPT_BYTES", 30_000)
     page = open_page(report(study, out=tmp_path / "report.html"))
     assert len(page.text_content("#data")) < 45_000
     assert "of 768 samples" in page.inner_text("#transcripts .note >> nth=0")

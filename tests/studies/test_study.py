@@ -1,10 +1,10 @@
 import subprocess
 import time
 
-import numpy as np
 import psutil
 import pytest
 
+from tandem_rlvr.core.files import read_json
 from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.studies.miniature import summary
@@ -30,12 +30,17 @@ def test_one_seed_of_the_study_resumes_after_a_kill_and_shows_the_effect(tmp_pat
         time.sleep(0.5)
     assert "Resuming after step 10" in succeed(*command, LR=0, timeout=3600)  # the caller's LR must not reach it
 
-    folders = {path.name.split("_")[0]: path for path in (tmp_path / "results").iterdir()}
-    solo, handoff, surprise, shorthand = (
-        {arm: np.mean(summary.per_problem(folder)[measure]) for arm, folder in folders.items()} for measure in range(4)
-    )
-    assert min(solo["tandem"], solo["grpo"]) > solo["before"] + 0.3 > solo["random"]
-    assert handoff["tandem"] > max(handoff["grpo"], handoff["random"]) + 0.1
-    assert surprise["tandem"] < surprise["before"] / 2
-    assert shorthand["tandem"] < 0.1 < shorthand["before"]
-    assert all((tmp_path / name).exists() for name in ("summary.md", "figure.png", "report.html"))
+    rows = read_json(tmp_path / "tables/results.json")["rows"]
+    figures = {(row["measure"], row["junior"], row["arm"]): row["value"] for row in rows}
+    arms = ("before", "grpo", "tandem", "random")
+    solo = {arm: figures["solo pass@1", None, arm] for arm in arms}
+    assert min(solo["tandem"], solo["grpo"]) > solo["before"] + 30 > solo["random"]
+    for junior in ("junior", "stranger"):
+        handoff, surprise = ({arm: figures[name, junior, arm] for arm in arms} for name in summary.SHOWN[1:])
+        assert handoff["tandem"] > max(handoff["grpo"], handoff["random"]) + 10
+        assert surprise["tandem"] < surprise["before"] / 2
+    table = {line.split(" | ")[0]: line.split(" | ")[-1] for line in (tmp_path / "summary.md").read_text().splitlines()}
+    assert float(table["| tandem"].split()[0]) < 10 < float(table["| before"].split()[0])  # in shorthand
+    assert all((tmp_path / name).exists() for name in ("figure.png", "report.html"))
+    succeed("pdflatex", "-halt-on-error", "-interaction=batchmode", "all.tex", cwd=tmp_path / "tables")
+    assert "== " not in succeed(*command)  # nothing is left to run

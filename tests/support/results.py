@@ -6,7 +6,7 @@ from tandem_rlvr.tasks.math.grading.grader import grader_identity
 
 
 def make_result(
-    path, phase, correct, text="So \\boxed{1}", token_ids=(5, 6, 7), arm=None, each=lambda idx: {}, **changes
+    path, phase, correct, text="So \\boxed{1}", token_ids=(5, 6, 7), arm=None, each=lambda idx: {}, origin=(), **changes
 ):
     """`correct` maps each benchmark to its problems' lists of verdicts. `each` gives what to change in a problem."""
     gens = [
@@ -23,8 +23,11 @@ def make_result(
     settings |= {"sampling": {"temperature": 0.7}, "grader": grader_identity()} | changes
     header = {"phase": phase, "model": path.parent.name, "benchmarks": list(correct), "sampling": settings["sampling"]}
     header |= {"samples_sha256": sha256_of(gens[0]["token_ids"]), "vocabulary_sha256": "same", "n_problems": len(gens)}
+    header |= {"junior": changes["junior"]} if "junior" in changes else {}
     header |= scores.summary([scores.Tally.of(gen) for gen in gens])
-    results.write_result(path, header | {"settings": settings, "provenance": {"arm": arm}}, "gens", gens)
+    results.write_result(
+        path, header | {"settings": settings, "provenance": {"arm": arm, **dict(origin)}}, "gens", gens
+    )
     return path
 
 

@@ -24,14 +24,9 @@ from tandem_rlvr.report.comparison import Comparison
 from tandem_rlvr.report.evaluations import evaluation_in
 from tandem_rlvr.report.writing import write_report
 from tandem_rlvr.stack.environment import CACHES
-from tandem_rlvr.studies.study_file import Cell, StudySpec, cells_of
+from tandem_rlvr.studies.study_file import OF_THE_MACHINE, Cell, StudySpec, cells_of
 
 FORMAT_VERSION = 1
-# These describe the machine, so they come from the caller. Any other of ours would change the study unseen.
-OF_THE_MACHINE = (
-    *("GPUS", "TRAIN_GPUS", "NNODES", "RAY_ADDRESS", "ROLLOUT_GPU_UTIL", "GPU_UTIL", "SINGLE_GPU", "CHECK_FIT"),
-    *("DATA_ROOT", "TANDEM_DEVICE", "TANDEM_ENV_BIN", "JUNIOR_API_KEY", "PROJECT_NAME"),
-)
 PLACES = (*CACHES, "DATA_ROOT")  # which must not move with the commands' folder
 
 

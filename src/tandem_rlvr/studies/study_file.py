@@ -15,6 +15,11 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.variables import KINDS, VARIABLES, Command, fits
 
 SET_BY_STUDY = ("SEED", "CKPT_DIR", "CKPT_ROOT", "EXP_NAME", "RESULTS_ROOT", "MODEL", "TAG")
+# These describe the machine, so they come from the caller. Any other of ours would change the study unseen.
+OF_THE_MACHINE = (
+    *("GPUS", "TRAIN_GPUS", "NNODES", "RAY_ADDRESS", "ROLLOUT_GPU_UTIL", "GPU_UTIL", "SINGLE_GPU", "CHECK_FIT"),
+    *("DATA_ROOT", "TANDEM_DEVICE", "TANDEM_ENV_BIN", "JUNIOR_API_KEY", "PROJECT_NAME"),
+)
 # A run's own defaults for these would differ between arms or seeds, and then their results could not be paired.
 MUST_STATE = {
     "JUNIOR": ("BASE_MODEL", "POLICY_MODEL", "JUNIOR_MODEL", "JUNIOR_POOL"),
@@ -102,8 +107,10 @@ def cells_of(study: StudySpec) -> list[Cell]:
     """Seed by seed, so that a study which is cut short has every arm."""
     if len(set(study.seeds)) < len(study.seeds):
         raise TandemError("The study names a seed twice.")
-    if ours := sorted(study.environment.keys() & set(SET_BY_STUDY)):
-        raise TandemError(f"The study sets {ours[0]} itself, so its file cannot.")
+    for name in study.environment.keys() & VARIABLES.keys():
+        _require_allowed(name)
+        if name not in OF_THE_MACHINE:
+            raise TandemError(f"{name} goes under train or evaluate, and not under environment.")
     cells = []
     for seed, (name, arm) in product(study.seeds, study.arms.items()):
         if not NAME.fullmatch(name):
@@ -132,10 +139,7 @@ def _checked(given: dict[str, str], command: Command) -> dict[str, str]:
     """A key with a dot is an override of training's, and one that begins with -- is a flag of evaluation's."""
     known = [name for name, variable in VARIABLES.items() if command in variable.commands]
     for key, value in given.items():
-        if key in SET_BY_STUDY or key == "tandem.seed":
-            raise TandemError(f"The study sets {key} itself, so its file cannot.")
-        if key == "JUNIOR_API_KEY":
-            raise TandemError("A key does not belong in a study's file. Export JUNIOR_API_KEY.")
+        _require_allowed(key)
         if "." in key if command == "train" else key.startswith("--"):
             continue
         if key not in known:
@@ -146,12 +150,19 @@ def _checked(given: dict[str, str], command: Command) -> dict[str, str]:
     return given
 
 
+def _require_allowed(key: str) -> None:
+    if key in SET_BY_STUDY or key == "tandem.seed":
+        raise TandemError(f"The study sets {key} itself, so its file cannot.")
+    if key == "JUNIOR_API_KEY":
+        raise TandemError("A key does not belong in a study's file. Export JUNIOR_API_KEY.")
+
+
 def _require_distinct_and_pairable(cells: list[Cell], study: StudySpec) -> None:
     for what, values in (("folder", [c.name for c in cells]), ("label", {c.arm: c.label for c in cells}.values())):
         if repeated := [value for value, uses in Counter(values).items() if uses > 1]:
             raise TandemError(f"Two of the study's arms would have the {what} {repeated[0]}.")
     for needed, causes in MUST_STATE.items():
-        cause = next((key for cell in cells for key in causes if key in cell.train or key in study.environment), None)
+        cause = next((key for cell in cells for key in causes if key in cell.train), None)
         if cause and any(needed not in cell.evaluate for cell in cells):
             raise TandemError(f"The study sets {cause}, so that all arms get the same it must set evaluate.{needed}.")
     if study.baseline and study.baseline not in {*study.arms, *(cell.arm for cell in cells)}:

@@ -1,0 +1,104 @@
+"""Reading a study's file, and submitting it."""
+
+import os
+import subprocess
+
+import pytest
+
+from tandem_rlvr.cli import main
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.locations import CHECKOUT
+from tandem_rlvr.studies.runner import Study
+from tandem_rlvr.studies.study_file import cells_of, read_study
+
+STUDY = """\
+seeds: [1, 2]
+sweep: {LR: [1e-6, 3e-6]}
+train:
+  TOTAL_STEPS: 010
+arms:
+  base: {model: org/base}
+  grpo: {recipe: vanilla_grpo, label: caf\u00e9, train: {LR: 1e-5}}
+  tandem: {recipe: tandem_grpo}
+"""
+
+
+def cells(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "study.yaml").write_bytes(text.encode(encoding))
+    return cells_of(read_study(tmp_path / "study.yaml"))
+
+
+def test_it_is_arms_by_seeds_by_swept_values_each_with_a_folder(tmp_path):
+    found = cells(tmp_path, STUDY)
+    arms = ["grpo", "tandem_LR-1e-6", "tandem_LR-3e-6"]
+    assert [cell.name for cell in found] == ["base", *(f"{arm}_seed_{seed}" for seed in (1, 2) for arm in arms)]
+    assert (found[3].label, found[3].train) == ("tandem, LR=3e-6", {"TOTAL_STEPS": "010", "LR": "3e-6"})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
+    assert cells(tmp_path, STUDY.replace("\n", "\r\n"), encoding) == cells(tmp_path, STUDY)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("seeds:", "seed:", "seed is no key"),
+        ("[1, 2]", "[1, 1]", "a seed twice"),
+        ("  tandem:", "  grpo:", "grpo is given twice"),
+        ("  tandem:", "  ../up:", "names folders"),
+        ("  tandem:", "\ttandem:", "not valid YAML"),
+        ("TOTAL_STEPS", "TOTAL_STEP", "Did you mean TOTAL_STEPS"),
+        ("TOTAL_STEPS", "SEED", "sets SEED itself"),
+        ("010", "many", "whole number"),
+        ("010", "", "train.TOTAL_STEPS is wrong"),
+        ("3e-6]", "1e-6]", "would have the folder"),
+        ("LR: 1e-5", "JUNIOR_MODEL: other", "must set evaluate.JUNIOR"),
+        ("LR: 1e-5", "TRAIN_FILES: own.csv", "must set evaluate.BENCHMARKS"),
+        ("{model: org/base}", "{label: base}", "either a recipe"),
+        ("seeds: [1, 2]", "baseline: gpro", "none of: base, grpo, tandem"),
+        ("seeds: [1, 2]", "evaluate: {JUNIOR_API_KEY: sk}", "does not belong"),
+        ("seeds: [1, 2]", "environment: {JUNIOR_API_KEY: sk}", "does not belong"),
+        ("seeds: [1, 2]", "environment: {LR: 1}", "under train or evaluate"),
+        (STUDY, "", "top level"),
+    ],
+)
+def test_a_slip_is_named(tmp_path, old, new, cause):
+    with pytest.raises(TandemError, match=cause):
+        cells(tmp_path, STUDY.replace(old, new))
+
+
+@pytest.mark.parametrize("file", sorted(CHECKOUT.glob("studies/*.yaml")), ids=lambda path: path.stem)
+def test_our_own_studies_can_be_listed(file, capsys):
+    main(["study", str(file), "--list"])
+    assert "grpo_seed_" in capsys.readouterr().out
+
+
+def test_a_fault_in_the_last_arm_shows_before_the_first_trains(tmp_path, capfd):
+    cells(tmp_path, "arms: {good: {recipe: vanilla_grpo}, bad: {recipe: tandem_grpo, train: {SCHEDULE: wrod}}}")
+    with pytest.raises(SystemExit, match="failed for bad_seed_0"):
+        main(["study", str(tmp_path / "study.yaml"), "--out", str(tmp_path / "out")])
+    assert "Unknown schedule 'wrod'" in capfd.readouterr().err and not (tmp_path / "out/runs").exists()
+
+
+def test_on_slurm_each_task_runs_one_cell_and_the_report_waits_for_all(tmp_path, monkeypatch):
+    cells(tmp_path, STUDY)
+    stand_ins = {
+        "sbatch": f'printf "%s\\n" "$*" >>{tmp_path}/calls; echo "41;cluster"',
+        "python": 'printf "%s\\n" "$@"',
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
+    monkeypatch.setattr(Study, "check", lambda study: None)
+    out = tmp_path / "it's $(out)"
+    main(["study", str(tmp_path / "study.yaml"), "--out", str(out), "--slurm=--account=lab --time=9:00:00"])
+    array, report = (tmp_path / "calls").read_text().splitlines()
+    assert "--array=0-6 --account=lab --time=9:00:00" in array
+    assert "afterok:41 " in report and "--account=lab" in report and report.endswith("--report")
+    task = subprocess.check_output(
+        ["bash", out / "slurm/array.sbatch"], env=os.environ | {"SLURM_ARRAY_TASK_ID": "2"}, text=True
+    )
+    assert task.splitlines()[-4:] == ["--out", str(out), "--cell", "tandem_LR-1e-6_seed_1"]
