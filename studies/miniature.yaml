@@ -6,6 +6,7 @@ prepare: tandem_rlvr.studies.miniature.pretraining:prepare
 seeds: [1, 2, 3]
 baseline: grpo
 step: last
+overlap: true  # on the core that training leaves idle
 
 environment:
   TANDEM_DEVICE: cpu

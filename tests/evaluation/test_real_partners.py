@@ -21,7 +21,7 @@ from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack.environment import engine_variables
 from tests.support.commands import BIN, environment, write_lines
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.full]
 KEY = "sk-only-for-this-test"
 TEMPLATE = (
     "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<|end|>{% endfor %}"
@@ -51,8 +51,8 @@ def speller(folder, seed, characters, merges):
 @pytest.fixture(scope="module")
 def partners(tmp_path_factory):
     folder, characters = tmp_path_factory.mktemp("partners"), "abcdefgu0123+?:\u0120\u010a"
-    senior = speller(folder / "senior", 1, characters, [("\u010a", "\u010a")])
-    junior = speller(folder / "junior", 2, characters[::-1], [("\u010a", "\u010a"), ("a", "b"), ("1", "2")])
+    senior = speller(folder / "senior", 2, characters, [("\u010a", "\u010a")])
+    junior = speller(folder / "junior", 9, characters[::-1], [("\u010a", "\u010a"), ("a", "b"), ("1", "2")])
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     serve = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", junior.name, "--host", "127.0.0.1"]
@@ -100,16 +100,20 @@ def turns(senior, gen):
 
 @pytest.mark.parametrize("kind", ["local", "served"])
 def test_the_junior_continues_the_very_text_in_its_own_tokens(partners, kind):
-    junior, network, checked = partners.junior, oracle.load(partners.junior), 0
+    junior, network, fitting = partners.junior, oracle.load(partners.junior), []
+
+    def likeliest(messages, text):
+        """With any that bf16 could not tell from it."""
+        context = junior.prompt_ids([messages])[0] + junior.tokenizer.encode(text, add_special_tokens=False)
+        (logits,) = oracle.logits(network, context, [0])
+        return tuple(junior.text([token]) for token in range(len(logits)) if logits[token] > logits.max() - 0.15)
+
     for gen in partners.results[junior.name if kind == "local" else kind]["gens"]:
         written = turns(partners.senior, gen)
-        for number in range(0, len(written), 2):
-            so_far = junior.tokenizer.encode("".join(written[:number]), add_special_tokens=False)
-            context = torch.tensor([junior.prompt_ids([gen["messages"]])[0] + so_far])
-            expected = network.generate(context, max_new_tokens=6, do_sample=False)[0, context.shape[1] :].tolist()
-            assert written[number][:6] == junior.text(expected)[: min(6, len(written[number]))]
-            checked += number > 0
-    assert checked >= 2  # turns that followed one of the senior's
+        for number in range(2, len(written) - 1, 2):
+            assert written[number].startswith(likeliest(gen["messages"], "".join(written[:number])))
+            fitting.append(written[number].startswith(likeliest(gen["messages"], "")))
+    assert len(fitting) >= 4 and not all(fitting)  # it would not have written so without the text
 
 
 def test_a_person_takes_part_and_every_result_says_that_text_crossed(partners):

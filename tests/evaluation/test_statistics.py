@@ -123,14 +123,15 @@ def seeds_trial(seeds, problems, seed_spread, pooled=True):
         skill = difficulty + knacks + draws.normal(0, seed_spread, (2, seeds, 1))
         arms = draws.binomial(4, 1 / (1 + np.exp(-skill))) / 4
         over_problems = statistics.estimate([rows(arms.mean(axis=1).T)], statistics.difference)
-        return statistics.widened_for_seeds(over_problems, *arms.mean(axis=2)) if pooled else over_problems
+        spreads = (statistics.Seeds.of([[rows(seed)] for seed in arm], [rows(arm.mean(axis=0))]) for arm in arms)
+        return statistics.widened_for_seeds(over_problems, *spreads) if pooled else over_problems
 
     return trial
 
 
 @pytest.mark.parametrize(("seeds", "problems", "spread"), [(3, 30, 0.5), (3, 128, 0.5), (5, 128, 0.5), (3, 30, 0)])
 def test_a_pooled_interval_covers_seeds_and_problems(seeds, problems, spread):
-    assert 0.93 <= coverage(seeds_trial(seeds, problems, spread), 0) <= (0.985 if spread else 1)
+    assert coverage(seeds_trial(seeds, problems, spread), 0) == pytest.approx(0.955, abs=0.025)
 
 
 def test_an_interval_over_problems_alone_would_not():
@@ -138,5 +139,7 @@ def test_an_interval_over_problems_alone_would_not():
 
 
 def test_the_part_for_seeds_is_students_t():
-    assert statistics.widened_for_seeds((2, [2, 2]), [1, 2, 3])[1] == pytest.approx([2 - 2.4841, 2 + 2.4841], abs=1e-4)
-    assert statistics.widened_for_seeds((2, [1, 3]), [2]) == (2, [1, 3])
+    assert statistics.widened_for_seeds((2, [2, 2]), statistics.Seeds([1, 2, 3]))[1] == pytest.approx(
+        [2 - 2.4841, 2 + 2.4841], abs=1e-4
+    )
+    assert statistics.widened_for_seeds((2, [1, 3]), statistics.Seeds([2])) == (2, [1, 3])

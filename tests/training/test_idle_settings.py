@@ -77,7 +77,7 @@ def test_every_variable_is_in_help_and_in_the_docs(capsys):
 
 
 def test_a_flag_that_the_schedule_does_not_read_gets_a_note(capsys):
-    schedule_of(Namespace(schedule="word", senior_probability=0.7, max_gap_tokens=32, chunk_size=4))
+    schedule_of(Namespace(schedule="word", senior_probability=0.7, max_gap_tokens=32, chunk_size=4, first_writer=None))
     assert capsys.readouterr().err == "note: the word schedule has no use for --chunk-size.\n"
 
 

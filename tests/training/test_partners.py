@@ -39,7 +39,7 @@ def refreshed(request, tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("refreshed")
     (folder / "turns.py").write_text(OWN_SCHEDULE)
     senior = thinker(tiny[0], folder / "thinker")
-    options = {"JUNIOR_REFRESH": 2, "FIRST_WRITER": "random", "THINKING": 1, "ENGINE": request.param, "LR": 1e-2}
+    options = {"JUNIOR_REFRESH": 2, "FIRST_WRITER": "random", "THINKING": 1, "ENGINE": request.param, "LR": 3e-4}
     settings = tiny_settings(folder, (senior, tiny[1]), SCHEDULE=f"{folder}/turns.py:coin", **options)
     train(settings, GREEDY)
     (folder / "turns.py").rename(folder / "moved.py")

@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
 from statistics import NormalDist
 from typing import Any
 
@@ -10,6 +12,7 @@ import mpmath
 import numpy as np
 
 RESAMPLES, BATCH = 4000, 500
+NUDGE = 1e-6
 # Five problems all fall on one side by chance more than one time in twenty, so nothing holds of them at 95%.
 FEWEST_PROBLEMS = 6
 METHOD = (
@@ -55,6 +58,16 @@ class _Strata:
     def observed(self) -> float:
         return float(self.figure(values.mean(axis=0) for values in self.values))
 
+    def variance(self) -> float:
+        """Of the figure, over the choice of problems, by the delta method."""
+        means, pull = [values.mean(axis=0) for values in self.values], np.zeros(self.size)
+        for number, (rows, values) in enumerate(zip(self.problems, self.values, strict=True)):
+            nudged = [np.broadcast_to(mean, (len(rows), *mean.shape)) for mean in means]
+            nudged[number] = means[number] + NUDGE * (values - means[number])
+            slopes = (self.figure(iter(nudged)) - self.observed()) / NUDGE
+            np.add.at(pull, rows, slopes / np.sqrt(len(rows) * max(1, len(rows) - 1)))
+        return float(pull @ pull)
+
     def resampled(self, draws: Any) -> Any:
         weights = np.zeros((BATCH, self.size))
         for pool in self.pools.values():
@@ -89,11 +102,6 @@ def estimate(strata: Sequence[Sequence[Row]], statistic: Statistic = _as_is, wit
     return data.observed(), (np.quantile(values, [_tail(fewest), 1 - _tail(fewest)]).round(12) + 0.0).tolist()
 
 
-def observed(strata: Sequence[Sequence[Row]], statistic: Statistic, within: Statistic) -> float:
-    """The value of `estimate`, without its interval."""
-    return _Strata(strata, statistic, within).observed()
-
-
 def chance_of_difference(strata: Sequence[Sequence[Row]], statistic: Statistic, within: Statistic = _as_is) -> float:
     """How often a difference as large arises when the two arms, a half of each row each, trade places at random."""
     data = _Strata(strata, statistic, within)
@@ -101,22 +109,48 @@ def chance_of_difference(strata: Sequence[Sequence[Row]], statistic: Statistic, 
     return float(1 - smaller.mean())
 
 
-def widened_for_seeds(over_problems: Estimate, *arms: Sequence[float]) -> Estimate:
-    """Adds, in quadrature, Welch's t interval for the seeds. `arms` has the figure of each seed of one arm, or of two.
+@dataclass(frozen=True)
+class Seeds:
+    """The figure of each of an arm's training seeds."""
 
-    A bootstrap over three seeds would be far too narrow. The noise of sampling is in both parts, so this errs wide.
+    figures: list[float]
+    noise: float = 0.0  # the part of their mean's variance that an interval over problems has already
+
+    @classmethod
+    def of(
+        cls,
+        seeds: Sequence[Sequence[Sequence[Row]]],
+        mean: Sequence[Sequence[Row]],
+        statistic: Statistic = _as_is,
+        within: Statistic = _as_is,
+    ) -> "Seeds":
+        """From each seed's strata, and their mean's. Averaging removes noise, and leaves a problem's difficulty."""
+        each = [_Strata(strata, statistic, within) for strata in seeds]
+        figures = [seed.observed() for seed in each]
+        if len(each) < 2 or not np.isfinite(figures).all():
+            return cls(figures)
+        removed = np.mean([seed.variance() for seed in each]) - _Strata(mean, statistic, within).variance()
+        return cls(figures, max(0.0, float(removed)) / (len(each) - 1))
+
+
+def widened_for_seeds(over_problems: Estimate, *arms: Seeds) -> Estimate:
+    """Adds, in quadrature, Welch's t interval for the seeds of one arm, or of two that are compared.
+
+    A bootstrap over three seeds would be far too narrow.
     """
     value, interval = over_problems
-    parts = [(np.var(seeds, ddof=1) / len(seeds), len(seeds) - 1) for seeds in arms if len(seeds) > 1]
-    variance = sum(part for part, _ in parts)
-    if interval is None or not np.isfinite(variance):
+    if interval is None or not all(np.isfinite(arm.figures).all() for arm in arms):
         return value, None
-    if variance < 1e-24:
+    parts = [(np.var(arm.figures, ddof=1) / n, n - 1) for arm in arms if (n := len(arm.figures)) > 1]
+    variance = sum(part for part, _ in parts)
+    if (beyond_noise := variance - sum(arm.noise for arm in arms)) < 1e-24:
         return over_problems
-    reach = _t_quantile(variance**2 / sum(part**2 / freedom for part, freedom in parts)) * variance**0.5
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    reach = _t_quantile(round(freedom, 1)) * beyond_noise**0.5
     return value, [value - math.hypot(value - interval[0], reach), value + math.hypot(interval[1] - value, reach)]
 
 
+@cache
 def _t_quantile(freedom: float) -> float:
     """At 97.5%. The series in `_tail` is far out below five degrees of freedom."""
 

@@ -74,7 +74,7 @@ def rows(title: str, cells: Sequence[Cell | None]) -> Chart:
 
 def _point(x: float, cell: Cell) -> Point:
     value, interval = cell.estimate
-    return (x, *(_rounded(each * cell.measure.scale) for each in (value, *(interval or ()))))
+    return (x, *(each * cell.measure.scale for each in (value, *(interval or ()))))
 
 
 def training(arms: Sequence[Arm], most_points: float = math.inf) -> dict[str, Chart]:

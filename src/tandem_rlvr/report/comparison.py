@@ -101,13 +101,13 @@ class Comparison:
 def _cells(measure: Measure, arms: Sequence[Arm]) -> list[Cell]:
     having = [arm for arm in arms if all(seed in measure.values for seed in arm.seeds)]
     means = {arm: _mean([measure.values[seed] for seed in arm.seeds]) for arm in having}
-    by_seed = {arm: [_figures(measure, arm, measure.values[seed]) for seed in arm.seeds] for arm in having}
+    by_seed = {arm: _seeds(measure, arm, means[arm]) for arm in having}
     baseline, cells = arms[0], []
     for arm in having:
         theirs = means.get(baseline, {}) if arm is not baseline else {}
         paired = _strata(arm, {i: (name, own + theirs[i][1]) for i, (name, own) in means[arm].items() if i in theirs})
         for name, rows in _strata(arm, means[arm]).items():
-            seeds, others = ([each.get(name, math.nan) for each in by_seed.get(one, ())] for one in (arm, baseline))
+            seeds = by_seed[arm][name]
             value, interval = statistics.widened_for_seeds(statistics.estimate(rows, *measure.functions(False)), seeds)
             interval = interval and [
                 max(0.0, interval[0]),
@@ -116,9 +116,9 @@ def _cells(measure: Measure, arms: Sequence[Arm]) -> list[Cell]:
             difference, verdict = None, ""
             if name in paired:
                 over_problems = statistics.estimate(paired[name], *measure.functions(True))
-                difference = statistics.widened_for_seeds(over_problems, seeds, others)
+                difference = statistics.widened_for_seeds(over_problems, seeds, by_seed[baseline][name])
                 verdict = _verdict(measure, difference, paired[name])
-            cells.append(Cell(arm, measure, name, (value, interval), seeds, difference, verdict))
+            cells.append(Cell(arm, measure, name, (value, interval), seeds.figures, difference, verdict))
     return cells
 
 
@@ -136,8 +136,14 @@ def _strata(arm: Arm, problems: PerProblem) -> dict[str, Strata]:
     return strata((name for name, _ in problems.values()), rows) if rows else {}
 
 
-def _figures(measure: Measure, arm: Arm, problems: PerProblem) -> dict[str, float]:
-    return {name: statistics.observed(rows, *measure.functions(False)) for name, rows in _strata(arm, problems).items()}
+def _seeds(measure: Measure, arm: Arm, mean: PerProblem) -> dict[str, statistics.Seeds]:
+    each = [_strata(arm, measure.values[seed]) for seed in arm.seeds]
+    return {
+        name: statistics.Seeds.of([seed[name] for seed in each], rows, *measure.functions(False))
+        if all(name in seed for seed in each)
+        else statistics.Seeds([math.nan] * len(each))
+        for name, rows in _strata(arm, mean).items()
+    }
 
 
 def _verdict(measure: Measure, difference: Estimate, rows: Strata) -> str:

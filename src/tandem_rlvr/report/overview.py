@@ -1,6 +1,6 @@
 """What a reader must know before the figures: what was evaluated, and what to be wary of."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from tandem_rlvr.evaluation.folders import short_name
@@ -10,7 +10,11 @@ from tandem_rlvr.report.arms import Arm
 
 def facts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> dict[str, list[str]]:
     seeds = [seed for arm in arms for seed in arm.seeds]
-    found = {"Models": [f"{arm.name}: {_model(arm)}" for arm in arms], "Juniors": [], "Problems x samples": []}
+    names = defaultdict(list)
+    for arm in arms:
+        names[_model(arm)].append(arm.name)
+    models = [f"{', '.join(some)}: {model}" for model, some in names.items()]
+    found = {"Models": models, "Juniors": [], "Problems x samples": []}
     for seed in seeds:
         for part, tallies in seed.tallies.items():
             settings = seed.headers[part]["settings"]

@@ -5,11 +5,12 @@ import pkgutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import yaml
 
@@ -42,8 +43,18 @@ class Study:
     def run(self) -> Comparison:
         self.prepare()
         self.check()
-        for cell in self.cells:
-            self.run_cell(cell)
+        waiting = [cell for cell in self.cells if not self.is_done(cell)]
+        if not self.spec.overlap:
+            for cell in waiting:
+                self.run_cell(cell)
+            return self.report()
+        with ThreadPoolExecutor(1) as beside, (self.folder / "evaluation.log").open("a") as log:
+            evaluating = beside.submit(print, f"Evaluations write to {log.name}", flush=True)
+            for cell in waiting:
+                self._train_cell(cell)
+                evaluating.result()
+                evaluating = beside.submit(self._evaluate_cell, cell, log)
+            evaluating.result()
         return self.report()
 
     @property
@@ -60,22 +71,31 @@ class Study:
             write_json(self.folder / "study.json", {"format_version": FORMAT_VERSION, **self.spec.model_dump()})
 
     def check(self) -> None:
-        """Dry runs of each arm that has work left, so that a fault in the last does not wait for the first."""
+        """Dry runs, so that a fault in the last arm does not wait for the first.
+
+        They are of each arm's first seed, which if it has begun also shows any file that has changed under it.
+        """
         evaluations: dict[str, tuple[Cell, str]] = {}
-        for cell in {cell.arm: cell for cell in reversed(self.cells) if not self.is_done(cell)}.values():
+        for cell in {cell.arm: cell for cell in reversed(self.cells)}.values():
             print(printable(f"Checking {cell.arm}"), flush=True)
             start = cell.spec.model or _senior_of(cell, self.spec.step, self._train(cell, "--dry-run"))
-            evaluations.setdefault(sha256_of([start, cell.evaluate]), (cell, start))
+            if not all(self.is_done(each) for each in self.cells if each.arm == cell.arm):
+                evaluations.setdefault(sha256_of([start, cell.evaluate]), (cell, start))
         for cell, start in evaluations.values():
             self._evaluate(cell, start, "--dry-run")
 
     def run_cell(self, cell: Cell) -> None:
-        if self.is_done(cell):
-            return
+        if not self.is_done(cell):
+            self._train_cell(cell)
+            self._evaluate_cell(cell)
+
+    def _train_cell(self, cell: Cell) -> None:
         print(printable(f"\n== {cell.name} ({self.cells.index(cell) + 1} of {len(self.cells)})"), flush=True)
         if cell.spec.recipe:
             self._train(cell)
-        self._evaluate(cell, cell.spec.model or str(self._run_of(cell).weights(self._step(cell))))
+
+    def _evaluate_cell(self, cell: Cell, log: IO[str] | None = None) -> None:
+        self._evaluate(cell, cell.spec.model or str(self._run_of(cell).weights(self._step(cell))), log=log)
         write_json(self.results_of(cell) / "cell.json", self._receipt(cell))
 
     def is_done(self, cell: Cell) -> bool:
@@ -93,6 +113,9 @@ class Study:
         arms: dict[str, Arm] = {}
         for cell in self.cells:
             arms.setdefault(cell.arm, Arm(cell.label, [])).seeds.append(evaluation_in(self.results_of(cell)))
+        for arm in arms.values():
+            if len({seed.origin.get("arm_sha256") for seed in arm.seeds}) > 1:
+                raise TandemError(f"The runs of {arm.name} differ in more than their seeds. `tandem diff` shows how.")
         named = self.spec.arms.get(self.spec.baseline or "")
         baseline = next((c.label for c in self.cells if c.arm == self.spec.baseline or c.spec is named), None)
         outputs = (self.folder / name for name in ("report.html", "figures", "tables"))
@@ -125,14 +148,16 @@ class Study:
         variables |= {"SEED": str(cell.seed), "CKPT_DIR": str(self._run_of(cell).path), "EXP_NAME": cell.name}
         return self._tandem(cell, ["train", str(cell.spec.recipe), *flags, *overrides], variables)
 
-    def _evaluate(self, cell: Cell, model: str, *flags: str) -> None:
+    def _evaluate(self, cell: Cell, model: str, *flags: str, log: IO[str] | None = None) -> None:
         given = [key if value == "true" else f"{key}={value}" for key, value in cell.evaluate.items() if key[0] == "-"]
         variables = {key: value for key, value in cell.evaluate.items() if key[0] != "-"}
         tag = cell.name if flags else self.results_of(cell).name
         variables |= {"MODEL": model, "RESULTS_ROOT": str(self.folder / "results"), "TAG": tag}
-        self._tandem(cell, ["eval", "all", *given, *flags], variables)
+        self._tandem(cell, ["eval", "all", *given, *flags], variables, log)
 
-    def _tandem(self, cell: Cell, arguments: Sequence[str], variables: Mapping[str, str]) -> str:
+    def _tandem(
+        self, cell: Cell, arguments: Sequence[str], variables: Mapping[str, str], log: IO[str] | None = None
+    ) -> str:
         """Returns what a dry run printed."""
         own = {
             name: value.replace("{out}", str(self.folder))
@@ -141,10 +166,13 @@ class Study:
         # The kernel stops the command when we end, even by SIGKILL, so that it frees its folder for the rerun.
         command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "tandem_rlvr"]
         command += [argument.replace("{out}", str(self.folder)) for argument in arguments]
-        output = subprocess.PIPE if "--dry-run" in arguments else None
-        ended = subprocess.run(command, env=self._environment | own, cwd=self.home, stdout=output, text=True)
+        output = subprocess.PIPE if "--dry-run" in arguments else log
+        ended = subprocess.run(
+            command, env=self._environment | own, cwd=self.home, stdout=output, stderr=log, text=True
+        )
         if ended.returncode:
-            raise TandemError(f"`tandem {arguments[0]}` failed for {cell.name}; its error is above. A rerun resumes.")
+            where = f"at the end of {log.name}" if log else "above"
+            raise TandemError(f"`tandem {arguments[0]}` failed for {cell.name}; its error is {where}. A rerun resumes.")
         return ended.stdout or ""
 
     @cached_property

@@ -65,6 +65,7 @@ class StudySpec(BaseModel):
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0]
     baseline: str | None = None
     step: Literal["best", "last"] = "best"
+    overlap: bool = False
     prepare: str | None = None
     environment: Values = {}
     train: Values = {}

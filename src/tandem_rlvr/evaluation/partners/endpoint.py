@@ -107,7 +107,11 @@ class Endpoint:
                 )
         except (openai.APIError, ValueError) as error:
             cause = str(error).replace(self._key, "[key]") if self._key else str(error)
-            hints = {401: " Set JUNIOR_API_KEY.", 429: " Lower --requests-at-once; the same command resumes."}
+            hints = {
+                400: " eval/README.md says what an endpoint must accept.",
+                401: " Set JUNIOR_API_KEY.",
+                429: " Lower --requests-at-once; the same command resumes.",
+            }
             raise TandemError(
                 f"{self.name} failed: {cause[:400]}{hints.get(getattr(error, 'status_code', 0), '')}"
             ) from None

@@ -39,7 +39,8 @@ function rows(chart, series, width) {
   ]);
   series.forEach(([arm, [[, value, ...range]]], row) => {
     const [y, name, room] = [ROW * row + 24, Array.from(data.arms[arm]), Math.floor(width / 9) - 8];
-    parts.push(label(0, y - 10, "start", `${name.slice(0, room).join("")}${name.length > room ? "\u2026" : ""}: ${value.toFixed(3)}`));
+    if (name.length > room) name.splice(room / 2, name.length - room, "\u2026"); // arms tend to differ at one end
+    parts.push(label(0, y - 10, "start", `${name.join("")}: ${value.toFixed(3)}`));
     if (range.length) parts.push(path(range.map((end) => [x.at(end), y]), { stroke: colourOf(arm), "stroke-width": 2 }));
     for (const seed of chart.seeds[arm] ?? []) parts.push(path([[x.at(seed), y - 6], [x.at(seed), y + 6]], { class: "seed" }));
     parts.push(marker(arm, x.at(value), y));

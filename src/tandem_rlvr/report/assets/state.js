@@ -35,4 +35,4 @@ for (const form of document.forms) {
     choose(changes, target.tagName === "INPUT" && chosen(target.name));
   });
 }
-for (const event of ["DOMContentLoaded", "pageshow", "popstate"]) addEventListener(event, render);
+for (const event of ["pageshow", "popstate"]) addEventListener(event, render);

@@ -69,12 +69,12 @@ function counterpart(t, others) {
 }
 
 function showTranscripts() {
-  const [search, problem, beside] = [control("search").toLowerCase(), control("problem"), control("beside")];
+  const [search, problem, arm, beside] = [control("search").toLowerCase(), ...["problem", "arm", "beside"].map(control)];
   const wanted = Object.entries(FIELDS).map(([name, of]) => [control(name), of]).filter(([value]) => value);
   const matching = data.transcripts.filter(
     (t) =>
       wanted.every(([value, of]) => of(t) === value) &&
-      (control("arm") || t.arm !== beside) &&
+      (arm || t.arm !== beside) &&
       (!problem || t.idx === Number(problem)) &&
       (!search || `${t.problem}\n${t.text}`.toLowerCase().includes(search)),
   );

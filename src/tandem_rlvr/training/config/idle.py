@@ -83,6 +83,8 @@ def point_out(asked: Collection[str], settings: Settings) -> None:
         raise TandemError(
             f"KL_COEF is set, but {settings.tandem.arm} has no KL term. Run a recipe that has one, or unset it."
         )
+    if settings.team and settings.team.refresh_every >= settings.trainer.total_training_steps:
+        note(f"the run ends before JUNIOR_REFRESH={settings.team.refresh_every} takes effect.")
     by_reason = defaultdict(list)
     for key in sorted(asked):
         if (why := why_idle(key, settings)) and (key != f"{TEAM}.junior" or read_variable("JUNIOR_MODEL")):
