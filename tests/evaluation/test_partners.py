@@ -55,6 +55,7 @@ def test_a_template_that_trims_does_not_end_the_juniors_turn_before_it_begins():
         ({"continues": "never"}, [], "cannot continue a half-written answer"),
         ({"usage": False}, [], "reports no usage"),
         ({}, [429] * 9, "Lower --requests-at-once"),
+        ({}, [400], "what an endpoint must accept"),
         ({}, [500] * 9, "500"),
         ({}, [401], r"Bearer \[key\].*Set JUNIOR_API_KEY"),
         ({}, [(None, "stop")] * 3, "3 empty replies"),

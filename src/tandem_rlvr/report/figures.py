@@ -84,4 +84,6 @@ def _draw(axes: Any, chart: Chart, position: int, arms: Sequence[str]) -> Any:
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.set_xlabel("step")
     every = max(1, len(xs) // 4)  # each arm's markers fall on other steps, so that tied curves both show
-    return axes.plot(xs, ys, linestyle=DASHES[position % len(DASHES)], markevery=(position % every, every), **look)[0]
+    return axes.plot(
+        xs, ys, linestyle=DASHES[position % len(DASHES)], markevery=(position * every // len(arms), every), **look
+    )[0]
