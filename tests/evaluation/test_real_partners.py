@@ -52,7 +52,7 @@ def speller(folder, seed, characters, merges):
 def partners(tmp_path_factory):
     folder, characters = tmp_path_factory.mktemp("partners"), "abcdefgu0123+?:\u0120\u010a"
     senior = speller(folder / "senior", 2, characters, [("\u010a", "\u010a")])
-    junior = speller(folder / "junior", 9, characters[::-1], [("\u010a", "\u010a"), ("a", "b"), ("1", "2")])
+    junior = speller(folder / "junior", 5, characters[::-1], [("\u010a", "\u010a"), ("a", "b"), ("1", "2")])
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     serve = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", junior.name, "--host", "127.0.0.1"]
