@@ -17,7 +17,7 @@ def test_smoke_passes_from_another_interpreter_and_leaves_only_its_report(tiny, 
     printed = succeed(
         OTHER_PYTHON, "env/smoke.py", CKPT_ROOT=tmp_path / "a b", RESULTS_ROOT=tmp_path, timeout=900, **settings
     )
-    assert printed.count("agree with Transformers") == 8
+    assert printed.count("agree with Transformers") == 2 * 5  # engines and schedules
     for check in ("scoring engine", "an update at full size", "weight sync", "a validation, and a save"):
         assert f"ok  {check}" in printed
     report = (tmp_path / "smoke.txt").read_text()
