@@ -131,7 +131,7 @@ def seeds_trial(seeds, problems, seed_spread, pooled=True):
 
 @pytest.mark.parametrize(("seeds", "problems", "spread"), [(3, 30, 0.5), (3, 128, 0.5), (5, 128, 0.5), (3, 30, 0)])
 def test_a_pooled_interval_covers_seeds_and_problems(seeds, problems, spread):
-    assert coverage(seeds_trial(seeds, problems, spread), 0) == pytest.approx(0.955, abs=0.025)
+    assert coverage(seeds_trial(seeds, problems, spread), 0, trials=1000) == pytest.approx(0.955, abs=0.025)
 
 
 def test_an_interval_over_problems_alone_would_not():
