@@ -33,6 +33,7 @@ SAMPLE_COLUMNS = {
     "statuses": "status",
     "finish_reasons": "finish_reason",
     "rewards": "reward",
+    "details": "detail",
 }
 
 

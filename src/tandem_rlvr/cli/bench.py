@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.cli.arguments import positive
+from tandem_rlvr.cli.arguments import count, positive
 from tandem_rlvr.core.files import require_no_input
 
 
@@ -18,10 +18,14 @@ def add_to(subcommands: Any) -> None:
     grade = kinds.add_parser("grade", help="the grader against stock math-verify")
     grade.add_argument("file", type=Path, metavar="FILE", help="JSON lines of response and gold")
     grade.set_defaults(run=_grade)
+    code = kinds.add_parser("code", help="the judge of programs against verl's prime_code")
+    code.add_argument("--programs", type=positive, default=100)
+    code.add_argument("--endurance", type=count, default=20_000, metavar="PROGRAMS", help="over which to watch memory")
+    code.set_defaults(run=_code)
     startup = kinds.add_parser("startup", help="the time to the default run's first step against another checkout's")
     startup.add_argument("other", type=Path, metavar="CHECKOUT")
     startup.set_defaults(run=_startup)
-    for parser in (rollout, step, grade, startup):
+    for parser in (rollout, step, grade, code, startup):
         parser.add_argument("--out", required=True, type=Path, metavar="FILE")
         parser.add_argument("--repeats", type=positive, default=3)
 
@@ -45,6 +49,12 @@ def _grade(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.studies.bench.grade import bench_grade
 
     bench_grade(arguments.file, arguments.repeats, arguments.out)
+
+
+def _code(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.studies.bench.code import bench_code
+
+    bench_code(arguments.programs, arguments.endurance, arguments.repeats, arguments.out)
 
 
 def _startup(arguments: argparse.Namespace) -> None:

@@ -52,6 +52,7 @@ def _add_screening(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--drop-conflicts", action="store_true", help="drop repeats whose answers disagree")
     parser.add_argument("--drop-overlong", action="store_true", help="drop prompts over --max-prompt")
     parser.add_argument("--drop-near-duplicates", action="store_true", help="drop near-duplicates of benchmarks")
+    parser.add_argument("--drop-failing", action="store_true", help="drop code problems whose reference fails")
     add_odd_rows_flag(parser)
 
 
@@ -60,7 +61,9 @@ def _screening(arguments: argparse.Namespace) -> "Screening":
     from tandem_rlvr.tasks.sets.training_sets import Screening
 
     drops = arguments.drop_conflicts, arguments.drop_overlong, arguments.drop_near_duplicates, drops_odd_rows(arguments)
-    return Screening(arguments.model or base_model(), arguments.max_prompt, arguments.benchmarks, *drops)
+    return Screening(
+        arguments.model or base_model(), arguments.max_prompt, arguments.benchmarks, *drops, arguments.drop_failing
+    )
 
 
 def _convert(arguments: argparse.Namespace) -> None:

@@ -22,6 +22,12 @@ def is_mixed(group: Group) -> bool:
     return len({row.reward for row in group}) > 1
 
 
+def is_informative(group: Group) -> bool:
+    """What dynamic sampling keeps. Advantages are scaled by group, so shaping alone would drive a full update."""
+    grades = [grade for row in group if (grade := row.response.grade) and grade.shaped and grade.reward == row.reward]
+    return len({grade.correct for grade in grades}) > 1 if len(grades) == len(group) else is_mixed(group)
+
+
 @dataclass(frozen=True)
 class Episode:
     responses: Sequence[Response]  # all that was sampled, with those of the rows first
@@ -30,7 +36,7 @@ class Episode:
     overlong_prompts: int = 0
 
     def with_mixed_groups_only(self) -> "Episode":
-        return replace(self, groups={name: group for name, group in self.groups.items() if is_mixed(group)})
+        return replace(self, groups={name: group for name, group in self.groups.items() if is_informative(group)})
 
     def records(self, advantages: Mapping[int, float | list[float]]) -> Iterator[dict[str, Any]]:
         """A record for each response. `advantages` has those of the rows that were trained on, by seed."""

@@ -19,15 +19,20 @@ class Tokenizer(Protocol):
     def pieces(self, token_ids: list[int]) -> list[str]: ...
 
 
+UNANSWERED = ("no_answer", "no_code")
+
+
 @dataclass(frozen=True)
 class Grade:
     """What a response earned."""
 
     reward: float
     correct: bool
-    status: str = "graded"  # or no_answer, timeout or error
+    status: str = "graded"  # or no_answer, timeout, error, or a verdict on a program
     parts: Mapping[str, float | str | None] = field(default_factory=dict)  # the reward's components, by name
     failed: bool = False  # the reward is 0 only because the grader timed out or broke
+    detail: str = ""  # such as a program's first failing test
+    shaped: bool = False  # the reward has parts that say nothing of correctness
 
     @property
     def all_parts(self) -> dict[str, float | str | None]:
@@ -62,6 +67,7 @@ class Response(Rollout):
     def record(self) -> dict[str, Any]:
         """Its line in a file of rollouts, as for a response that is not trained on. Its seed serves as its id."""
         grade = self.grade
+        stated = {"junior": self.junior, "detail": grade and grade.detail}
         return {
             "problem_id": self.problem.id,
             "prompt_ids": self.prompt_ids,
@@ -78,7 +84,7 @@ class Response(Rollout):
             "advantage": None,
             "reward_parts": grade.all_parts if grade else {},
             "status": grade.status if grade else None,
-        } | ({"junior": self.junior} if self.junior else {})
+        } | {key: value for key, value in stated.items() if value}
 
 
 Judge = Callable[[Response], Awaitable[Grade]]

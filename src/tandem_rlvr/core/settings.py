@@ -78,6 +78,7 @@ class Tandem(Section):
     max_grader_failure_share: Share
     savings: bool
     val_reward: RewardFunction | None
+    reward_weights: str | None = None
     team: Team | None
 
 

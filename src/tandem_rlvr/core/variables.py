@@ -51,7 +51,11 @@ _DECLARED = (
     _setting("VAL_FILES", str, "those to validate on", "data.val_files"),
     _setting("EXAMPLES", int, "worked examples before each problem", "tandem.examples"),
     _shared("DROP_ODD_ROWS", bool, "leave out a file's odd rows instead of refusing it", "tandem.drop_odd_rows"),
-    _setting("REWARD", str, "math, random, format or FILE.py:FUNCTION"),
+    _setting("REWARD", str, "math (correctness, for any task), composite, random, format or FILE.py:FUNCTION"),
+    _setting(
+        "REWARD_WEIGHTS", str, "composite: think=0.2,schema=0.2,leak=-0.5,constraints=0.2", "tandem.reward_weights"
+    ),
+    _shared("CODE_SANDBOX", str, "auto, bubblewrap, landlock, or unsafe to run code even where isolation fails"),
     _shared("VAL_REWARD", str, "what judges validation and evaluation: math, FILE.py:FUNCTION, or 1 for REWARD"),
     _setting("SELECTION", str, "the authors' name for SCHEDULE", f"{TEAM}.schedule.name"),
     _setting("SCHEDULE", str, "paragraph, sentence, word, bernoulli, chunk or FILE.py:NAME", f"{TEAM}.schedule.name"),

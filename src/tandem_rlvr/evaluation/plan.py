@@ -12,6 +12,7 @@ from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.rewards import Reward
 from tandem_rlvr.tasks.sets import arithmetic, benchmarks, examples
+from tandem_rlvr.tasks.task import isolation, tasks_among
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ class Selection:
             note(f"{copies} row(s) repeat an earlier problem. Every row is scored, but intervals count a problem once.")
         return chosen
 
+    @property
+    def tasks(self) -> set[str]:
+        return tasks_among(problem for _, problem in self.problems)
+
+    def isolation(self) -> dict[str, list[str]]:
+        return isolation(set() if self.reward.function else self.tasks)
+
 
 @dataclass(frozen=True)
 class Item:
@@ -65,6 +73,7 @@ class Plan:
     def make(cls, selection: Selection, *models: Model) -> "Plan":
         """The first model's template makes the prompts."""
         chosen = selection.problems
+        selection.isolation()  # a node that may not run code is refused before any sampling
         budgets = {
             name: selection.max_tokens
             or (arithmetic.MAX_TOKENS if name == arithmetic.NAME else selection.sampling.max_tokens)
@@ -110,7 +119,7 @@ class Plan:
                 "context_tokens": self.context_tokens,
                 "n": self.selection.samples,
                 "seed": self.selection.seed,
-                "grader": self.selection.reward.identity(),
+                "grader": self.selection.reward.identity(self.selection.tasks),
             }
             | (arithmetic.stating(self.selection.arithmetic_edition) if arithmetic.NAME in hashes else {})
         )

@@ -39,7 +39,7 @@ def print_juniors(handoffs: list[Path]) -> None:
 
 
 def _print_scores(header: results.Header) -> None:
-    from tandem_rlvr.evaluation.scores import nearly_solo
+    from tandem_rlvr.evaluation.scores import about_programs, nearly_solo
 
     names = [*header["benchmarks"], *(["macro"] if len(header["benchmarks"]) > 1 else [])]
     first, *others = header["metrics"]["macro"]
@@ -68,6 +68,8 @@ def _print_scores(header: results.Header) -> None:
         ]
     print(f"{header['phase']}: % right, with 95% intervals")
     print_table(rows)
+    for name, figures in header.get("programs", {}).items():
+        print(f"  {printable(name)}: {about_programs(figures)}")
     if header.get("crosses") == "text":
         print("  Text crossed these handoffs. The junior's share and the budget are in the senior's tokens.")
     if cell(header["intervals"], "macro")[first] is None:

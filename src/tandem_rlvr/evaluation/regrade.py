@@ -16,6 +16,7 @@ from tandem_rlvr.evaluation.targets import reward_of, run_of
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.math import task as math
 from tandem_rlvr.tasks.rewards import Reward
+from tandem_rlvr.tasks.task import isolation
 
 
 def regrade(path: Path, out: Path) -> None:
@@ -32,7 +33,7 @@ def regrade(path: Path, out: Path) -> None:
         Model.find(header["senior"]) if reward.function and header["phase"] == "handoff" else None
     )  # to split turns
     senior = senior and senior.with_thinking(header["settings"].get("thinking", False))
-    changes, tallies, changed = [], [], 0
+    changes, tallies, changed, tasks = [], [], 0, set()
     with asyncio.Runner() as runner:
         for gen in results.read_entries(path, "gens"):
             grades = runner.run(_grades(gen, reward, senior))
@@ -42,11 +43,15 @@ def regrade(path: Path, out: Path) -> None:
                     "rewards": [each.reward for each in grades],
                     "reward_parts": [each.all_parts for each in grades],
                 }
+            tasks.add(task := results.task_in(gen))
+            if task != "math":
+                changes[-1] |= {"details": [g.detail for g in grades], "reward_parts": [g.all_parts for g in grades]}
             changed += sum(grade.correct != before for grade, before in zip(grades, gen["correct"], strict=True))
             tallies.append(scores.Tally.of(gen | changes[-1]))
     header["provenance"].setdefault("earlier_graders", []).append(header["settings"]["grader"])
     header["provenance"]["interval_method"] = statistics.METHOD
-    header["settings"]["grader"] = reward.identity()
+    header["settings"]["grader"] = reward.identity(tasks)
+    header["provenance"] |= isolation(set() if reward.function else tasks)
     header |= scores.summary(tallies)
     if header["phase"] == "handoff":
         header["authorship"] = scores.authorship(tallies)

@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,10 @@ Header = dict[str, Any]
 
 def detailed_per_problem(problems: int) -> int:
     return max(1, DETAILED_SAMPLES // problems)
+
+
+def task_in(gen: Mapping[str, Any]) -> str:
+    return gen.get("problem", {}).get("task", "math")
 
 
 def write_result(path: Path, header: Header, list_name: str, entries: Iterable[dict[str, Any]]) -> None:

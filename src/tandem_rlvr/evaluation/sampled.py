@@ -68,7 +68,7 @@ def solo(target: Target, selection: Selection, out: Path, machine: Hardware) -> 
         asyncio.run(_sample(plan, model, journal, start, _engines(plan, out, machine), "solo"))
         header: results.Header = {"phase": "solo", "model": model.name, "vocabulary_sha256": model.vocabulary_hash}
         header |= _header(plan, journal, model)
-        header |= {"settings": settings, "provenance": provenance(target.origin(), model=model)}
+        header |= {"settings": settings, "provenance": provenance(target.origin() | selection.isolation(), model=model)}
         results.write_result(out, header, "gens", _gens(plan, journal, model))
 
 
@@ -105,7 +105,7 @@ def handoff(
             "layout": f"{team.engine} on {f'{len(cards)} GPU(s)' if cards else 'CPU'}",
             "share_of_solo": share_of_solo(tallies, settings, solo_file or out.with_name("solo.json")),
             "settings": settings,
-            "provenance": provenance(target.origin(), model=senior, junior=junior),
+            "provenance": provenance(target.origin() | selection.isolation(), model=senior, junior=junior),
         }
         results.write_result(out, header, "gens", _gens(plan, journal, senior, with_masks=True))
     if isinstance(junior, Endpoint) and junior.empty_replies:
@@ -172,7 +172,8 @@ async def _sample(
 
 def _verdict(grade: Grade) -> dict[str, Any]:
     """A journal's `reward` is whether the sample was right."""
-    return {"reward": grade.correct, "score": grade.reward, "reward_parts": grade.all_parts, "status": grade.status}
+    verdict = {"reward": grade.correct, "score": grade.reward, "reward_parts": grade.all_parts}
+    return verdict | {"status": grade.status, "detail": grade.detail}
 
 
 def _gens(
@@ -187,6 +188,8 @@ def _gens(
         columns |= {"texts": "text", "token_ids": "token_ids"} | ({"senior_masks": "senior_mask"} if with_masks else {})
         if plan.selection.reward.function:
             columns |= {"rewards": "score", "reward_parts": "reward_parts"}
+        if item.problem.task != "math":
+            columns |= {"details": "detail", "reward_parts": "reward_parts"}
         gen |= {"problem": {name: getattr(item.problem, name) for name in results.PROBLEM_DETAILS}}
         gen |= {name: [sample[field] for sample in samples] for name, field in columns.items()}
         yield gen | {"token_lengths": [list(map(len, model.pieces(s["token_ids"]))) for s in samples[:detailed]]}

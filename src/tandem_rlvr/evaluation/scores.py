@@ -1,14 +1,17 @@
 """From per-problem verdicts to the figures of a result file."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from sys import intern
 from typing import Any
 
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
+from tandem_rlvr.core.responses import UNANSWERED
+from tandem_rlvr.evaluation.results import task_in
 from tandem_rlvr.tasks.math.task import key_of
 
 MACRO = "macro"
@@ -38,11 +41,15 @@ class Tally:
     junior_share: float  # of a chain's tokens, on average
     handoffs: float  # in a chain, on average
     reward: float | None  # on average, under a reward of the user's
+    held_out: float | None = None  # the share of programs that pass the held-out tests
+    verdicts: tuple[str, ...] = ()  # on programs
 
     @classmethod
     def of(cls, gen: Mapping[str, Any]) -> "Tally":
         endings, statuses = gen["finish_reasons"], gen["statuses"]
         masks = [bytes(mask) for mask in gen.get("senior_masks") or [[]]]
+        is_code = task_in(gen) == "code"
+        held_out = [parts["held_out"] for parts in gen.get("reward_parts", ()) if is_code and "held_out" in parts]
         return cls(
             problem_key(gen),
             gen["set"],
@@ -50,13 +57,15 @@ class Tally:
             samples=len(gen["correct"]),
             correct=sum(gen["correct"]),
             truncated=endings.count("length"),
-            no_answer=statuses.count("no_answer"),
+            no_answer=sum(map(statuses.count, UNANSWERED)),
             unfinished=endings.count("rounds"),
             grader_timeouts=statuses.count("timeout"),
             grader_errors=statuses.count("error"),
             junior_share=fmean(mask.count(0) / max(1, len(mask)) for mask in masks),
             handoffs=fmean(mask.count(b"\0\1") + mask.count(b"\1\0") for mask in masks),
             reward=fmean(gen["rewards"]) if gen.get("rewards") else None,
+            held_out=fmean(held_out) if held_out else None,
+            verdicts=tuple(map(intern, statuses)) if is_code else (),
         )
 
     def pass_at(self, k: int) -> float:
@@ -110,7 +119,24 @@ def summary(tallies: Sequence[Tally]) -> dict[str, Any]:
         "mean_reward": None
         if tallies[0].reward is None
         else _table(tallies, tallies, lambda groups: _macro(groups, lambda tally: tally.reward or 0)),
-    }
+    } | ({"programs": found} if (found := programs(tallies)) else {})
+
+
+def programs(tallies: Sequence[Tally]) -> dict[str, Any]:
+    """For each benchmark of code, its verdicts, and the pass rate on held-out tests among problems that have some."""
+    found = {}
+    for name in dict.fromkeys(tally.benchmark for tally in tallies if tally.verdicts):
+        own = [tally for tally in tallies if tally.benchmark == name]
+        rates = [tally.held_out for tally in own if tally.held_out is not None]
+        verdicts = Counter(verdict for tally in own for verdict in tally.verdicts)
+        found[name] = {"verdicts": dict(verdicts.most_common()), "held_out_pass_rate": fmean(rates) if rates else None}
+    return found
+
+
+def about_programs(figures: Mapping[str, Any]) -> str:
+    rate, total = figures["held_out_pass_rate"], sum(figures["verdicts"].values())
+    shares = ", ".join(f"{count / total:.1%} {verdict}" for verdict, count in figures["verdicts"].items())
+    return f"{shares}; {'no test is held out' if rate is None else f'{rate:.1%} pass the held-out tests'}"
 
 
 def authorship(tallies: Sequence[Tally]) -> dict[str, Any]:

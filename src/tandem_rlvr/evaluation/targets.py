@@ -17,6 +17,7 @@ from tandem_rlvr.models.model import Model, base_model
 from tandem_rlvr.stack import hardware
 from tandem_rlvr.tasks.rewards import Reward, current_path, located
 from tandem_rlvr.tasks.sets import arithmetic, benchmarks
+from tandem_rlvr.tasks.task import TASKS
 from tandem_rlvr.training.config.identity import arm_identity
 
 # What a result's provenance says of its run.
@@ -66,9 +67,11 @@ class Target:
 
     @property
     def own_task(self) -> str | None:
-        """That of a run with its own judge, or of a cpu run, whose model has no chance on the paper's benchmarks."""
-        settings = self.run.description()["settings"] if self.run else None
-        if not self.run or not settings or (settings["tandem"]["profile"] != "cpu" and not _own_judge(self.run)):
+        """That of a run with its own judge or another task than maths, or of a cpu run, whose model is too small."""
+        if not self.run:
+            return None
+        settings, has_other_task = self.run.description()["settings"], TASKS.keys() & self.run.description()["grader"]
+        if settings["tandem"]["profile"] != "cpu" and not _own_judge(self.run) and not has_other_task:
             return None
         built_in = settings["data"]["train_files"] in (arithmetic.NAME, [arithmetic.NAME])
         return arithmetic.NAME if built_in else str(self.run.path / "data/validation.parquet")

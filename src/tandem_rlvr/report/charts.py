@@ -19,6 +19,8 @@ COLOURS = (
 )
 TRAINING_CURVES = {
     "critic/score/mean": "training reward",
+    **{f"reward_parts/{part}": f"reward part: {part}" for part in ("think", "schema", "leak", "constraints")},
+    "reward_parts/held_out": "share passing the held-out tests",
     f"{SCORE_PREFIX}4": "validation pass@4",
     "actor/tandem_senior_token_frac": "senior's token share",
     "tandem/handoffs_per_rollout": "handoffs a rollout",

@@ -10,7 +10,7 @@ import numpy as np
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.statistics import Estimate
 from tandem_rlvr.evaluation.printing import with_interval
-from tandem_rlvr.evaluation.scores import MACRO, authorship, strata
+from tandem_rlvr.evaluation.scores import MACRO, about_programs, authorship, programs, strata
 from tandem_rlvr.report.arms import Arm
 from tandem_rlvr.report.measures import Measure, PerProblem
 
@@ -52,7 +52,9 @@ class Cell:
         ]
         mean = {key: fmean(rates[key] for rates in own) for key in own[0]}
         team = f"; junior {mean['junior_share']:.0%}, {mean['handoffs_per_chain']:.1f} handoffs a chain"
-        return f"{mean['truncated']:.1%} truncated, {mean['no_answer']:.1%} no answer{team * (part.phase == 'handoff')}"
+        figures = programs([tally for seed in self.arm.seeds for tally in seed.tallies[part]]).get(self.benchmark)
+        answers = about_programs(figures) if figures else f"{mean['no_answer']:.1%} no answer"
+        return f"{mean['truncated']:.1%} truncated, {answers}{team * (part.phase == 'handoff')}"
 
     def _shown(self, estimate: Estimate, sign: str = "") -> str:
         value = estimate[0] if math.isfinite(estimate[0]) else None

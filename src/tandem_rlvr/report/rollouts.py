@@ -17,6 +17,7 @@ from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.evaluation.rollouts import coloured
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.reading.reader import read_problems
+from tandem_rlvr.tasks.task import task_of
 
 
 class RunReader:
@@ -55,9 +56,10 @@ class RunReader:
             "idx": int(index),
             "problem": problem.question if problem else "",
             "prompt": model.tokenizer.decode(record["prompt_ids"]) if model else None,
-            "gold": problem.answer if problem else None,
+            "gold": task_of(problem).shown_gold(problem.answer) if problem else None,
             "correct": bool(parts["correct"]) if "correct" in parts else None,
             "status": record.get("status"),
+            "detail": record.get("detail", ""),
             "ending": record["finish_reason"],
             "text": record["text"],
             "lengths": list(map(len, model.pieces(record["token_ids"]))) if model else None,
@@ -93,6 +95,8 @@ def show(run: RunFolder, validation: bool, step: int | None, problem: str | None
         console.print(
             printable(f"\n-- {', '.join(parts)}; {shown['status'] or 'graded'}, {shown['ending']}"), style="bold"
         )
+        if shown["detail"]:
+            console.print(printable(shown["detail"]))
         console.print(coloured(_turns(shown), console) if shown["lengths"] else Text(printable(shown["text"])))
     if not found:
         raise TandemError(

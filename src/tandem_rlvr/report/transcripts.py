@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tandem_rlvr.core.seeds import uniform
+from tandem_rlvr.evaluation.results import task_in
+from tandem_rlvr.tasks.task import TASKS
 
 
 class TranscriptSample:
@@ -21,6 +23,7 @@ class TranscriptSample:
         self._sizes: Counter[tuple[str, bool]] = Counter()
 
     def offer(self, gen: Mapping[str, Any], scored: Mapping[tuple[int, int], Mapping[str, Any]]) -> None:
+        gold = TASKS[task_in(gen)].shown_gold(gen["gold"])
         for sample, text in enumerate(gen["texts"]):
             kind, key = (gen["benchmark"], gen["correct"][sample]), (gen["idx"], sample)
             lengths = gen["token_lengths"][sample] if sample < len(gen["token_lengths"]) else None
@@ -32,7 +35,7 @@ class TranscriptSample:
                 "idx": gen["idx"],
                 "sample": sample,
                 "problem": gen["messages"][-1]["content"],
-                "gold": gen["gold"],
+                "gold": gold,
                 "correct": gen["correct"][sample],
                 "status": gen["statuses"][sample],
                 "ending": gen["finish_reasons"][sample],
@@ -41,7 +44,9 @@ class TranscriptSample:
                 "authors": "".join(map(str, gen["senior_masks"][sample]))
                 if lengths and "senior_masks" in gen
                 else None,
-                "parts": {"reward": gen["rewards"][sample], **gen["reward_parts"][sample]} if "rewards" in gen else {},
+                "parts": ({"reward": gen["rewards"][sample]} if "rewards" in gen else {})
+                | (gen["reward_parts"][sample] if "reward_parts" in gen else {}),
+                "detail": gen["details"][sample] if "details" in gen else "",
                 "junior": scored.get(key, {}).get("junior"),
                 "ce": scored.get(key, {}).get("ce"),
                 "surprise": scored.get(key, {}).get("token_ce"),

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
@@ -11,18 +11,21 @@ from pathlib import Path
 from typing import Any, SupportsFloat
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.responses import Grade, Response
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
 from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.core.settings import BUILT_IN_REWARD, RewardFunction, Settings
 from tandem_rlvr.core.user_code import blaming, load_file
-from tandem_rlvr.tasks.math.grading.grader import Verdict, grader_identity
-from tandem_rlvr.tasks.task import task_of
+from tandem_rlvr.tasks import composite
+from tandem_rlvr.tasks.task import task_of, verifiers
+from tandem_rlvr.tasks.verdict import Verdict
 
 ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
-BUILT_IN: dict[str, Callable[[Verdict, Response], bool]] = {
+BUILT_IN = ("math", "composite", "random", "format")
+SCORES: dict[str, Callable[[Verdict, Response], bool]] = {
     "math": lambda verdict, response: verdict.correct,
     "random": lambda verdict, response: uniform("reward", response.seed) < 0.5,  # a rerun throws the same coins
-    "format": lambda verdict, response: verdict.status != "no_answer",
+    "format": lambda verdict, response: verdict.status not in UNANSWERED,
 }
 
 
@@ -36,7 +39,11 @@ def located(reward: str, variable: str = "REWARD") -> RewardFunction:
     return RewardFunction(path=str(Path(file).expanduser().absolute()), name=function)
 
 
-CORRECTNESS = located("math")
+CORRECTNESS, COMPOSITE = located("math"), located("composite")
+
+
+async def verify_here(problem: Problem, text: str) -> Verdict:
+    return await asyncio.to_thread(task_of(problem).verify, problem, text)
 
 
 def current_path(path: str | None) -> str | None:
@@ -52,6 +59,8 @@ class Reward:
     function: Callable[..., Any] | None = None
     sha256: str | None = None  # of the user's file
     decides_correctness: bool = False  # in the verifier's place, as under VAL_REWARD
+    weights: composite.Weights | None = None  # under `composite`
+    verify: Callable[[Problem, str], Awaitable[Verdict]] = verify_here
 
     @classmethod
     def load(
@@ -81,47 +90,57 @@ class Reward:
             ) from error
         return cls(choice, partial(function, **choice.keywords), digest, decides_correctness)
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self, tasks: Collection[str]) -> dict[str, Any]:
         """What a result records of its judge. Only results with the same can be compared."""
         if not self.function:
-            return grader_identity()
+            return verifiers(tasks)
         keywords = {"reward_kwargs": self.choice.keywords} if self.choice.keywords else {}
         return {"reward": self.choice.name, "sha256": self.sha256 or self.choice.path} | keywords
 
     async def __call__(self, response: Response) -> Grade:
         if not self.function:
-            verdict, name = await _verified(response), str(self.choice)
-            score = float(BUILT_IN[name](verdict, response))
-            parts: dict[str, float | str | None] = {} if self.choice == CORRECTNESS else {name: score}
-            return replace(grade_of(verdict), reward=score, parts=parts)
+            return await self._built_in(response)
         with blaming(f"The reward failed on {response.problem.id}"):
             result = await asyncio.to_thread(self.function, **_arguments(response))
             result = await result if inspect.isawaitable(result) else result
             details = result if isinstance(result, dict) else {"score": result}
             if not math.isfinite(score := float(details["score"])):
                 raise ValueError(f"the score is {score}")
-            parts = {str(name): _part(value) for name, value in details.items() if name != "score"}
+            parts: dict[str, float | str | None] = {
+                str(name): _part(value) for name, value in details.items() if name != "score"
+            }
         fault = next((kind for kind in ("timeout", "error") if parts.get(f"grader_{kind}")), None)
         said = next((value for name in ("correct", "acc") if isinstance(value := parts.get(name), float)), None)
         if said is None and not self.decides_correctness:
-            verdict = await _verified(response)
-            return Grade(score, verdict.correct, fault or verdict.status, parts, bool(fault))
+            verdict = await self.verify(response.problem, response.text)
+            parts = {**verdict.parts, **parts}
+            return Grade(score, verdict.correct, fault or verdict.status, parts, bool(fault), verdict.detail)
         return Grade(score, (score if said is None else said) >= 1, fault or "graded", parts, bool(fault))
+
+    async def _built_in(self, response: Response) -> Grade:
+        verdict, name = await self.verify(response.problem, response.text), str(self.choice)
+        if self.weights:
+            parts = await asyncio.to_thread(composite.parts_of, response, verdict)
+            return replace(
+                grade_of(verdict), reward=self.weights.total(verdict.correct, parts), parts=parts, shaped=True
+            )
+        score = float(SCORES[name](verdict, response))
+        parts = {} if self.choice == CORRECTNESS else {name: score}
+        return replace(grade_of(verdict), reward=score, parts={**verdict.parts, **parts})
 
 
 def grade_of(verdict: Verdict) -> Grade:
-    return Grade(float(verdict.correct), verdict.correct, verdict.status, failed=verdict.status in ("timeout", "error"))
+    failed = verdict.status in ("timeout", "error")
+    return Grade(float(verdict.correct), verdict.correct, verdict.status, verdict.parts, failed, verdict.detail)
 
 
 def rewards_of(settings: Settings, sha256: str | None = None, val_sha256: str | None = None) -> tuple[Reward, Reward]:
     """A run's reward for training, and its reward for validation."""
     training, validation = settings.reward.custom_reward_function, settings.tandem.val_reward or CORRECTNESS
     judge = Reward.load(validation, True, val_sha256)
-    return judge if training == validation else Reward.load(training, False, sha256), judge
-
-
-async def _verified(response: Response) -> Verdict:
-    return await asyncio.to_thread(task_of(response.problem).verify, response.problem, response.text)
+    reward = judge if training == validation else Reward.load(training, False, sha256)
+    weights = composite.Weights.parse(settings.tandem.reward_weights) if training == COMPOSITE else None
+    return replace(reward, weights=weights), judge
 
 
 def _arguments(response: Response) -> dict[str, Any]:

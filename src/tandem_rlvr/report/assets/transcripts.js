@@ -3,7 +3,7 @@ const FULL_SHADE_NATS = 8;
 const MOST_SURPRISING = 5;
 const ENDINGS = { stop: "", length: "truncated", rounds: "out of rounds" };
 const filters = document.getElementById("filters").elements;
-const verdictOf = (t) => (t.correct ? "right" : t.correct === null ? "no verdict" : t.status === "graded" ? "wrong" : t.status.replace("_", " "));
+const verdictOf = (t) => (t.status === "passed" ? "passed" : t.correct ? "right" : t.correct === null ? "no verdict" : t.status === "graded" ? "wrong" : t.status.replace("_", " "));
 const field = (name) => (t) => String(t[name] ?? "");
 const FIELDS = { ...Object.fromEntries(["arm", "phase", "benchmark", "junior", "seed", "step"].map((name) => [name, field(name)])), verdict: verdictOf };
 
@@ -56,6 +56,7 @@ function card(t) {
     element("header", "", badge, ` ${facts.filter(Boolean).join(" \u00b7 ")}`),
     element("p", "problem", t.problem),
     ...prompt,
+    ...(t.detail ? [element("p", "problem detail", t.detail)] : []),
     element("pre", "", ...body(t, control("colour"))),
     element("p", "note remarks", ...remarks(t)),
   );

@@ -3,10 +3,22 @@
 from typing import Any
 
 from tandem_rlvr.core.problem import Messages, Problem
-from tandem_rlvr.tasks.math.grading.extract import final_answer_span as answer_span
-from tandem_rlvr.tasks.math.grading.grader import Verdict, grade
+from tandem_rlvr.tasks.math.grading.extract import final_answer_span
+from tandem_rlvr.tasks.math.grading.grader import grade
+from tandem_rlvr.tasks.math.grading.grader import grader_identity as identity
+from tandem_rlvr.tasks.verdict import Verdict
 
-__all__ = ["INSTRUCTION", "answer_span", "key_of", "problem", "prompt", "question_of", "verify"]
+__all__ = [
+    "INSTRUCTION",
+    "answer_span",
+    "identity",
+    "key_of",
+    "problem",
+    "prompt",
+    "question_of",
+    "shown_gold",
+    "verify",
+]
 
 INSTRUCTION = (
     r"Solve the following math problem step by step. "
@@ -33,3 +45,11 @@ def problem(source: str, index: int, messages: Messages, answer: str, **details:
 
 def verify(problem: Problem, text: str) -> Verdict:
     return grade(text, problem.answer)
+
+
+def answer_span(problem: Problem, text: str) -> tuple[int, int] | None:
+    return final_answer_span(text)
+
+
+def shown_gold(answer: str) -> str:
+    return answer

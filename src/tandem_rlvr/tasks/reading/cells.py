@@ -28,6 +28,8 @@ class Reading:
     options: ReadOptions = field(default_factory=ReadOptions)
     doubts: list[str] = field(default_factory=list)  # each makes the row odd
     remarks: list[str] = field(default_factory=list)  # the row is kept, and listed under each
+    unfit: str = ""  # why a sound row cannot be judged, and is left out
+    is_latex: bool = True  # else a tab is a tab, and not what is left of \times
 
 
 def is_blank(value: Any) -> bool:
@@ -76,7 +78,7 @@ def _turn(turn: Any) -> tuple[Any, Any]:
 
 
 def as_typed(text: str, reading: Reading) -> str:
-    restored = with_backslashes(text)
+    restored = with_backslashes(text) if reading.is_latex else text
     if restored == text:
         return text
     fate = "kept as published" if reading.options.as_published else "restored"

@@ -25,6 +25,12 @@ ANSWER_NAMES = (
 )
 OPTION_LABEL_NAMES = (("label", "answerkey", "correct"),)  # of a multiple-choice row whose answer column is blank
 SETTING_NAMES = ("body", "context", "passage")  # what a question is about, in a column of its own
+# Of the other tasks.
+STATEMENT_NAMES = (("questioncontent",), ("description",), ("content",), ("text",))
+PUBLIC_TESTS, PRIVATE_TESTS = ("publictests", "publictestcases"), ("privatetests", "privatetestcases", "generatedtests")
+ALL_TESTS = ("tests", "inputoutput", "testlist", "testcases")
+TEST_NAMES = (*PUBLIC_TESTS, *PRIVATE_TESTS, *ALL_TESTS, "test")
+INSTRUCTIONS = "instructionidlist"
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,17 @@ def plain_name(name: object) -> str:
 def find_columns(names: tuple[str, ...], options: ReadOptions) -> tuple[list[str], list[str]]:
     """The candidates for the problem column, and those for the answer column."""
     return _best(names, options.problem_column, PROBLEM_NAMES), _best(names, options.answer_column, ANSWER_NAMES)
+
+
+def statement_columns(names: tuple[str, ...], options: ReadOptions) -> list[str]:
+    return _best(names, options.problem_column, (*PROBLEM_NAMES, *STATEMENT_NAMES))
+
+
+def columns_of_any_task(names: tuple[str, ...], options: ReadOptions) -> tuple[list[str], list[str]]:
+    """Those of the problem, and those of its answer, tests or instructions."""
+    if all(of_maths := find_columns(names, options)):
+        return of_maths
+    return statement_columns(names, options), _best(names, options.answer_column, [(*TEST_NAMES, INSTRUCTIONS)])
 
 
 def label_columns(names: Iterable[str]) -> list[str]:

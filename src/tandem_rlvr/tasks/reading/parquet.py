@@ -10,6 +10,7 @@ from tandem_rlvr.core.problem import Problem
 
 CHECKED_MARK = b"tandem_rlvr.checked"  # in a parquet file's metadata: we wrote it, and its answers are final
 COLUMNS = "columns_json"  # in extra_info. As text, since Arrow needs one type for a column and JSON lines do not
+TASK = "tandem_task"  # in extra_info, unless it is maths
 
 
 def write_parquet(path: Path, problems: Sequence[Problem], ability: str = "math") -> None:
@@ -20,11 +21,12 @@ def write_parquet(path: Path, problems: Sequence[Problem], ability: str = "math"
         {
             "data_source": problem.source,
             "prompt": problem.messages,
-            "ability": ability,
+            "ability": ability if problem.task == "math" else problem.task,
             "reward_model": {"ground_truth": problem.answer, "style": "rule"},
             "extra_info": {"index": problem.index}
             | {name: text for name, text in (("subset", problem.subset), ("solution", problem.reference)) if text}
-            | ({COLUMNS: json.dumps(problem.columns)} if problem.columns else {}),
+            | ({COLUMNS: json.dumps(problem.columns)} if problem.columns else {})
+            | ({TASK: problem.task} if problem.task != "math" else {}),
         }
         for problem in problems
     ]

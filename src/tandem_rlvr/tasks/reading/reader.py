@@ -1,6 +1,6 @@
 """The one reader of problems, behind conversion, training and evaluation."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -38,6 +38,7 @@ class ProblemFile:
     problems: list[Problem] = field(default_factory=list)
     empty_answers: list[str] = field(default_factory=list)  # the places of rows that were left out
     odd_rows: list[str] = field(default_factory=list)  # each one's place and faults
+    unfit: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # rows left out, by the reason
     remarks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # the kept rows of each kind
 
     def note_remarks(self) -> None:
@@ -52,6 +53,8 @@ def read_problems(
     file = read_problem_file(source, options, usual_split)
     if file.empty_answers:
         note(f"{source}: left out for an empty answer: {listed(file.empty_answers)}")
+    for reason, places in file.unfit.items():
+        note(f"{source}: left out for {reason}, as tests cannot judge that: {listed(places)}")
     if file.odd_rows:
         note("\n".join([f"left out {len(file.odd_rows):,} odd row(s):", *_lines(file)]))
     file.note_remarks()
@@ -99,11 +102,14 @@ def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = 
         if not problem.answer:
             file.empty_answers.append(place)
             continue
+        if reading.unfit:
+            file.unfit[reading.unfit].append(place)
+            continue
         is_final = options.own_reward or options.as_published or isinstance(row, Checked)
         if not is_final and problem.answer.casefold() in PLACEHOLDERS:
             file.empty_answers.append(f"{place} ({problem.answer!r} stands for none)")
             continue
-        if not isinstance(row, Checked) and not understands(problem.answer):
+        if problem.task == "math" and not isinstance(row, Checked) and not understands(problem.answer):
             file.remarks[UNPARSED].append(f"{place} ({problem.answer[:40]!r})")
         for title in dict.fromkeys(reading.remarks):
             file.remarks[title].append(place)
@@ -116,8 +122,16 @@ def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = 
     if file.odd_rows and options.odd_rows == "refuse":
         raise OddRows(_lines(file))
     if not file.problems:
-        raise TandemError(f"{source} holds no problem with an answer.")
+        unfit = "".join(f" Left out for {reason}: {listed(places)}." for reason, places in file.unfit.items())
+        raise TandemError(f"{source} holds no problem with an answer.{unfit}")
+    file.problems = _named_by_task(file.problems)
     return file
+
+
+def _named_by_task(problems: list[Problem]) -> list[Problem]:
+    """Figures go by source, so each task of a mixed one gets a name of its own."""
+    kinds = Counter(source for source, _ in {(problem.source, problem.task) for problem in problems})
+    return [replace(each, source=f"{each.source}_{each.task}") if kinds[each.source] > 1 else each for each in problems]
 
 
 def _lines(file: ProblemFile, most: int = SHOWN_ROWS) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -9,15 +10,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.tasks.math.grading.grader import Verdict, grade
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.tasks.code.judge import FAILURES
+from tandem_rlvr.tasks.reading import other_tasks
 from tandem_rlvr.tasks.reading.cells import Reading, answer_of
 from tandem_rlvr.tasks.reading.damage import doubts_about
 from tandem_rlvr.tasks.reading.text_files import Row, all_readable, encoding_of, json_line, json_rows, undecodable
+from tandem_rlvr.tasks.task import task_of
+from tandem_rlvr.tasks.verdict import Verdict
 
 MAX_LINE_CHARACTERS = 16 << 20
 MAX_DOCUMENT_CHARACTERS = 256 << 20
 BUFFER_BYTES = 1 << 20
-THREADS = 8
+THREADS = max(8, len(os.sched_getaffinity(0)))
 
 
 def grade_file(name: str, encoding: str | None) -> None:
@@ -32,24 +37,34 @@ def grade_file(name: str, encoding: str | None) -> None:
     printing: deque[Future[None]] = deque()
     with ThreadPoolExecutor(THREADS) as graders, ThreadPoolExecutor(1) as printer:
         for place, row in all_readable(_rows(name, encoding), name):
-            gold = _gold(row, f"{name}, {place}")
-            printing.append(printer.submit(show, row, graders.submit(grade, row["response"], gold)))
+            problem = _problem(row, f"{name}, {place}")
+            verdict = graders.submit(task_of(problem).verify, problem, row["response"])
+            printing.append(printer.submit(show, row, verdict))
             if len(printing) > 2 * THREADS:
                 printing.popleft().result()
         for shown in printing:
             shown.result()
     faults = f"{tally['no_answer']} without an answer, {tally['timeout']} timed out, {tally['error']} errors"
+    faults += "".join(f", {tally[status]} {status}" for status in FAILURES if tally[status])
     print(f"{tally['correct']} of {tally['rows']} correct; {faults}", file=sys.stderr)
 
 
-def _gold(row: dict[str, Any], place: str) -> str:
-    if not isinstance(row.get("response"), str) or "gold" not in row:
-        raise TandemError(f"{place}: needs a response that is text and a gold, and has {', '.join(row) or 'nothing'}.")
-    reading = Reading()
+def _problem(row: dict[str, Any], place: str) -> Problem:
     try:
-        gold = answer_of(row["gold"], reading)
-    except ValueError as error:
+        task = other_tasks.task_in(row)
+        if not isinstance(row.get("response"), str) or (task == "math" and "gold" not in row):
+            raise ValueError(
+                "needs a response that is text and a gold, tests or an instruction_id_list, and has "
+                f"{', '.join(row) or 'nothing'}."
+            )
+        answer = _gold(row, place) if task == "math" else other_tasks.answer_of(task, row)
+    except (ValueError, RecursionError) as error:
         raise TandemError(f"{place}: {error}") from None
+    return Problem("", 0, [], answer, "", place, task=task)
+
+
+def _gold(row: dict[str, Any], place: str) -> str:
+    gold = answer_of(row["gold"], reading := Reading())
     if reading.doubts or not gold:
         raise TandemError(f"{place}: {' Also, '.join(reading.doubts) or 'the gold is empty.'}")
     for doubt in doubts_about(gold, ""):

@@ -3,16 +3,17 @@
 import json
 import re
 import sys
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
 from tandem_rlvr.core.problem import Messages, Problem
-from tandem_rlvr.tasks.math import task as math
+from tandem_rlvr.tasks import task as tasks
 from tandem_rlvr.tasks.math.task import INSTRUCTION, prompt
-from tandem_rlvr.tasks.reading import cells, choices, damage
+from tandem_rlvr.tasks.reading import cells, choices, damage, other_tasks
 from tandem_rlvr.tasks.reading.cells import Reading
 from tandem_rlvr.tasks.reading.columns import SETTING_NAMES, find_columns, label_columns, missing_columns, plain_name
-from tandem_rlvr.tasks.reading.parquet import COLUMNS
+from tandem_rlvr.tasks.reading.parquet import COLUMNS, TASK
 from tandem_rlvr.tasks.reading.tables import Checked
 from tandem_rlvr.tasks.reading.text_files import Digits, Unreadable
 
@@ -23,11 +24,37 @@ def problem_of(row: dict[str, Any], reading: Reading) -> Problem | None:
         reading.doubts.append(row.cause)
         return None
     problem_columns, answer_columns = find_columns(tuple(row), reading.options)
-    if not (problem_columns and answer_columns):
+    if isinstance(row, Checked) and problem_columns and answer_columns and "prompt" in row and "reward_model" in row:
+        return stored_problem(row)
+    # A gold that the user has pointed at, or that their own reward reads, stays as it is.
+    has_own_gold = problem_columns and answer_columns and (reading.options.own_reward or reading.options.answer_column)
+    try:
+        problem = None if has_own_gold else _of_another_task(row, reading)
+    except (ValueError, RecursionError) as error:
+        reading.doubts.append(str(error))
+        return None
+    if not problem and not (problem_columns and answer_columns):
         reading.doubts.append(missing_columns(row, reading.options))
         return None
-    if isinstance(row, Checked) and "prompt" in row and "reward_model" in row:
-        return stored_problem(row)
+    if not (problem := problem or _of_maths(row, problem_columns, answer_columns, reading)):
+        return None
+    texts = [*(turn["content"] for turn in problem.messages), problem.answer, problem.source]
+    if damage.HALF_A_CHARACTER.search("".join(filter(None, [*texts, problem.reference, problem.subset]))):
+        reading.doubts.append("it holds half of a character, as when a text is cut inside an emoji.")
+        return None
+    return problem
+
+
+def _of_another_task(row: dict[str, Any], reading: Reading) -> Problem | None:
+    if (task := other_tasks.task_in(row)) == "math":
+        return None
+    messages, answer, reference, columns = other_tasks.read(task, row, reading)
+    return replace(_with_details(row, messages, answer, columns, [], task), reference=reference)
+
+
+def _of_maths(
+    row: dict[str, Any], problem_columns: list[str], answer_columns: list[str], reading: Reading
+) -> Problem | None:
     values = []
     for read, columns in ((_messages, problem_columns), (_answer, answer_columns)):
         try:
@@ -44,18 +71,13 @@ def problem_of(row: dict[str, Any], reading: Reading) -> Problem | None:
         reading.doubts.append(f"its problem is {problem.question!r}, as in the last row of a spreadsheet.")
     if answer and not messages:
         reading.doubts.append("it has an answer but no problem.")
-    texts = [*(turn["content"] for turn in problem.messages), answer, problem.source, problem.reference, problem.subset]
-    if damage.HALF_A_CHARACTER.search("".join(filter(None, texts))):
-        reading.doubts.append("it holds half of a character, as when a text is cut inside an emoji.")
-        return None
     return problem
 
 
 def stored_problem(row: Checked) -> Problem:
     """From a row of `write_parquet`'s."""
-    return _with_details(
-        row, list(row["prompt"]), str(row["reward_model"]["ground_truth"]), ["prompt"], ["reward_model"]
-    )
+    answer, task = str(row["reward_model"]["ground_truth"]), (row.get("extra_info") or {}).get(TASK) or "math"
+    return _with_details(row, list(row["prompt"]), answer, ["prompt"], ["reward_model"], task)
 
 
 def _messages(row: dict[str, Any], columns: list[str], reading: Reading) -> Any:
@@ -103,10 +125,16 @@ def _answer(row: dict[str, Any], columns: list[str], reading: Reading) -> Any:
 
 
 def _with_details(
-    row: dict[str, Any], messages: Messages, answer: str, problem_columns: list[str], answer_columns: list[str]
+    row: dict[str, Any],
+    messages: Messages,
+    answer: str,
+    problem_columns: list[str],
+    answer_columns: list[str],
+    task: str = "math",
 ) -> Problem:
     extra = row["extra_info"] if isinstance(row.get("extra_info"), dict) else {}
-    return math.problem(
+    return tasks.problem_of(
+        task,
         source=str(row.get("data_source") or ""),
         index=int(extra["index"]) if re.fullmatch(r"[0-9]{1,18}", str(extra.get("index"))) else -1,
         messages=messages,
@@ -124,7 +152,7 @@ def _other_columns(row: dict[str, Any], extra: dict[str, Any], used: set[str]) -
     others = {name: cell for name, cell in row.items() if name not in used and name != "data_source"}
     if extra:
         del others["extra_info"]
-        others |= {name: cell for name, cell in extra.items() if name != "index"}
+        others |= {name: cell for name, cell in extra.items() if name not in ("index", TASK)}
     if isinstance(row, Checked):
         others = {name: cell for name, cell in others.items() if name not in ("ability", "subset", "solution", COLUMNS)}
     return _as_json({str(name).strip(): cell for name, cell in others.items() if str(name).strip()})

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.tasks.reading.columns import ReadOptions, find_columns, missing_columns
+from tandem_rlvr.tasks.reading.columns import ReadOptions, columns_of_any_task, find_columns, missing_columns
 from tandem_rlvr.tasks.reading.text_files import Row, Unreadable, read_text
 
 HEADER_SEARCH_ROWS = 50
@@ -118,7 +118,7 @@ def _run_text(run: Any) -> str:
 
 
 def _header_position(rows: list[Cells], options: ReadOptions) -> int | None:
-    return next((at for at, (_, cells) in enumerate(rows) if all(find_columns(tuple(cells), options))), None)
+    return next((at for at, (_, cells) in enumerate(rows) if all(columns_of_any_task(tuple(cells), options))), None)
 
 
 def _no_header(path: Path, rows: list[Cells], options: ReadOptions) -> TandemError:
@@ -134,7 +134,7 @@ def _below_header(path: Path, rows: Iterable[Cells], options: ReadOptions, fewes
     header: list[str] = []
     for place, cells in rows:
         # Files that were joined have a header each, whose columns may stand in another order.
-        if all(columns := find_columns(tuple(cells), options)):
+        if all(columns := columns_of_any_task(tuple(cells), options)):
             header, last_used = cells, max(map(cells.index, columns[0] + columns[1]))
             for names in columns:
                 if len(set(names)) < len(names):

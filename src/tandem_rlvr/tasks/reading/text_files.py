@@ -10,6 +10,7 @@ from typing import Any
 import chardet
 
 from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.tasks.reading.columns import ReadOptions, columns_of_any_task
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 # Numbers stay as they were written, and a raw tab inside a string is let through.
@@ -130,6 +131,9 @@ def _record_at(text: str, start: int) -> str:
 def _items(document: Any) -> list[Any] | None:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
+    statements, checks = columns_of_any_task(tuple(document), ReadOptions())
+    if checks not in ([], ["test"]) and any(isinstance(document[name], str) for name in statements):
+        return None  # one row, whose lists are its own; `test` may be a split
     names, rows = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(rows, list):  # as pandas writes with orient="split"
         fits = (isinstance(row, list) and len(row) == len(names) for row in rows)

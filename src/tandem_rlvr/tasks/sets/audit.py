@@ -1,12 +1,18 @@
-"""Finding what is wrong with a training set: conflicting repeats, over-long prompts and benchmark problems."""
+"""Finding what is wrong with a training set: conflicts, failing references, long prompts and benchmark problems."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+
+from tqdm import tqdm
 
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks.code.judge import BrokenTests, judge
+from tandem_rlvr.tasks.code.sandbox.pool import shared_pool
+from tandem_rlvr.tasks.code.tests import Tests
 from tandem_rlvr.tasks.math.grading.grader import grade
 
 NEAR_DUPLICATE_SIMILARITY = 0.6
@@ -31,14 +37,36 @@ def repeats(problems: Sequence[Problem]) -> list[list[int]]:
 def conflicts(problems: Sequence[Problem]) -> list[Finding]:
     findings = []
     for group in repeats(problems):
-        first, *others = dict.fromkeys(problems[position].answer for position in group)
-        if not all(_same_answer(other, first) for other in others):
+        first, *others = {problems[position].answer: problems[position] for position in group}.values()
+        if first.task == "math" and not all(_same_answer(other, first) for other in others):
             findings.append(Finding(group, "; ".join(f"{problems[p].place}: {problems[p].answer}" for p in group[:8])))
     return findings
 
 
-def _same_answer(one: str, other: str) -> bool:
-    return grade(rf"\boxed{{{one}}}", other).correct
+def _same_answer(one: Problem, other: Problem) -> bool:
+    if one.task == other.task == "math":
+        return grade(rf"\boxed{{{one.answer}}}", other.answer).correct
+    return one.answer == other.answer
+
+
+def failing_references(problems: Sequence[Problem]) -> list[Finding]:
+    """Code problems whose own solution does not pass. Their tests may be wrong, or allow too little."""
+    positions = [p for p, problem in enumerate(problems) if problem.task == "code" and problem.reference]
+    if not positions:
+        return []
+    pool = shared_pool()
+
+    def fault(position: int) -> str:
+        problem = problems[position]
+        try:
+            verdict = judge(problem.reference or "", Tests.from_json(problem.answer), pool)
+        except BrokenTests as error:
+            return str(error)
+        return "" if verdict.correct else f"{verdict.status}, {verdict.detail}"
+
+    with ThreadPoolExecutor(pool.size) as threads:
+        faults = tqdm(threads.map(fault, positions), "references", len(positions), delay=10)
+        return [Finding([p], f"{problems[p].place}: {why}") for p, why in zip(positions, faults, strict=True) if why]
 
 
 def overlong(problems: Sequence[Problem], find_model: Callable[[], Model], max_tokens: int) -> list[Finding]:
@@ -73,7 +101,7 @@ def near_duplicates(problems: Sequence[Problem], benchmarks: Sequence[Problem]) 
             similarity = shared / (len(ours) + len(theirs[number]) - shared)
             if similarity >= NEAR_DUPLICATE_SIMILARITY:
                 twin = benchmarks[number]
-                answers = "same answer" if _same_answer(problem.answer, twin.answer) else "another answer"
+                answers = "same answer" if _same_answer(problem, twin) else "another answer"
                 message = f"{problem.place}: {twin.source} {twin.place} (similarity {similarity:.2f}, {answers})"
                 findings.append(Finding([position], message))
     return findings

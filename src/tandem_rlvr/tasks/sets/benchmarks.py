@@ -44,6 +44,8 @@ PARTS = {
     "minerva": Part("math-ai/minervamath:test", "minerva_math"),
     "math500": Part("HuggingFaceH4/MATH-500:test"),
     "olympiad": Part("Hothan/OlympiadBench:OE_TO_maths_en_COMP:train", "olympiadbench"),
+    "humaneval": Part("openai/openai_humaneval:test"),
+    "mbpp": Part("google-research-datasets/mbpp:sanitized:test", "mbpp_sanitized_test"),
 }
 PAPER_ROWS = {
     "aime24": 30,
@@ -54,7 +56,7 @@ PAPER_ROWS = {
     "math500": 500,
     "olympiad": 581,
 }
-BUILDABLE = (*PAPER_ROWS, "amc23")
+BUILDABLE = (*PAPER_ROWS, "amc23", "humaneval", "mbpp")
 SOURCE_NAMES = (*PARTS, "amc23_25")
 AMC_YEARS = ("amc23", "amc24", "amc25")
 AIME_YEARS = ("aime24", "aime25", "aime26")
@@ -146,10 +148,17 @@ def load_sets(
     entries = entries_of(names)
     labels = [entry if entry in (*BUILDABLE, "aime24_26") else set_name(entry) for entry in entries]
     found = read_together(partial(load_one, entry, arithmetic_edition, drop_odd_rows, own_reward) for entry in entries)
-    sets = list(zip(labels, found, strict=True))
+    sets = [part for label, problems in zip(labels, found, strict=True) for part in _by_task(label, problems)]
+    labels = [label for label, _ in sets]
     if not sets or len(set(labels)) < len(labels) or {"macro", "by_benchmark"} & set(labels):
         raise TandemError(f"Benchmarks need distinct names other than 'macro' and 'by_benchmark', and have {labels}.")
     return sets
+
+
+def _by_task(label: str, problems: list[Problem]) -> list[tuple[str, list[Problem]]]:
+    """A file that mixes tasks is a benchmark for each."""
+    tasks = dict.fromkeys(problem.task for problem in problems)
+    return [(f"{label}_{t}" if len(tasks) > 1 else label, [p for p in problems if p.task == t]) for t in tasks]
 
 
 def is_unbuilt(entry: str) -> bool:

@@ -8,6 +8,8 @@ from statistics import median
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.tasks.code import task as code
+from tandem_rlvr.tasks.constraints import task as constraints
 from tandem_rlvr.tasks.math.grading.extract import final_answer
 from tandem_rlvr.tasks.math.grading.grader import grade
 from tandem_rlvr.tasks.math.task import key_of
@@ -31,13 +33,13 @@ def choose(problems: Sequence[Problem], count: int) -> Messages:
     chosen: dict[str, Messages] = {}
     for position in sorted(lengths, key=lambda position: lengths[position] > usual_length):
         problem = problems[position]
-        if len(chosen) < count and lengths[position] <= LONGEST_SOLUTION and (text := worked(problem)):
+        if len(chosen) < count and lengths[position] <= LONGEST_SOLUTION and (text := WORKED[problem.task](problem)):
             chosen.setdefault(problem.key, [problem.messages[-1], {"role": "assistant", "content": text}])
     if len(chosen) < count:
         raise TandemError(
             f"EXAMPLES={count} needs that many worked solutions, and the training problems have {len(chosen)}. A "
             "solution goes in a `solution` column, or before #### in the answer. It needs two steps or more, no "
-            "drawing, and a result that agrees with the answer."
+            "drawing, and a result that agrees with the answer. A program must pass its tests."
         )
     return [message for chat in chosen.values() for message in chat]
 
@@ -53,6 +55,9 @@ def worked(problem: Problem) -> str | None:
     if final_answer(steps[-1]) is None:
         steps.append(f"The answer is {_boxed(problem.answer)}.")
     return "\n\n".join(steps)
+
+
+WORKED = {"math": worked, "code": code.worked, "constraints": constraints.worked}
 
 
 def _boxed(answer: str) -> str:
@@ -73,7 +78,7 @@ def _steps(text: str) -> list[str]:
 def shown_before(problems: Sequence[Problem], examples: Messages) -> list[Problem]:
     """The problems with the examples in their prompts, less any that is itself an example."""
     given_away = {key_of([message]) for message in examples if message["role"] == "user"}
-    return [_after(examples, problem) for problem in problems if problem.key not in given_away]
+    return [_after(examples, problem) for problem in problems if key_of(problem.messages) not in given_away]
 
 
 def _after(examples: Messages, problem: Problem) -> Problem:

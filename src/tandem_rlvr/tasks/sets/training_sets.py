@@ -26,6 +26,7 @@ class Screening:
     drop_overlong: bool = False
     drop_near_duplicates: bool = False
     drop_odd_rows: bool = False  # of a user's own benchmark files
+    drop_failing: bool = False
 
     @property
     def benchmark_files(self) -> list[str]:
@@ -48,6 +49,15 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
         title, _, fate = remark.removesuffix(")").rpartition(" (")
         _print_findings(title, places, fate)
     report("Repeats with conflicting answers", audit.conflicts(problems), screening.drop_conflicts, "--drop-conflicts")
+    for reason, places in file.unfit.items():
+        _print_findings(f"Problems that tests cannot judge, for {reason}", places, "dropped")
+    if of_code := [problem for problem in problems if problem.task == "code"]:
+        report(
+            "Failing reference solutions", audit.failing_references(problems), screening.drop_failing, "--drop-failing"
+        )
+        _print_findings(
+            "No reference solution", [each.place for each in of_code if not each.reference], "kept, unchecked"
+        )
     title = f"Prompts over {screening.max_prompt_tokens} tokens"
     try:
         found = audit.overlong(problems, lambda: Model.find(screening.model), screening.max_prompt_tokens)

@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -38,6 +39,7 @@ def _train(launcher: LauncherLink, make_trainer: Callable[..., Any] | None) -> N
     from verl.workers.rollout.replica import RolloutReplicaRegistry
 
     from tandem_rlvr.training.backend import cluster
+    from tandem_rlvr.training.backend.judges import ClusterJudges
     from tandem_rlvr.training.backend.senior_server import SeniorReplica
     from tandem_rlvr.training.backend.trainer import Trainer
 
@@ -49,6 +51,10 @@ def _train(launcher: LauncherLink, make_trainer: Callable[..., Any] | None) -> N
     config = verl_config(job.settings, job.run, job.model_folders)
     require_verl_accepts(config)
     cluster.connect(job.settings, config, job.run, launcher.scratch)
+    if job.settings.cluster_address and "code" in job.run.description()["grader"]:
+        launcher.say(f"Programs are judged on {(judges := ClusterJudges())}")
+        rewards = (replace(reward, verify=judges.verify) for reward in (job.reward, job.validation_reward))
+        job = replace(job, reward=next(rewards), validation_reward=next(rewards))
     queue_started = ThreadPoolExecutor().submit(tq.init, config.transfer_queue)
     RolloutReplicaRegistry.register("vllm", lambda: SeniorReplica)
     trainer = (make_trainer or Trainer)(config, job, launcher.say)

@@ -43,6 +43,8 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "it has no junior", TEAM
     for name in settings.team.schedule.idle_fields if settings.team else ():
         yield "its SCHEDULE takes none", f"{TEAM}.schedule.{name}"
+    if str(settings.reward.custom_reward_function) != "composite":
+        yield "its REWARD is not composite", "tandem.reward_weights"
     if not actor.use_kl_loss:
         yield "it has no KL term", f"{ACTOR}.kl_loss_"
     if not algorithm.use_kl_in_reward:

@@ -21,6 +21,8 @@ from tandem_rlvr.models.model import base_model
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.stack import hardware, versions
 from tandem_rlvr.stack.install import has_flash_attention
+from tandem_rlvr.tasks.composite import Weights
+from tandem_rlvr.tasks.rewards import COMPOSITE
 from tandem_rlvr.tasks.sets import arithmetic
 from tandem_rlvr.training.config import older_names, requests, stored
 from tandem_rlvr.training.config.trees import flattened, require_valid, typed
@@ -121,6 +123,8 @@ class Draft:
             team.junior_replicas = trainer.nnodes
         if team and team.refresh_every and "trainer.save_freq" not in chosen:
             trainer.save_freq = math.gcd(trainer.save_freq, team.refresh_every)
+        if config.reward.custom_reward_function.name == COMPOSITE.name:  # all of them, for the record
+            config.tandem.reward_weights = str(Weights.parse(config.tandem.reward_weights))
         stored.state_what_is_implied(config)
 
 

@@ -1,6 +1,7 @@
 """What a launch shows of its settings."""
 
 from tandem_rlvr.core.settings import Files, Settings, Team
+from tandem_rlvr.tasks.rewards import CORRECTNESS
 from tandem_rlvr.training.launch import data
 from tandem_rlvr.training.launch.preflight import Plan
 
@@ -18,6 +19,7 @@ def banner(plan: Plan) -> str:
     def how_often(steps: int) -> str:
         return f"every {steps}" if steps > 0 else "never"
 
+    is_verified = plan.reward.choice == CORRECTNESS
     cards = "CPU" if settings.device == "cpu" else f"{settings.cards_needed} GPU(s)"
     attention = settings.model.override_config["attn_implementation"]
     rows = {
@@ -30,8 +32,12 @@ def banner(plan: Plan) -> str:
         "junior": _juniors(team) if team else "none: the model writes alone",
         "schedule": team and team.schedule,
         "engine": team and f"{team.engine} ({plan.engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
-        "reward": str(plan.reward.choice)
+        "reward": (
+            "correctness" if is_verified and plan.data and plan.data.tasks != {"math"} else str(plan.reward.choice)
+        )
+        + (f" ({plan.reward.weights})" if plan.reward.weights else "")
         + (f"; in validation {plan.validation_reward.choice}" if settings.tandem.val_reward else ""),
+        "sandbox": ", ".join(plan.isolation.get("sandbox", ())),
         "options": ", ".join(_options(settings)),
         "train on": files(settings.data.train_files, "train"),
         "validate on": files(settings.data.val_files, "validation"),

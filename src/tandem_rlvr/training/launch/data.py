@@ -12,8 +12,11 @@ from tandem_rlvr.core.locations import data_root
 from tandem_rlvr.core.problem import Messages, Problem, with_distinct_ids
 from tandem_rlvr.core.settings import Files, Settings
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks import composite
 from tandem_rlvr.tasks.reading.reader import READER_RULE, listed, read_problems, read_published, read_together
+from tandem_rlvr.tasks.rewards import COMPOSITE
 from tandem_rlvr.tasks.sets import arithmetic, audit, benchmarks, examples, training_sets
+from tandem_rlvr.tasks.task import tasks_among
 from tandem_rlvr.training.config.resolve import Draft
 
 Purpose = Literal["train", "validation"]
@@ -25,6 +28,10 @@ class RunData:
     examples: Messages
     val_files: Files | None  # what the validation problems came from
     reader_rule: int = READER_RULE
+
+    @property
+    def tasks(self) -> set[str]:
+        return tasks_among(problem for found in self.problems.values() for problem in found)
 
     def longest_prompt(self, model: Model) -> int:
         """In tokens, among the prompts with the most characters."""
@@ -91,6 +98,9 @@ def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunDat
     if shown:
         train = _after_examples(train, shown, "train", model, settings)
         validation = _after_examples(validation, shown, "validation", model, settings)
+    if settings.reward.custom_reward_function == COMPOSITE:
+        asks = bool(composite.Weights.parse(settings.tandem.reward_weights).think) and not settings.tandem.thinking
+        train = _short("train problems, asked to think", composite.prepared(train, asks), model, settings)
     train = train[: data.train_max_samples] if data.train_max_samples > 0 else train
     validation = validation[: data.val_max_samples] if data.val_max_samples > 0 else validation
     if len(train) < data.train_batch_size:

@@ -11,8 +11,8 @@ from tandem_rlvr.core.files import exclusive, is_among, require_no_input, write_
 from tandem_rlvr.core.problem import Problem, columns_hash, content_hash
 from tandem_rlvr.core.runs import FORMAT_VERSION, RunFolder
 from tandem_rlvr.stack import versions
-from tandem_rlvr.tasks.math.grading.grader import grader_identity
 from tandem_rlvr.tasks.reading.parquet import write_parquet
+from tandem_rlvr.tasks.task import verifiers
 from tandem_rlvr.training.config.for_verl import require_verl_accepts, verl_config
 from tandem_rlvr.training.launch import data, fit, processes, resume, supervisor
 from tandem_rlvr.training.launch.banner import banner
@@ -61,7 +61,7 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
             print(f"This run already has {done} steps. Raise TOTAL_STEPS to go on, or set EXP_NAME for a new one.")
             return run
         copies = _copies_to_write(plan, prepared)
-        description["earlier_graders"] = resume.earlier_graders(run)
+        description["earlier_graders"] = resume.earlier_graders(run, description["grader"])
         done = run.rewind()
         write_json(run.description_file, description)  # first, as it marks the folder as ours
         for name in copies:
@@ -83,7 +83,9 @@ def _copies_to_write(plan: Plan, prepared: data.RunData) -> list[str]:
 
 def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
     """What run.json holds."""
-    columns_are_read = plan.recipe.file or plan.reward.function or plan.validation_reward.function
+    columns_are_read = (
+        plan.recipe.file or plan.reward.function or plan.validation_reward.function or plan.reward.weights
+    )
 
     def summary(problems: list[Problem]) -> dict[str, Any]:
         columns = {"columns_sha256": columns_hash(problems)} if columns_are_read else {}
@@ -93,7 +95,8 @@ def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "versions": versions.versions(),
-        "grader": grader_identity(),
+        "grader": verifiers(prepared.tasks),
+        **plan.isolation,
         "reader": prepared.reader_rule,
         "recipe": plan.recipe.file,
         "reward_sha256": plan.reward.sha256,

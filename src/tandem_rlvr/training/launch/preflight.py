@@ -17,6 +17,7 @@ from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.recipes.loading import find_recipe
 from tandem_rlvr.stack import environment, hardware
 from tandem_rlvr.tasks.rewards import Reward, rewards_of
+from tandem_rlvr.tasks.task import isolation
 from tandem_rlvr.training.config import checks, idle
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.launch import data, fit, hardware_checks, resume
@@ -37,6 +38,7 @@ class Plan:
     engine_reason: str
     gpus: list[hardware.Gpu]
     needs: list[fit.Need]
+    isolation: dict[str, list[str]]  # the sandbox's layers, if the run judges code
 
 
 class Preflight:
@@ -74,11 +76,14 @@ class Preflight:
                 hardware_checks.check_card_precision(settings, gpus)
         with self._on_this_machine():  # before the estimate, or the memory that the other holds would get the blame
             require_unlocked(draft.run.path / ".lock", busy(draft.run))
+        layers = {}
+        with self._on_this_machine():
+            layers = isolation(prepared.tasks if prepared else ())
         prompt = prepared.longest_prompt(models["senior"]) if prepared else settings.data.max_prompt_length
         senior, *juniors = shapes.values()
         needs = fit.needs(Footprint(settings, senior, juniors, prompt), gpus)
         return Plan(
-            recipe, settings, draft.run, reward, validation_reward, models, prepared, engine_reason, gpus, needs
+            recipe, settings, draft.run, reward, validation_reward, models, prepared, engine_reason, gpus, needs, layers
         )
 
     @contextmanager

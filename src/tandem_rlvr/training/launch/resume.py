@@ -7,7 +7,6 @@ from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.variables import label
-from tandem_rlvr.tasks.math.grading.grader import grader_identity
 from tandem_rlvr.tasks.reading.reader import READER_RULE, read_problems
 from tandem_rlvr.tasks.sets import arithmetic
 from tandem_rlvr.training.config.identity import identity
@@ -40,15 +39,15 @@ def problems_begun_with(draft: Draft) -> data.RunData | None:
     return data.RunData(problems, description.get("examples", []), val_files, rule)
 
 
-def earlier_graders(run: RunFolder) -> list[dict[str, Any]]:
+def earlier_graders(run: RunFolder, present: dict[str, Any]) -> list[dict[str, Any]]:
     """Each grader that the run has had before the present one, with the last step that it graded."""
     if not run.has_begun():
         return []
     description, step = run.description(), run.steps_done()
     earlier = description.get("earlier_graders", [])
-    if not step or description["grader"] == grader_identity():
+    if not step or description["grader"] == present:
         return earlier
-    note(f"steps up to {step} were graded by {description['grader']}, and later ones will be by {grader_identity()}.")
+    note(f"steps up to {step} were graded by {description['grader']}, and later ones will be by {present}.")
     return [*earlier, description["grader"] | {"until_step": step}]
 
 

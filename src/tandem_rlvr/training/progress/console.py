@@ -18,6 +18,7 @@ def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, ha
     cells = [
         f"step {row['step']:>{len(str(total_steps))}}/{total_steps}",
         f"reward {row['critic/score/mean']:.2f}",
+        "reward_parts/think" in row and f"right {row['reward_parts/correct']:.2f}",
         "training/filter_groups/evicted_samples" in row and f"sampled {row['tandem/sampled_groups']:.0f}",
         f"mixed {row['tandem/mixed_group_frac']:4.0%}",
         has_junior and f"senior {row['actor/tandem_senior_token_frac']:3.0%}",

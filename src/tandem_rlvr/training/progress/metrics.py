@@ -5,15 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from tandem_rlvr.core.episodes import Episode, is_mixed
+from tandem_rlvr.core.episodes import Episode, is_informative, is_mixed
 from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
-from tandem_rlvr.core.responses import Grade, Response
+from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
+from tandem_rlvr.tasks.code.judge import FAILURES
 from tandem_rlvr.tasks.task import task_of
 
 
 def answer_author(response: Response, decode: Callable[[list[int]], str]) -> str:
     """Who wrote the final answer: senior, junior, both or nobody."""
-    span, ids = task_of(response.problem).answer_span(response.text), response.token_ids
+    span, ids = task_of(response.problem).answer_span(response.problem, response.text), response.token_ids
     if span is None or span[0] == span[1]:
         return "nobody"
     first, last = (
@@ -58,7 +59,7 @@ def sampling_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
 
 def dropping_metrics(trained: Sequence[Episode], sampled: Sequence[Episode]) -> dict[str, int]:
     """The groups that dynamic sampling left out, under verl's names for them."""
-    mixed = [is_mixed(group) for episode in sampled for group in episode.groups.values()]
+    mixed = [is_informative(group) for episode in sampled for group in episode.groups.values()]
     return {
         "training/filter_groups/evicted_samples": mixed.count(False),
         "training/filter_groups/discarded_surplus_samples": sum(mixed) - sum(len(each.groups) for each in trained),
@@ -80,7 +81,7 @@ def validation_metrics(
         metrics |= {f"{core}/{source}/acc/pass@{k}": score for source, score in scores.items()}
     responses = [response for group in groups for response in group]
     metrics[f"{aux}/reward"] = fmean(grade.reward for grade in _grades(responses))
-    metrics[f"{aux}/no_answer_frac"] = fmean(grade.status == "no_answer" for grade in _grades(responses))
+    metrics[f"{aux}/no_answer_frac"] = fmean(grade.status in UNANSWERED for grade in _grades(responses))
     return metrics | _faults(aux, responses) | _reward_parts(f"{aux}/reward_parts", responses)
 
 
@@ -100,11 +101,12 @@ def _grades(responses: Sequence[Response]) -> list[Grade]:
 
 def _faults(prefix: str, responses: Sequence[Response]) -> dict[str, float]:
     failures = [grade.status for grade in _grades(responses) if grade.failed]
+    verdicts = [grade.status for grade in _grades([each for each in responses if each.problem.task == "code"])]
     return {
         f"{prefix}/truncated_frac": fmean(response.finish_reason == "length" for response in responses),
         f"{prefix}/grader_timeouts": failures.count("timeout"),
         f"{prefix}/grader_errors": failures.count("error"),
-    }
+    } | {f"{prefix}/programs/{kind}_frac": verdicts.count(kind) / len(verdicts) for kind in FAILURES if verdicts}
 
 
 def _reward_parts(prefix: str, responses: Sequence[Response]) -> dict[str, float]:

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from tandem_rlvr.core.episodes import Group, is_mixed
 from tandem_rlvr.core.recipe import Row
+from tandem_rlvr.core.responses import UNANSWERED
 from tandem_rlvr.core.settings import Settings
 
 FIRST_WARNING_STEPS, WARNING_EVERY_STEPS = 3, 10
 TRUNCATED, NO_BOX, WRONG, RIGHT, UNGRADED = "truncated", "no box", "wrong", "right", "failed in the grader"
-OWN_REWARD = "scored alike by the reward"
+OWN_REWARD, NO_ANSWER = "scored alike by the reward", "no code or answer"
 
 
 def outcomes(groups: Iterable[Group]) -> Counter[str]:
@@ -18,15 +19,17 @@ def outcomes(groups: Iterable[Group]) -> Counter[str]:
 
 def _outcome(row: Row) -> str:
     grade = row.response.grade
-    if not grade or row.reward != grade.correct:
+    if not grade or row.reward != (grade.reward if grade.shaped else grade.correct):
         return OWN_REWARD
     if grade.correct:
         return RIGHT
     if grade.failed:
         return UNGRADED
-    if grade.status != "no_answer":
+    if grade.status not in UNANSWERED:
         return WRONG
-    return TRUNCATED if row.response.finish_reason == "length" else NO_BOX
+    if row.response.finish_reason == "length":
+        return TRUNCATED
+    return NO_BOX if row.response.problem.task == "math" else NO_ANSWER
 
 
 def explained(seen: Counter[str], settings: Settings) -> str:
@@ -34,6 +37,7 @@ def explained(seen: Counter[str], settings: Settings) -> str:
     advice = {
         TRUNCATED: f"Raise MAX_RESPONSE from {settings.data.max_response_length}, or show short ones with EXAMPLES.",
         NO_BOX: f"Show how to box an answer with EXAMPLES={settings.tandem.examples + 2}, or take a stronger model.",
+        NO_ANSWER: f"Show how to answer with EXAMPLES={settings.tandem.examples + 2}, or take a stronger model.",
         WRONG: "Check the golds against rollouts/. Try easier problems, a stronger model or a larger ROLLOUT_N.",
         RIGHT: "Try harder problems, or a higher ROLLOUT_TEMP.",
         UNGRADED: "Put the golds and rollouts/ through `tandem grade` to see the cause.",

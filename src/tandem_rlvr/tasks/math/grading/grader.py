@@ -10,31 +10,23 @@ import selectors
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache, lru_cache
 from importlib import metadata
-from typing import Any, Literal
+from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.stack.versions import REINSTALL
 from tandem_rlvr.tasks.math.grading.extract import box_spans, final_answer
 from tandem_rlvr.tasks.math.grading.normalize import normalize, without_spaces
 from tandem_rlvr.tasks.math.grading.numbers import exact_value, same_number
+from tandem_rlvr.tasks.verdict import Verdict
 
 RULE_VERSION = 2  # raise it with any change that can alter a verdict
 MAX_ANSWER_CHARACTERS = 1000
 WALL_SECONDS = 15  # backs up the worker's own limit on CPU time
 START_SECONDS = 120
 PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
-Status = Literal["graded", "no_answer", "timeout", "error"]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    correct: bool
-    status: Status = "graded"
-    detail: str = ""
 
 
 def grade(response: str, gold: str) -> Verdict:

@@ -13,6 +13,7 @@ tandem:
   max_grader_failure_share: 0.05  # of recent answers; more timeouts and errors than this stop the run
   savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
   val_reward: null  # a path and a name; by default the task's verifier
+  reward_weights: null  # under REWARD=composite; by default those of tasks/composite.py
   team: null  # see team.yaml
 
 recipe: {}  # a recipe's own settings

@@ -1,0 +1,1 @@
+"""The code task: a Python program, judged by tests in a sandbox."""

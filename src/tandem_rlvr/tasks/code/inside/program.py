@@ -1,0 +1,93 @@
+"""Running the program. It can write anything that this reports, so only its results count, and those outside."""
+
+import atexit
+import builtins
+import gc
+import io
+import json
+import os
+import sys
+import threading
+from contextlib import suppress
+from types import ModuleType
+from typing import Any, NoReturn
+
+from .link import Link, from_numpy
+
+FILE = "solution.py"
+STREAMS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
+
+
+def run(job: dict[str, Any], report: int, *pipes: int) -> NoReturn:
+    sys.stdin = sys.__stdin__ = open(0, encoding="utf-8", closefd=False)  # type: ignore[misc]  # noqa: SIM115
+    sys.stdout = sys.__stdout__ = open(1, "w", encoding="utf-8", closefd=False)  # type: ignore[misc]  # noqa: SIM115
+    module = ModuleType("__main__" if job["kind"] == "script" else "solution")
+    vars(module).update(__file__=FILE, __builtins__=builtins)
+    sys.modules[module.__name__] = module
+    try:
+        if job["kind"] == "script":
+            _run_script(job, module)
+        elif job["kind"] == "call":
+            _load(job, module)
+            _report(report, _call(module, job["function"], job["arguments"]))
+        else:
+            _load(job, module)
+            Link(pipes[0], pipes[1], names=vars(module)).serve()
+    except BaseException as error:
+        error.__traceback__, message = None, described(error)  # frees what filled the memory
+        _report(report, json.dumps({"error": message, "memory": isinstance(error, MemoryError)}))
+        os._exit(1)
+    os._exit(0)
+
+
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:300].removesuffix(": ")
+
+
+def open_file(file: Any, *arguments: Any, **keywords: Any) -> Any:
+    """The standard streams' paths lead through /proc, which the sandbox lacks."""
+    stream = STREAMS.get(file) if isinstance(file, str) else None
+    return io.open(file if stream is None else os.dup(stream), *arguments, **keywords)  # noqa: UP020
+
+
+def _load(job: dict[str, Any], module: ModuleType) -> None:
+    for source in filter(None, (job["prelude"], job["code"])):
+        exec(compile(source, FILE, "exec"), vars(module))
+
+
+def _run_script(job: dict[str, Any], module: ModuleType) -> None:
+    """Ends as the interpreter would, but without taking down the server's modules, which is most of that time."""
+    try:
+        _load(job, module)
+    except SystemExit as ending:
+        if ending.code:
+            raise
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    _flush()
+    vars(module).clear()  # closes the files that it opened on descriptor 1
+    gc.collect()
+    _flush()
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.__stdout__):
+        with suppress(ValueError, AttributeError):  # the program closed or replaced it
+            stream.flush()  # type: ignore[union-attr]
+
+
+def _call(module: ModuleType, name: str, arguments: str) -> str:
+    names = vars(module)
+    if hasattr(names.get("Solution"), name):
+        function = getattr(names["Solution"](), name)
+    elif (function := names.get(name)) is None:
+        raise NameError(f"the program defines no {name}")
+    result = function(*json.loads(arguments))
+    try:
+        return json.dumps({"result": result}, default=from_numpy, separators=(",", ":"))
+    except (TypeError, ValueError):
+        return json.dumps({"opaque": type(result).__name__})
+
+
+def _report(descriptor: int, text: str) -> None:
+    os.write(descriptor, text.encode())

@@ -1,0 +1,1 @@
+"""Running an untrusted program, as seen from outside."""

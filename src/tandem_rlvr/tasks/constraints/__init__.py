@@ -1,0 +1,1 @@
+"""The constraints task: IFEval's instructions, which a program can check."""

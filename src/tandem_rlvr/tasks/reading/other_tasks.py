@@ -1,0 +1,86 @@
+"""Rows of the tasks other than maths. A row's columns say which it is."""
+
+import json
+from typing import Any
+
+from tandem_rlvr.core.problem import Messages
+from tandem_rlvr.tasks.constraints import task as constraints
+from tandem_rlvr.tasks.reading import cells, code_rows, code_tests
+from tandem_rlvr.tasks.reading.cells import Reading
+from tandem_rlvr.tasks.reading.code_tests import Cells
+from tandem_rlvr.tasks.reading.columns import (
+    ANSWER_NAMES,
+    INSTRUCTIONS,
+    TEST_NAMES,
+    missing_columns,
+    plain_name,
+    statement_columns,
+)
+from tandem_rlvr.tasks.reading.literals import unpacked
+
+MARKS = frozenset((*TEST_NAMES, *code_tests.GOLDS, INSTRUCTIONS))
+# What becomes a problem's `answer`, and is not kept a second time among its columns.
+CONSUMED = {
+    "code": frozenset((*TEST_NAMES, *code_tests.GOLDS, "solutions", "incorrectsolutions")),
+    "constraints": frozenset((INSTRUCTIONS, "kwargs")),
+}
+
+
+def task_in(row: dict[str, Any]) -> str:
+    if MARKS.isdisjoint(map(plain_name, row)):
+        return "math"
+    found = code_tests.filled(row)
+    if code_tests.has_tests(found):
+        return "code"
+    if any(name in found for name in ANSWER_NAMES[0]):
+        return "math"
+    if found.get(INSTRUCTIONS) not in (None, [], "[]"):
+        return "constraints"
+    names = set(map(plain_name, row))
+    is_maths = any(names.intersection(group) for group in ANSWER_NAMES[:3]) or any(
+        name in found for group in ANSWER_NAMES for name in group
+    )
+    return "math" if is_maths or not names.intersection(TEST_NAMES) - {"test"} else "code"  # one that lacks its tests
+
+
+def instructions_in(found: Cells) -> list[constraints.Instruction]:
+    if not (names := unpacked(found.get(INSTRUCTIONS))):
+        return []
+    arguments = found.get("kwargs")
+    if isinstance(arguments, str):  # `unpacked` leaves a list that begins with an empty object
+        arguments = unpacked(f"[{{'_': 0}},{arguments.strip()[1:]}")[1:] if "':" in arguments else _json(arguments)
+    if isinstance(arguments, list):
+        arguments = [_json(each) if isinstance(each, str) else each for each in arguments]
+    return constraints.instructions(names, arguments)
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its kwargs are not valid JSON ({error}).") from error
+
+
+def answer_of(task: str, row: dict[str, Any]) -> str:
+    """Without the statement, which grading does not need."""
+    found = code_tests.filled(row)
+    return code_tests.tests_of(found).as_json() if task == "code" else json.dumps(instructions_in(found))
+
+
+def read(task: str, row: dict[str, Any], reading: Reading) -> tuple[Messages, str, str | None, list[str]]:
+    """The prompt, the answer, the reference solution, and the columns that these came from."""
+    found = code_tests.filled(row)
+    messages, columns = _statement({name: cell for name, cell in row.items() if plain_name(name) in found}, reading)
+    columns += [name for name in row if plain_name(name) in CONSUMED[task]]
+    if task == "constraints":
+        return messages, answer_of(task, row), cells.solution_of(row, [], {}), columns
+    messages, tests = code_rows.posed(messages, code_tests.tests_of(found), found, reading)
+    return messages, tests.as_json(), tests.reference, columns
+
+
+def _statement(row: dict[str, Any], reading: Reading) -> tuple[Messages, list[str]]:
+    if not (columns := statement_columns(tuple(row), reading.options)):
+        raise ValueError(missing_columns(row, reading.options))
+    as_written = Reading(reading.options, reading.doubts, is_latex=False)
+    question = cells.agreed(row, columns, cells.question_of, "problem", as_written)
+    return [{"role": "user", "content": question}] if isinstance(question, str) else question, columns
