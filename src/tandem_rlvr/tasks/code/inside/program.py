@@ -7,7 +7,6 @@ import io
 import json
 import os
 import sys
-import threading
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, NoReturn
@@ -19,8 +18,6 @@ STREAMS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
 def run(job: dict[str, Any], report: int, *pipes: int) -> NoReturn:
-    sys.stdin = sys.__stdin__ = open(0, encoding="utf-8", closefd=False)  # type: ignore[misc]  # noqa: SIM115
-    sys.stdout = sys.__stdout__ = open(1, "w", encoding="utf-8", closefd=False)  # type: ignore[misc]  # noqa: SIM115
     module = ModuleType("__main__" if job["kind"] == "script" else "solution")
     vars(module).update(__file__=FILE, __builtins__=builtins)
     sys.modules[module.__name__] = module
@@ -62,7 +59,8 @@ def _run_script(job: dict[str, Any], module: ModuleType) -> None:
     except SystemExit as ending:
         if ending.code:
             raise
-    threading._shutdown()  # type: ignore[attr-defined]
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
     atexit._run_exitfuncs()
     _flush()
     vars(module).clear()  # closes the files that it opened on descriptor 1

@@ -1,6 +1,8 @@
 """The fork server. It passes descriptors on to its children unread, so no test's text is ever in its memory."""
 
+import _thread
 import builtins
+import ctypes
 import gc
 import json
 import marshal
@@ -13,7 +15,6 @@ import signal
 import site
 import socket
 import sys
-import threading
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NoReturn
@@ -24,6 +25,14 @@ from .confinement import Confinement
 MESSAGE_BYTES, OWN_DESCRIPTORS = 1 << 16, 64
 STOP = b"stop"
 THREAD_STACK_BYTES = 16 << 20
+LIBC = ctypes.PyDLL(None, use_errno=True)
+
+
+def _fork() -> int:
+    """os.fork would reseed `random` and renew the locks of threads that we do not have, at a tenth of a test's time."""
+    if (child := LIBC.fork()) < 0:
+        raise OSError(ctypes.get_errno(), f"fork: {os.strerror(ctypes.get_errno())}")
+    return child
 
 
 class Server:
@@ -46,7 +55,7 @@ class Server:
                 continue
             cpu_seconds, size = marshal.loads(message)
             shares = (descriptors[start : start + size] for start in range(0, len(descriptors), size))
-            children = [os.fork() or self._become_child(share, cpu_seconds) for share in shares]
+            children = [_fork() or self._become_child(share, cpu_seconds) for share in shares]
             for descriptor in descriptors:
                 os.close(descriptor)
             self._control.send(json.dumps({"endings": self._wait(children)}).encode())
@@ -84,7 +93,6 @@ class Server:
             kept = [2, *sorted(own), OWN_DESCRIPTORS]
             for below, above in pairwise(kept):
                 os.closerange(below + 1, above)
-            random.seed(0)
             (suite if job["kind"] == "suite" else program).run(job, *own)
         finally:
             os._exit(1)
@@ -96,7 +104,8 @@ def main(inherited: int) -> None:
     setup = marshal.loads(control.recv(MESSAGE_BYTES))
     os.chdir(setup["folder"])
     resource.setrlimit(resource.RLIMIT_STACK, (setup["stack_bytes"], setup["stack_bytes"]))
-    threading.stack_size(THREAD_STACK_BYTES)
+    _thread.stack_size(THREAD_STACK_BYTES)
+    random.seed(0)
     sys.setrecursionlimit(1_000_000)
     sys.set_int_max_str_digits(0)
     sys.argv = [program.FILE]

@@ -38,6 +38,7 @@ def compiled_filter() -> bytes:
 
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
     rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.ERRNO(errno.EPERM))
+    rules.set_attr(seccomp.Attr.CTL_OPTIMIZE, 2)  # as a tree, which the kernel loads sooner
     allowed = [
         *((name,) for name in ALLOWED),
         ("clone", equal(0, CLONE_THREAD, CLONE_THREAD)),
