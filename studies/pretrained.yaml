@@ -1,6 +1,6 @@
-# SmolLM2-135M-Instruct on the built-in task, under the cpu profile's settings. docs/RESULTS.md has the outcome.
+# SmolLM2-135M-Instruct on the built-in task, under the cpu profile's settings.
 #
-# Predicted before it ran:
+# Predictions:
 # 1. If `paragraph` trails GRPO alone because its senior never writes the addition, then a random first writer closes
 #    at least half of that gap, and raises the share of right answers after a right first step.
 # 2. In handoff the junior writes the addition for every arm, so the arms differ by less than they do alone.

@@ -19,7 +19,7 @@ def summary(comparison: Comparison) -> Table:
     """With the first junior. `by_junior` has them all."""
     junior = next((measure.junior for measure in comparison.headlines if measure.junior), "")
     shown = [measure for measure in comparison.headlines if measure.junior in ("", junior)]
-    caption = "Mean over benchmarks" + (f", with the junior {junior}" if junior else "")
+    caption = "Mean over benchmarks" + (f", with {junior} as the partner" if junior else "")
     return _table(comparison, caption, {measure.title: (measure, MACRO) for measure in shown})
 
 
