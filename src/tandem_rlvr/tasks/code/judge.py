@@ -2,9 +2,7 @@
 
 import json
 import signal
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
@@ -25,6 +23,7 @@ EXCEEDED = {
     "threads": ("memory_limit", f"over {LIMITS.threads} threads"),
     "output": ("output_limit", "it wrote too much"),
 }
+_reference_seconds: dict[int, float] = {}  # by the hash of its trial, whose input may be large
 
 
 class BrokenTests(TandemError):
@@ -69,21 +68,11 @@ def _run(code: str, tests: Tests, number: int, pool: Pool) -> Outcome:
     if outcome.exceeded != "time" or not tests.reference:
         return outcome
     reference = replace(_trial(tests.reference, tests, number), cpu_seconds=REFERENCE_SECONDS)
-    allowed = LIMITS.times_the_reference * _seconds(pool.run, reference)
+    if (key := hash(repr(reference))) not in _reference_seconds:
+        timed = pool.run(reference)
+        _reference_seconds[key] = 0 if timed.exceeded or timed.status else timed.cpu_seconds
+    allowed = LIMITS.times_the_reference * _reference_seconds[key]
     return pool.run(replace(trial, cpu_seconds=allowed)) if allowed > trial.cpu_seconds else outcome
-
-
-def _seconds(run: Callable[[Trial], Outcome], reference: Trial) -> float:
-    timed = _timing(hash(repr(reference)))
-    if not timed:
-        outcome = run(reference)
-        timed.append(0.0 if outcome.exceeded or outcome.status else outcome.cpu_seconds)
-    return timed[0]
-
-
-@lru_cache(maxsize=1 << 14)
-def _timing(trial_hash: int) -> list[float]:
-    return []
 
 
 def _by_cases(code: str, tests: Tests, pool: Pool) -> Failure | None:
