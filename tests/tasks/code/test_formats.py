@@ -197,3 +197,8 @@ def test_the_audit_lists_failing_references_and_the_benchmarks_have_names(tiny, 
 )
 def test_public_samples_are_read(real_data, name, count):
     assert len(tr.read_problems(real_data / f"code/{name}.jsonl")) == count
+
+
+def test_a_row_of_the_test_split_is_not_taken_for_a_header(tmp_path):
+    (path := tmp_path / "sums.csv").write_text("problem,answer,kind,split\n1 + 1?,2,text,test\n2 + 2?,4,text,test\n")
+    assert [problem.answer for problem in read_problems(str(path))] == ["2", "4"]

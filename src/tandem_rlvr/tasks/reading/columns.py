@@ -66,7 +66,10 @@ def columns_of_any_task(names: tuple[str, ...], options: ReadOptions) -> tuple[l
     """Those of the problem, and those of its answer, tests or instructions."""
     if all(of_maths := find_columns(names, options)):
         return of_maths
-    return statement_columns(names, options), _best(names, options.answer_column, [(*TEST_NAMES, INSTRUCTIONS)])
+    # `test` is more often a split's name, so HumanEval's column goes by the one beside it.
+    marks = (*ALL_TESTS, *PUBLIC_TESTS, *PRIVATE_TESTS, "entrypoint", INSTRUCTIONS)
+    checks = _best(names, options.answer_column, [marks])
+    return statement_columns(names, options) if checks else [], checks
 
 
 def label_columns(names: Iterable[str]) -> list[str]:

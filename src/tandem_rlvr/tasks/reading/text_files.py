@@ -132,8 +132,8 @@ def _items(document: Any) -> list[Any] | None:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
     statements, checks = columns_of_any_task(tuple(document), ReadOptions())
-    if checks not in ([], ["test"]) and any(isinstance(document[name], str) for name in statements):
-        return None  # one row, whose lists are its own; `test` may be a split
+    if checks and any(isinstance(document[name], str) for name in statements):
+        return None  # one row, whose lists are its own
     names, rows = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(rows, list):  # as pandas writes with orient="split"
         fits = (isinstance(row, list) and len(row) == len(names) for row in rows)
