@@ -7,6 +7,7 @@ from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.variables import ACTOR, MODEL, ROLLOUT, TEAM, read_variable, variable_for
 from tandem_rlvr.recipes import BUILT_IN
+from tandem_rlvr.tasks.rewards import COMPOSITE
 
 # A reason, and how the keys that it covers begin.
 ALWAYS_IDLE = {
@@ -43,7 +44,7 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "it has no junior", TEAM
     for name in settings.team.schedule.idle_fields if settings.team else ():
         yield "its SCHEDULE takes none", f"{TEAM}.schedule.{name}"
-    if str(settings.reward.custom_reward_function) != "composite":
+    if settings.reward.custom_reward_function != COMPOSITE:
         yield "its REWARD is not composite", "tandem.reward_weights"
     if not actor.use_kl_loss:
         yield "it has no KL term", f"{ACTOR}.kl_loss_"

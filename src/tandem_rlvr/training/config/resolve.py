@@ -123,7 +123,8 @@ class Draft:
             team.junior_replicas = trainer.nnodes
         if team and team.refresh_every and "trainer.save_freq" not in chosen:
             trainer.save_freq = math.gcd(trainer.save_freq, team.refresh_every)
-        if config.reward.custom_reward_function.name == COMPOSITE.name:  # all of them, for the record
+        reward = config.reward.custom_reward_function
+        if (reward.path, reward.name) == (COMPOSITE.path, COMPOSITE.name):  # all of them, for the record
             config.tandem.reward_weights = str(Weights.parse(config.tandem.reward_weights))
         stored.state_what_is_implied(config)
 
