@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from tandem_rlvr.core.settings import Settings
     from tandem_rlvr.core.writing.own_schedule import Turn
     from tandem_rlvr.core.writing.schedules import Schedule
+    from tandem_rlvr.tasks.math.vote import Vote
 
 __all__ = [
     "Cast", "Frozen", "Grade", "Problem", "Response", "Row", "Schedule", "Settings", "TandemError", "Trained",
-    "Turn", "grade", "read_metrics", "read_problems", "read_result", "read_rollouts", "sample",
+    "Turn", "Vote", "grade", "read_metrics", "read_problems", "read_result", "read_rollouts", "sample",
 ]  # fmt: skip
 _CLASS_HOMES = {
     "TandemError": "core.errors",
@@ -26,6 +27,7 @@ _CLASS_HOMES = {
     "Schedule": "core.writing.schedules",
     "Turn": "core.writing.own_schedule",
     "Settings": "core.settings",
+    "Vote": "tasks.math.vote",
     **dict.fromkeys(("Cast", "Frozen", "Row", "Trained"), "core.recipe"),
     **dict.fromkeys(("Grade", "Response"), "core.responses"),
 }

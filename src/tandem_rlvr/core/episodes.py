@@ -45,7 +45,7 @@ class Episode:
         for response in self.responses:
             record = response.record()
             if row := rows.get(response.seed):
-                record |= {"reward": row.reward, **row.notes}
+                record |= {"reward": row.reward, "reward_parts": {**row.parts, **record["reward_parts"]}, **row.notes}
             if response.seed in advantages:
                 record |= {"group": names[response.seed], "advantage": advantages[response.seed]}
             yield record
@@ -54,10 +54,16 @@ class Episode:
 async def run_episode(recipe: Recipe, problem: Problem, cast: Cast, step: int, visit: int = 0) -> Episode:
     """`visit` counts the earlier episodes of this step on the same problem."""
     with blaming(f"The recipe {recipe.name} failed on {problem.id}"):
-        returned = await recipe.episode(problem, cast, step)
+        returned = await recipe.episode(cast.problem, cast, step)
     if fault := next(_faults(returned, cast.responses), None):
         raise TandemError(f"On {problem.id}, the recipe {recipe.name} returned {fault}.")
-    rows, groups = [replace(row, reward=float(row.reward)) for row in returned], defaultdict(list)
+    if cast.settings.tandem.label_free:
+        await _grade_for_diagnostics(problem, cast)
+    rows = [
+        replace(row, reward=float(row.reward), parts={name: float(value) for name, value in row.parts.items()})
+        for row in returned
+    ]
+    groups = defaultdict(list)
     for row in rows:
         if row.group is not None:
             groups[f"{problem.id}{f'#{visit}' if visit else ''}/{row.group}"].append(row)
@@ -72,6 +78,18 @@ async def run_episode(recipe: Recipe, problem: Problem, cast: Cast, step: int, v
     return Episode([*(row.response for row in rows), *others], rows, dict(groups), cast.overlong_prompts)
 
 
+def diagnosis(recipe: Recipe, episodes: Sequence[Episode]) -> str | None:
+    with blaming(f"The diagnose of the recipe {recipe.name} failed"):
+        return recipe.diagnose([row for episode in episodes for row in episode.rows])
+
+
+async def _grade_for_diagnostics(problem: Problem, cast: Cast) -> None:
+    """Only now, when the rows are settled, does the answer come back."""
+    for response in cast.responses:
+        response.problem = problem
+    await cast.grade([each for each in cast.responses if problem.answer and each.role != "verify"])
+
+
 def _faults(rows: Any, written: Sequence[Response]) -> Iterator[str]:
     if not isinstance(rows, list | tuple) or not all(isinstance(row, Row) for row in rows):
         yield f"{repr(rows)[:60]}, where a list of Row is needed"
@@ -82,6 +100,8 @@ def _faults(rows: Any, written: Sequence[Response]) -> Iterator[str]:
         unused.remove(id(row.response))
         if not _is_finite(row.reward):
             yield f"the reward {repr(row.reward)[:60]}, which is no finite number"
+        if not all(map(_is_finite, row.parts.values())):
+            yield f"the parts {repr(row.parts)[:60]}, of which one is no finite number"
         if row.weights is not None and len(row.weights) != len(row.response.token_ids):
             yield f"{len(row.weights)} weights for a response of {len(row.response.token_ids)} tokens"
         if not all(_is_finite(weight) and weight >= 0 for weight in set(row.token_weights)):

@@ -17,7 +17,7 @@ class Problem:
     source: str  # the name of its file or data set
     index: int
     messages: Messages  # the prompt, with the task's instruction and any worked examples
-    answer: str
+    answer: str  # empty if it has none, which only a label-free recipe takes
     question: str  # as the file has it, without either
     place: str = ""  # where the user finds it, such as "line 12"
     subset: str | None = None
@@ -33,6 +33,10 @@ class Problem:
     def key(self) -> str:
         """What copies of one problem share, whatever their white space."""
         return "".join(self.question.split())
+
+    def without_answer(self) -> "Problem":
+        """Nor anything that may give it away."""
+        return replace(self, answer="", reference=None, columns={})
 
 
 def with_distinct_ids(problems: list[Problem], name: str) -> list[Problem]:

@@ -23,6 +23,8 @@ class Trained:
 class Frozen:
     """The role of a model that never changes. It is JUNIOR_MODEL."""
 
+    optional: bool = False  # then it takes part only if the user names a junior
+
 
 @dataclass(frozen=True)
 class Row:
@@ -33,6 +35,7 @@ class Row:
     group: str | None = "solve"  # a name within the episode; None to record the reward and not train
     weights: Sequence[float] | None = None  # of each token in the loss; by default 1 for the trained model's, else 0
     notes: Mapping[str, Any] = field(default_factory=dict)  # for the response's record
+    parts: Mapping[str, float] = field(default_factory=dict)  # the reward's components, if the recipe makes it
 
     @property
     def token_weights(self) -> Sequence[float]:
@@ -52,7 +55,9 @@ class Cast:
         visit: int = 0,
     ) -> None:
         self.settings = settings
-        self._sampler, self._writers, self._problem, self._step, self._visit = sampler, writers, problem, step, visit
+        self.problem = problem.without_answer() if settings.tandem.label_free else problem
+        self.roles = tuple(sorted(frozenset().union(*writers)))  # those that take part
+        self._sampler, self._writers, self._step, self._visit = sampler, writers, step, visit
         self._calls: Counter[tuple[int, ...]] = Counter()  # responses asked for, by parent and prompt
         self._own_prompt = sampler.tokenizer.prompt_ids([problem.messages])[0]
         self.responses: list[Response] = []
@@ -72,7 +77,7 @@ class Cast:
         A prompt of over MAX_PROMPT tokens gets none, and is counted.
         """
         if (writer := self._writers.get(frozenset(by))) is None:
-            known = sorted(frozenset().union(*self._writers))
+            known = list(self.roles)
             raise TandemError(f"cast.write{by} must name one or both of the recipe's roles, which are {known}.")
         sampling = self.settings.training_sampling
         if max_tokens is not None:
@@ -86,7 +91,7 @@ class Cast:
         seeds = self._seeds(prompt_ids, parent, self.settings.rollout.n if n is None else n)
         responses = await asyncio.gather(
             *(
-                self._sampler.write(writer, self._problem, prompt_ids, sampling, seed, role=role, parent=parent)
+                self._sampler.write(writer, self.problem, prompt_ids, sampling, seed, role=role, parent=parent)
                 for seed in seeds
             )
         )
@@ -95,6 +100,8 @@ class Cast:
 
     async def grade(self, responses: Sequence[Response]) -> list[Grade]:
         """What each response earns under the run's REWARD."""
+        if self.settings.tandem.label_free and not all(each.problem.answer for each in responses):
+            raise TandemError("Under tandem.label_free an episode has no answer to grade by. See Vote.")
         return await asyncio.gather(*map(self._sampler.grade, responses))
 
     def _seeds(self, prompt_ids: list[int], parent: Response | None, n: int) -> list[int]:
@@ -106,8 +113,8 @@ class Cast:
 
         def seed(sample: int) -> int:
             if not parent and prompt_ids == self._own_prompt and sample < usual:
-                return rollout_seed(run_seed, self._step, self._problem.id, self._visit * usual + sample)
-            return derive_seed("episode", run_seed, self._step, self._problem.id, self._visit, sample, *asked)
+                return rollout_seed(run_seed, self._step, self.problem.id, self._visit * usual + sample)
+            return derive_seed("episode", run_seed, self._step, self.problem.id, self._visit, sample, *asked)
 
         return [seed(sample) for sample in samples]
 
@@ -120,10 +127,14 @@ class Recipe:
     roles: Mapping[str, Trained | Frozen]
     episode: Callable[[Problem, Cast, int], Awaitable[Sequence[Row]]]
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    gpu_defaults: Mapping[str, Any] = field(default_factory=dict)
+    miniature_defaults: Mapping[str, Any] | None = None
     check: Callable[[Settings], None] = lambda settings: None
     metrics: Callable[[Sequence[Row]], Mapping[str, float]] = lambda rows: {}
+    step_line: Mapping[str, str] = field(default_factory=dict)
+    diagnose: Callable[[Sequence[Row]], str | None] = lambda rows: None
     file: dict[str, str] | None = None  # the path and hash of a user's own
 
     @property
-    def has_frozen_role(self) -> bool:
-        return any(isinstance(role, Frozen) for role in self.roles.values())
+    def frozen_role(self) -> Frozen | None:
+        return next((role for role in self.roles.values() if isinstance(role, Frozen)), None)

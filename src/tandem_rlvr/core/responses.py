@@ -1,7 +1,7 @@
 """Sampling a response and grading it. Training, validation, evaluation and `tandem rollout` all do so through here."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Protocol
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from tandem_rlvr.core.problem import Messages, Problem
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.rollout import Rollout, Writer
+from tandem_rlvr.core.writing.writers import Solo
 
 
 class Tokenizer(Protocol):
@@ -48,7 +49,13 @@ class Response(Rollout):
     role: str = "solve"
     parent: "Response | None" = None  # the response that this one verifies or revises
     grade: Grade | None = None  # once it has been graded
+    agreement: Grade | None = None  # the same against a vote's label, in the answer's place
     tokenizer: Tokenizer | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def judged(self) -> Grade | None:
+        """The grade that its reward rests on."""
+        return self.agreement or self.grade
 
     @property
     def authors(self) -> list[str]:
@@ -83,7 +90,7 @@ class Response(Rollout):
             "group": None,
             "advantage": None,
             "reward_parts": grade.all_parts if grade else {},
-            "status": grade.status if grade else None,
+            "status": self.judged.status if self.judged else None,
         } | {key: value for key, value in stated.items() if value}
 
 
@@ -99,6 +106,8 @@ class Sampler:
         self, writer: Writer, problem: Problem, prompt_ids: list[int], sampling: Sampling, seed: int, **place: Any
     ) -> Response:
         """`place` may give the response's `role` and `parent`."""
+        if (parent := place.get("parent")) and isinstance(writer, Solo):
+            writer = replace(writer, replica=parent.replica)  # whose cache holds the chat so far
         rollout = await writer.write(prompt_ids, sampling, seed)
         return Response(
             **vars(rollout),

@@ -21,6 +21,7 @@ from tandem_rlvr.core.files import (
 
 FORMAT_VERSION = 1
 SCORE_PREFIX = "val-core/macro_avg/acc/pass@"
+AGREEMENT = "val-aux/agreement"  # among the samples of validation problems that have no answer
 
 
 def validation_score(row: dict[str, Any]) -> tuple[str, float] | None:
@@ -213,19 +214,27 @@ class RunFolder:
             write_jsonl(self.metrics_file, kept)
 
     def _name_best(self) -> None:
-        """The highest score wins; then the higher pass@1; then the earlier step."""
+        """The highest score wins; then the higher pass@1; then the earlier step.
+
+        Without answers the last save does. Agreement cannot choose, as a model that is always wrong alike has the most.
+        """
         rows, exported, named = self.metrics(), self.exported_steps(), self.best()
         ranked = [
             ((score[1], row[f"{SCORE_PREFIX}1"], -row["step"]), row["step"], score)
             for row in rows
             if (score := validation_score(row)) and row["step"] in exported
         ]
-        if named and named["step"] in set(exported) - {row["step"] for row in rows}:  # its line was lost
+        if (
+            named and named["value"] is not None and named["step"] in set(exported) - {row["step"] for row in rows}
+        ):  # its line was lost
             ranked.append(((named["value"], 0, -named["step"]), named["step"], (named["metric"], named["value"])))
         if ranked:
             _, step, (metric, value) = max(ranked)
             best = {"step": step, "value": value, "path": str(self.weights(step)), "metric": metric}
             write_json(self.path / "best.json", best)
+        elif exported and any(AGREEMENT in row and not validation_score(row) for row in rows):
+            last = {"step": exported[-1], "value": None, "path": str(self.weights(exported[-1])), "metric": "last"}
+            write_json(self.path / "best.json", last)
 
     def doubts_about_best(self) -> list[str]:
         """Why the step in best.json may not be what its name promises."""
@@ -239,6 +248,8 @@ class RunFolder:
         doubts = []
         if not self.has_weights(best["step"]):
             doubts.append(f"The weights of the best step are gone from {self.weights(best['step'])}.")
+        if best["value"] is None:
+            return [*doubts, "No validation problem has an answer, so the best step is merely the last."]
         if better := [step for step in saved & scores.keys() if scores[step] > best["value"]]:
             doubts.append(f"Step {max(better, key=scores.__getitem__)} scored higher, but its weights are gone.")
         elif best["value"] == 0:

@@ -79,6 +79,10 @@ class Tandem(Section):
     savings: bool
     val_reward: RewardFunction | None
     reward_weights: str | None = None
+    label_free: bool | None = None
+    refine_protocol: Literal["coverrl", "stv"] | None = None
+    mini_batch_rows: PositiveInt | None = None
+    max_troubled_steps: PositiveInt = 5
     team: Team | None
 
 

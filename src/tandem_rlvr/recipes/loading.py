@@ -12,8 +12,14 @@ from tandem_rlvr.core.recipe import Frozen, Recipe, Trained
 from tandem_rlvr.core.user_code import load_file
 from tandem_rlvr.recipes import BUILT_IN
 
-FUNCTIONS = {"episode": ("problem", "cast", "step"), "check": ("settings",), "metrics": ("rows",)}
-PARTS = ("roles", "defaults", *FUNCTIONS)
+FUNCTIONS = {
+    "episode": ("problem", "cast", "step"),
+    "check": ("settings",),
+    "metrics": ("rows",),
+    "diagnose": ("rows",),
+}
+TABLES = {**dict.fromkeys(("defaults", "gpu_defaults", "miniature_defaults"), "settings"), "step_line": "metrics"}
+PARTS = ("roles", *TABLES, *FUNCTIONS)
 UNSUPPORTED = ("trains", "advantages", "token_loss")
 
 
@@ -39,16 +45,18 @@ def _recipe(name: str, defined: dict[str, Any], file: dict[str, str] | None) -> 
     for part in set(PARTS) - defined.keys():
         for near in difflib.get_close_matches(part, defined, n=1, cutoff=0.85):
             note(f"the recipe {name} defines `{near}`, which the base does not read. Did you mean `{part}`?")
-    roles, defaults = defined.get("roles"), defined.get("defaults", {})
+    roles = defined.get("roles")
     kinds = Counter(map(type, roles.values())) if isinstance(roles, dict) else None
     require(
         kinds in ({Trained: 1}, {Trained: 1, Frozen: 1}),
         "needs `roles`: a dict of one Trained(), and at most one Frozen()",
     )
-    require(
-        isinstance(defaults, dict) and all(isinstance(key, str) for key in defaults),
-        "needs `defaults` to be a dict of settings",
-    )
+    for part, content in TABLES.items():
+        table = defined.get(part, {})
+        require(
+            isinstance(table, dict) and all(isinstance(key, str) for key in table),
+            f"needs `{part}` to be a dict of {content}",
+        )
     require(inspect.iscoroutinefunction(defined.get("episode")), "needs `async def episode(problem, cast, step)`")
     for function, arguments in FUNCTIONS.items():
         if function in defined:

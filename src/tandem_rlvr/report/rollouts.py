@@ -19,6 +19,8 @@ from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.reading.reader import read_problems
 from tandem_rlvr.tasks.task import task_of
 
+VERDICTS = {True: "correct", False: "wrong", None: "none"}
+
 
 class RunReader:
     def __init__(self, run: RunFolder, validation: bool) -> None:
@@ -28,7 +30,11 @@ class RunReader:
     @cached_property
     def _problems(self) -> dict[str, Problem]:
         file = self.run.problems_file("validation" if self.validation else "train")
-        return {problem.id: problem for problem in read_problems(str(file))} if file.exists() else {}
+        return (
+            {problem.id: problem for problem in read_problems(str(file), answers_optional=True)}
+            if file.exists()
+            else {}
+        )
 
     @cached_property
     def _tokenizer(self) -> Model | None:
@@ -56,7 +62,7 @@ class RunReader:
             "idx": int(index),
             "problem": problem.question if problem else "",
             "prompt": model.tokenizer.decode(record["prompt_ids"]) if model else None,
-            "gold": task_of(problem).shown_gold(problem.answer) if problem else None,
+            "gold": task_of(problem).shown_gold(problem.answer) if problem and problem.answer else None,
             "correct": bool(parts["correct"]) if "correct" in parts else None,
             "status": record.get("status"),
             "detail": record.get("detail", ""),
@@ -65,7 +71,9 @@ class RunReader:
             "lengths": list(map(len, model.pieces(record["token_ids"]))) if model else None,
             "authors": "".join(map(str, record["senior_mask"])),
             "parts": {"reward": record["reward"], **parts}
-            | {key: record[key] for key in ("junior", "group") if record.get(key)}
+            | {key: record[key] for key in ("junior", "group", "label", "fate") if record.get(key)}
+            | ({"role": record["role"]} if record.get("parent") else {})
+            | ({"verdict": VERDICTS[record["verdict"]]} if record.get("verdict", "") in VERDICTS else {})
             | ({"advantage": record["advantage"]} if isinstance(record.get("advantage"), float) else {}),
         }
 
@@ -87,7 +95,7 @@ def show(run: RunFolder, validation: bool, step: int | None, problem: str | None
         shown = reader.transcript(record, number)
         if prompt != (prompt := (number, record["prompt_ids"])):
             console.print(printable(f"\n{shown['phase']} step {number}, {record['problem_id']}"), style="underline")
-            console.print(printable(f"{shown['prompt'] or shown['problem']}\ngold: {shown['gold']}"))
+            console.print(printable(f"{shown['prompt'] or shown['problem']}\ngold: {shown['gold'] or 'none'}"))
         parts = (
             f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
             for name, value in shown["parts"].items()

@@ -19,9 +19,14 @@ class Replicas:
         self._queue = asyncio.Lock()
         self._released = asyncio.Event()
 
+    def position_of(self, engine: Engine) -> int:
+        return next(position for position, each in enumerate(self.engines) if each is engine)
+
     @asynccontextmanager
-    async def reserve(self, prompt_ids: list[int], max_tokens: int, wait_for_room: bool) -> AsyncIterator[Engine]:
-        """Keep a rollout on the replica that it leaves the most room on.
+    async def reserve(
+        self, prompt_ids: list[int], max_tokens: int, wait_for_room: bool, on: int | None = None
+    ) -> AsyncIterator[Engine]:
+        """Keep a rollout on the replica at `on`, else on the one that it leaves the most room on.
 
         Between its turns a relay rollout lives only in the prefix cache, where the engine does not protect it, and one
         that is evicted is recomputed at every handoff. So a relay waits until its longest possible text fits.
@@ -37,7 +42,7 @@ class Replicas:
 
         async with self._queue:
             while True:
-                index = max(range(len(self.engines)), key=room_left)
+                index = max(range(len(self.engines)), key=room_left) if on is None else on % len(self.engines)
                 if not wait_for_room or room_left(index) >= 0 or not self._reserved[index]:
                     break
                 self._released.clear()

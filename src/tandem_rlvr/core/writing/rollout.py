@@ -19,6 +19,7 @@ class Rollout:
     cached_tokens: int = 0  # the part of those that came from a prefix cache
     forwarded_tokens: int = 0  # token positions that went through a model
     junior: int | None = None  # its number, from 1, if it was drawn from a pool
+    replica: int | None = field(default=None, compare=False)  # the engine that wrote it, if one did alone
 
     def append(self, request: Request, completion: Completion, senior_mask: list[int]) -> None:
         self.token_ids += completion.token_ids

@@ -21,14 +21,17 @@ SENIOR_BODY, JUNIOR_BODY = 0, 1
 class Solo:
     engines: Replicas
     by_senior: bool = True
+    replica: int | None = None  # by default the one with the most room
 
     async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
         request = Request(prompt_ids, sampling, request_seed(seed, 0))
-        async with self.engines.reserve(prompt_ids, sampling.max_tokens, wait_for_room=False) as engine:
+        async with self.engines.reserve(
+            prompt_ids, sampling.max_tokens, wait_for_room=False, on=self.replica
+        ) as engine:
             completion = await engine.generate(request)
         if JUNIOR_BODY in (completion.bodies or ()):
             raise TandemError("The junior wrote part of a response that was the senior's alone.")
-        rollout = Rollout(prompt_ids, seed)
+        rollout = Rollout(prompt_ids, seed, replica=self.engines.position_of(engine))
         rollout.append(request, completion, [int(self.by_senior)] * len(completion.token_ids))
         return rollout
 

@@ -41,6 +41,7 @@ class ReadOptions:
     encoding: str | None = None
     odd_rows: Literal["refuse", "drop", "keep"] = "refuse"  # a published set keeps all that its paper does
     own_reward: bool = False  # a reward function of the user's may want other prompts and golds than the grader does
+    answers_optional: bool = False  # then a problem is kept whatever becomes of its answer
 
     @property
     def as_published(self) -> bool:

@@ -47,9 +47,15 @@ class ProblemFile:
 
 
 def read_problems(
-    source: str, usual_split: str = "train", drop_odd_rows: bool = False, own_reward: bool = False
+    source: str,
+    usual_split: str = "train",
+    drop_odd_rows: bool = False,
+    own_reward: bool = False,
+    answers_optional: bool = False,
 ) -> list[Problem]:
-    options = ReadOptions(odd_rows="drop" if drop_odd_rows else "refuse", own_reward=own_reward)
+    options = ReadOptions(
+        odd_rows="drop" if drop_odd_rows else "refuse", own_reward=own_reward, answers_optional=answers_optional
+    )
     file = read_problem_file(source, options, usual_split)
     if file.empty_answers:
         note(f"{source}: left out for an empty answer: {listed(file.empty_answers)}")
@@ -99,7 +105,7 @@ def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = 
                 continue
         if problem is None:
             raise TandemError(f"{source}, {file.odd_rows[-1]}")  # a published set must be whole
-        if not problem.answer:
+        if not problem.answer and not options.answers_optional:
             file.empty_answers.append(place)
             continue
         if reading.unfit:
@@ -107,9 +113,11 @@ def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = 
             continue
         is_final = options.own_reward or options.as_published or isinstance(row, Checked)
         if not is_final and problem.answer.casefold() in PLACEHOLDERS:
-            file.empty_answers.append(f"{place} ({problem.answer!r} stands for none)")
-            continue
-        if problem.task == "math" and not isinstance(row, Checked) and not understands(problem.answer):
+            if not options.answers_optional:
+                file.empty_answers.append(f"{place} ({problem.answer!r} stands for none)")
+                continue
+            problem = replace(problem, answer="")
+        if problem.task == "math" and problem.answer and not (isinstance(row, Checked) or understands(problem.answer)):
             file.remarks[UNPARSED].append(f"{place} ({problem.answer[:40]!r})")
         for title in dict.fromkeys(reading.remarks):
             file.remarks[title].append(place)
@@ -123,7 +131,7 @@ def problems_from_rows(source: str, rows: Iterable[Row], options: ReadOptions = 
         raise OddRows(_lines(file))
     if not file.problems:
         unfit = "".join(f" Left out for {reason}: {listed(places)}." for reason, places in file.unfit.items())
-        raise TandemError(f"{source} holds no problem with an answer.{unfit}")
+        raise TandemError(f"{source} holds no problem{' with an answer' * (not options.answers_optional)}.{unfit}")
     file.problems = _named_by_task(file.problems)
     return file
 

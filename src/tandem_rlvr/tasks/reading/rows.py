@@ -33,7 +33,7 @@ def problem_of(row: dict[str, Any], reading: Reading) -> Problem | None:
     except (ValueError, RecursionError) as error:
         reading.doubts.append(str(error))
         return None
-    if not problem and not (problem_columns and answer_columns):
+    if not problem and not (problem_columns and (answer_columns or reading.options.answers_optional)):
         reading.doubts.append(missing_columns(row, reading.options))
         return None
     if not (problem := problem or _of_maths(row, problem_columns, answer_columns, reading)):
@@ -55,18 +55,28 @@ def _of_another_task(row: dict[str, Any], reading: Reading) -> Problem | None:
 def _of_maths(
     row: dict[str, Any], problem_columns: list[str], answer_columns: list[str], reading: Reading
 ) -> Problem | None:
-    values = []
-    for read, columns in ((_messages, problem_columns), (_answer, answer_columns)):
-        try:
-            values.append(read(row, columns, reading))
-        except ValueError as error:
-            reading.doubts.append(str(error))
-    if len(values) < 2:
+    may_lack_answer = reading.options.answers_optional
+    of_answer = replace(reading, doubts=[]) if may_lack_answer else reading
+    try:
+        messages = _messages(row, problem_columns, reading)
+    except ValueError as error:
+        reading.doubts.append(str(error))
+        messages = False
+    try:
+        answer = _answer(row, answer_columns, of_answer)
+    except ValueError as error:
+        of_answer.doubts.append(str(error))
+        answer = "" if may_lack_answer else None
+    if messages is False or answer is None:
         return None
-    messages, answer = values
     problem = _with_details(row, messages or prompt(""), answer, problem_columns, answer_columns)
     if not reading.options.own_reward:
-        reading.doubts += damage.doubts_about(answer, problem.question)
+        of_answer.doubts += damage.doubts_about(answer, problem.question)
+    if may_lack_answer and of_answer.doubts:
+        reading.remarks.append("Answers that are in doubt (left out, and their problems kept)")
+        problem = replace(problem, answer="")
+    if may_lack_answer and not (answer or messages):
+        reading.doubts.append("it has no problem.")
     if problem.question.casefold().rstrip(":") in ("total", "totals", "subtotal", "grand total", "sum"):
         reading.doubts.append(f"its problem is {problem.question!r}, as in the last row of a spreadsheet.")
     if answer and not messages:

@@ -8,7 +8,7 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from tandem_rlvr.tasks.reading.text_files import Row, Unreadable, read_text
 
 HEADER_SEARCH_ROWS = 50
 Cells = tuple[str, list[Any]]  # where a row is, and its values
+HeaderTest = Callable[[list[Any]], bool]
 
 
 class Mangled(str):
@@ -30,12 +31,14 @@ def csv_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
     text = read_text(path, options.encoding)
     csv.field_size_limit(sys.maxsize)
     heads = {mark: list(islice(_csv_cells(path, text, mark, strict=False), HEADER_SEARCH_ROWS)) for mark in ",;\t|"}
-    for delimiter, head in heads.items():
-        if (header := _header_position(head, options)) is not None:
-            below = islice(_csv_cells(path, text, delimiter, strict=True), header + 1, None)
-            fewest = min((len(cells) for _, cells in below if "".join(cells).strip()), default=1)
-            return _below_header(path, _csv_cells(path, text, delimiter, strict=True), options, fewest)
-    raise _no_header(path, [row for head in heads.values() for row in head[:5]], options)
+    is_header = _header_test(heads.values(), options)
+    found = {mark: at for mark, head in heads.items() if (at := _header_position(head, is_header)) is not None}
+    if not found:
+        raise _no_header(path, [row for head in heads.values() for row in head[:5]], options)
+    delimiter = max(found, key=lambda mark: len(heads[mark][found[mark]][1]) > 1)  # any splits a lone column
+    below = islice(_csv_cells(path, text, delimiter, strict=True), found[delimiter] + 1, None)
+    fewest = min((len(cells) for _, cells in below if "".join(cells).strip()), default=1)
+    return _below_header(path, _csv_cells(path, text, delimiter, strict=True), options, is_header, fewest)
 
 
 def _csv_cells(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[Cells]:
@@ -70,13 +73,14 @@ def _workbook_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
             raise TandemError(f"{path} has no sheet {options.sheet!r}, only {', '.join(workbook.sheetnames)}.")
         sheets = [sheet for sheet in workbook.worksheets if options.sheet in (None, sheet.title)]
         heads = [list(islice(_sheet_cells(sheet), HEADER_SEARCH_ROWS)) for sheet in sheets]
-        usable = [s for s, head in zip(sheets, heads, strict=True) if _header_position(head, options) is not None]
+        is_header = _header_test(heads, options)
+        usable = [s for s, head in zip(sheets, heads, strict=True) if _header_position(head, is_header) is not None]
         if not usable:
             raise _no_header(path, heads[0], options)
         if len(usable) > 1:
             names = ", ".join(sheet.title for sheet in usable)
             raise TandemError(f"{path} has problems on several sheets ({names}). Use tandem data convert --sheet.")
-        yield from _below_header(path, _sheet_cells(usable[0]), options)
+        yield from _below_header(path, _sheet_cells(usable[0]), options, is_header)
     finally:
         workbook.close()
 
@@ -117,8 +121,22 @@ def _run_text(run: Any) -> str:
     return str(run) if not mark else mark + (str(run) if len(str(run)) == 1 else f"{{{run}}}")
 
 
-def _header_position(rows: list[Cells], options: ReadOptions) -> int | None:
-    return next((at for at, (_, cells) in enumerate(rows) if all(columns_of_any_task(tuple(cells), options))), None)
+def _header_test(heads: Iterable[list[Cells]], options: ReadOptions) -> HeaderTest:
+    """A header names a problem and an answer. Any cell may say "question", so without an answer only the first row
+    that names a problem is one, and its repeats."""
+
+    def names_both(cells: list[Any]) -> bool:
+        return all(columns_of_any_task(tuple(cells), options))
+
+    tops = [[cells for _, cells in head] for head in heads]
+    if not options.answers_optional or any(names_both(cells) for top in tops for cells in top):
+        return names_both
+    firsts = [next((set(cells) for cells in top if find_columns(tuple(cells), options)[0]), None) for top in tops]
+    return lambda cells: set(cells) in firsts or names_both(cells)
+
+
+def _header_position(rows: list[Cells], is_header: HeaderTest) -> int | None:
+    return next((at for at, (_, cells) in enumerate(rows) if is_header(cells)), None)
 
 
 def _no_header(path: Path, rows: list[Cells], options: ReadOptions) -> TandemError:
@@ -130,11 +148,15 @@ def _no_header(path: Path, rows: list[Cells], options: ReadOptions) -> TandemErr
     return TandemError(f"{path} has no header row: {missing_columns(likeliest, options)}")
 
 
-def _below_header(path: Path, rows: Iterable[Cells], options: ReadOptions, fewest_cells: int = 0) -> Iterator[Row]:
+def _below_header(
+    path: Path, rows: Iterable[Cells], options: ReadOptions, is_header: HeaderTest, fewest_cells: int = 0
+) -> Iterator[Row]:
     header: list[str] = []
     for place, cells in rows:
         # Files that were joined have a header each, whose columns may stand in another order.
-        if all(columns := columns_of_any_task(tuple(cells), options)):
+        if is_header(cells):
+            columns = columns_of_any_task(tuple(cells), options)
+            columns = columns if all(columns) else find_columns(tuple(cells), options)
             header, last_used = cells, max(map(cells.index, columns[0] + columns[1]))
             for names in columns:
                 if len(set(names)) < len(names):

@@ -102,6 +102,8 @@ def _hub_rows(source: str, usual_split: str) -> Iterator[Row]:
     except Exception as error:  # datasets has no common base for its failures
         unreachable = isinstance(error, ConnectionError | FileNotFoundError)
         reason = "no network, no access, or no such data set" if unreachable else textwrap.shorten(str(error), 200)
+        if "gated" in str(error):
+            reason = "it is gated: accept its terms on its page there, and run `hf auth login` or set HF_TOKEN"
         raise HubUnavailable(name, reason) from error
     split = split or (next(iter(splits)) if len(splits) == 1 or usual_split == "first" else usual_split)
     if split not in splits:

@@ -145,7 +145,8 @@ def _items(document: Any) -> list[Any] | None:
     tables = [v for v in lists if v[0].keys().isdisjoint({"role", "from"})]
     if len(tables) == 1:
         return tables[0]
-    if len(values) > 1 and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
+    is_one_column = len(values) == 1 and isinstance(values[0], list) and all(isinstance(v, str) for v in values[0])
+    if is_one_column or (len(values) > 1 and all(isinstance(v, list) and len(v) == len(values[0]) for v in values)):
         return [dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True)]
     if values and all(isinstance(v, dict) for v in values):
         if all(key.isdigit() for v in values for key in v):  # as pandas writes by default

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import require_no_input
 from tandem_rlvr.core.locations import command, data_root
 from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.seeds import derive_seed
 from tandem_rlvr.tasks.reading.parquet import require_rebuildable, write_parquet
 from tandem_rlvr.tasks.reading.reader import (
     AS_PUBLISHED,
@@ -41,6 +43,8 @@ PARTS = {
         left_out_answers=("D", r"(0, \frac{1}{2})", r"[\frac{3}{4}, \frac{7}{8}]", r"\frac{\pi}{2} - 2\alpha"),
     ),
     "amc25": Part("sonthenguyen/amc12-2025-non-figure", left_out_answers=("k", "4{:}30")),
+    "amc22_23": Part("AI-MO/aimo-validation-amc"),
+    "gpqa": Part("Idavidrein/gpqa:gpqa_diamond:train", "gpqa_diamond"),
     "minerva": Part("math-ai/minervamath:test", "minerva_math"),
     "math500": Part("HuggingFaceH4/MATH-500:test"),
     "olympiad": Part("Hothan/OlympiadBench:OE_TO_maths_en_COMP:train", "olympiadbench"),
@@ -56,10 +60,11 @@ PAPER_ROWS = {
     "math500": 500,
     "olympiad": 581,
 }
-BUILDABLE = (*PAPER_ROWS, "amc23", "humaneval", "mbpp")
+BUILDABLE = (*PAPER_ROWS, "amc23", "amc22_23", "gpqa", "humaneval", "mbpp")
 SOURCE_NAMES = (*PARTS, "amc23_25")
 AMC_YEARS = ("amc23", "amc24", "amc25")
 AIME_YEARS = ("aime24", "aime25", "aime26")
+GPQA_COLUMNS = ("Question", "Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
 BUILD_COMMAND = command("python data/build_evals.py", "data evals")
 DEFAULT = "aime24_26,amc23_25,minerva,olympiad"
 
@@ -110,6 +115,8 @@ def _read_part(name: str, source: str | None) -> list[Problem]:
         rows = dict(read_rows(source, AS_PUBLISHED, usual_split="first"))
     except HubUnavailable as error:
         raise error.with_remedy(f"build it from a local copy: {BUILD_COMMAND} --source {name}=FILE") from error
+    if name == "gpqa":
+        rows = {place: _with_lettered_options(row, f"{source}, {place}") for place, row in rows.items()}
     file = problems_from_rows(source, rows.items(), AS_PUBLISHED)
     for row in file.odd_rows:
         note(f"kept as published: {source}, {row}")
@@ -129,6 +136,16 @@ def _read_part(name: str, source: str | None) -> list[Problem]:
         for problem in file.problems
         if "".join(problem.answer.split()) not in left_out
     ]
+
+
+def _with_lettered_options(row: dict[str, Any], place: str) -> dict[str, Any]:
+    """GPQA has the right option in a column of its own, so the options are shuffled, the same way every time."""
+    if missing := [name for name in GPQA_COLUMNS if not str(row.get(name) or "").strip()]:
+        raise TandemError(f"{place} is no row of GPQA's: it has no {missing[0]!r}.")
+    question, *options = (str(row[name]).strip() for name in GPQA_COLUMNS)
+    order = sorted(range(len(options)), key=lambda option: derive_seed("gpqa", question, option))
+    lines = [f"({letter}) {options[option]}" for letter, option in zip("ABCD", order, strict=True)]
+    return {"problem": "\n".join([question, *lines, "Answer with the letter alone."]), "answer": "ABCD"[order.index(0)]}
 
 
 def already_built() -> list[Problem]:
@@ -172,7 +189,11 @@ def load(names: str, drop_odd_rows: bool = False) -> list[Problem]:
 
 
 def load_one(
-    entry: str, arithmetic_edition: int = arithmetic.EDITION, drop_odd_rows: bool = False, own_reward: bool = False
+    entry: str,
+    arithmetic_edition: int = arithmetic.EDITION,
+    drop_odd_rows: bool = False,
+    own_reward: bool = False,
+    answers_optional: bool = False,
 ) -> list[Problem]:
     if entry == arithmetic.NAME:
         return arithmetic.problems("heldout", arithmetic_edition)
@@ -184,4 +205,4 @@ def load_one(
     if "/" not in entry and "." not in entry:
         known = ", ".join((arithmetic.NAME, "aime24_26", *BUILDABLE))
         raise TandemError(f"Unknown benchmark {entry!r}. Give a problem file, a Hub id, or one of: {known}.")
-    return read_problems(entry, "test", drop_odd_rows, own_reward)
+    return read_problems(entry, "test", drop_odd_rows, own_reward, answers_optional)

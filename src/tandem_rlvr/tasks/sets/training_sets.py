@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError, printable
 from tandem_rlvr.core.files import require_no_input
-from tandem_rlvr.core.locations import command
+from tandem_rlvr.core.locations import command, data_root
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.reading.parquet import require_rebuildable, write_parquet
@@ -15,6 +15,7 @@ from tandem_rlvr.tasks.sets import audit, benchmarks
 
 DEEPSCALER = "agentica-org/DeepScaleR-Preview-Dataset"
 DEEPSCALER_ROWS = 40_309
+MATH_TRAIN, MATH_ON_HUB = "math_train", "DigitalLearningGmbH/MATH-lighteval:train"
 
 
 @dataclass(frozen=True)
@@ -139,3 +140,17 @@ def build_deepscaler(
     for name, problems in (("train", train), ("heldout", heldout)):
         write_parquet(folder / f"{name}.parquet", problems)
         print(f"Wrote {len(problems):,} problems to {folder / f'{name}.parquet'}")
+
+
+def math_train_file() -> Path:
+    return data_root() / f"{MATH_TRAIN}.parquet"
+
+
+def build_math_train() -> None:
+    """All of it. The few problems whose solution boxes nothing have no answer."""
+    try:
+        file = read_problem_file(MATH_ON_HUB, replace(AS_PUBLISHED, answers_optional=True))
+    except HubUnavailable as error:
+        raise error.with_remedy("give a local copy of MATH's training set as TRAIN_FILES") from error
+    problems = [replace(each, source=MATH_TRAIN, index=index) for index, each in enumerate(file.problems)]
+    write_parquet(math_train_file(), problems)

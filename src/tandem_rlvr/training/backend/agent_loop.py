@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
-from tandem_rlvr.core.episodes import Episode, run_episode
+from tandem_rlvr.core.episodes import Episode, diagnosis, run_episode
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.recipe import Cast, Recipe
@@ -16,6 +16,7 @@ from tandem_rlvr.core.responses import Response, Sampler
 from tandem_rlvr.core.seeds import rollout_seed
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.writing.rollout import Writer
+from tandem_rlvr.tasks.math.vote import Vote
 from tandem_rlvr.training.backend.team import Team
 from tandem_rlvr.training.progress import stall
 
@@ -54,21 +55,19 @@ class AgentLoop:
         return usable[:size], sampled
 
     def validate(self, problems: Sequence[Problem], writer: Writer) -> list[list[Response]]:
-        """Each problem's graded samples."""
-        n, sampling, seed = (
-            self.settings.rollout.val_kwargs.n,
-            self.settings.validation_sampling,
-            self.settings.tandem.seed,
-        )
+        """Each problem's samples, graded by its answer, or if it has none by their own vote."""
+        n, sampling = self.settings.rollout.val_kwargs.n, self.settings.validation_sampling
+
+        async def samples(problem: Problem, ids: list[int]) -> list[Response]:
+            write = self.validation.attempt if problem.answer else self.validation.write
+            seeds = (rollout_seed(self.settings.tandem.seed, VALIDATION_STEP, problem.id, each) for each in range(n))
+            responses = await asyncio.gather(*(write(writer, problem, ids, sampling, seed) for seed in seeds))
+            if not problem.answer:
+                await (await Vote.among(responses)).agreements(responses)
+            return responses
+
         prompts = self.validation.tokenizer.prompt_ids([problem.messages for problem in problems])
-        responses = self.together(
-            self.validation.attempt(
-                writer, problem, ids, sampling, rollout_seed(seed, VALIDATION_STEP, problem.id, sample)
-            )
-            for problem, ids in zip(problems, prompts, strict=True)
-            for sample in range(n)
-        )
-        return [responses[start : start + n] for start in range(0, len(responses), n)]
+        return self.together(map(samples, problems, prompts))
 
     def together(self, jobs: Iterable[Awaitable[Result]]) -> list[Result]:
         """Runs them all at once, and returns their results in order."""
@@ -98,6 +97,8 @@ class AgentLoop:
         else:
             overlong = sum(episode.overlong_prompts for episode in sampled)
             cause = f"The recipe {self.recipe.name} returned no row to train on for {len(sampled)} problems."
+            if trouble := diagnosis(self.recipe, sampled):
+                cause += f" {trouble}"
             cause += f" {overlong} of its prompts were over MAX_PROMPT={self.settings.data.max_prompt_length}." * bool(
                 overlong
             )

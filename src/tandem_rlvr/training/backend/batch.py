@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -23,6 +23,15 @@ MOST_WEIGHTS = 8  # distinct ones in a step, each of which takes the loss once m
 def mask_of_weight(position: int) -> str:
     """The field that marks the tokens of the step's largest weight, its second largest, and so on."""
     return f"tandem_weight_mask_{position}"
+
+
+def _evenly(groups: Sequence[list[str]], count: int) -> list[list[str]]:
+    """The rows are cut into equal parts, and a group goes to the one that holds its middle."""
+    parts: list[list[str]] = [[] for _ in range(count)]
+    ends = list(accumulate(map(len, groups)))
+    for group, end in zip(groups, ends, strict=True):
+        parts[(2 * end - len(group)) * count // (2 * ends[-1])] += group
+    return [part for part in parts if part]
 
 
 class Batch:
@@ -56,6 +65,8 @@ class Batch:
 
     def _dealt(self) -> list[list[str]]:
         groups = list(self._groups.values())
+        if limit := self.settings.tandem.mini_batch_rows:
+            return _evenly(groups, math.ceil(len(self.rows) / limit))
         count = min(len(groups), self.settings.data.train_batch_size // self.settings.actor.ppo_mini_batch_size)
         cuts = [len(groups) * number // count for number in range(count + 1)]
         return [[key for group in groups[start:end] for key in group] for start, end in pairwise(cuts)]

@@ -89,6 +89,7 @@ class Team:
 
     def writers(self, roles: Mapping[str, Trained | Frozen]) -> dict[frozenset[str], Writer]:
         """For each role alone, and for the two together."""
+        roles = {name: role for name, role in roles.items() if self.settings.team or isinstance(role, Trained)}
         alone = {
             frozenset([name]): self.solo if isinstance(role, Trained) else self.junior_solo
             for name, role in roles.items()

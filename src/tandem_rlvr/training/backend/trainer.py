@@ -204,7 +204,7 @@ class Trainer(PPOTrainerSync):
     # Recording
 
     def _validate(self) -> Metrics:
-        problems = read_problems(str(self.run.problems_file("validation")))
+        problems = read_problems(str(self.run.problems_file("validation")), answers_optional=True)
         groups = self.agent_loop.validate(problems, self.team.solo)
         responses = [response for group in groups for response in group]
         health.GraderWatch(self.settings.tandem.max_grader_failure_share).require_working(responses)

@@ -8,6 +8,7 @@ from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.core.variables import ACTOR, ROLLOUT, TEAM
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks.rewards import CORRECTNESS
 from tandem_rlvr.training.config.trees import flattened
 
 # These sum a response's rewards before they apply the mask, and give a group of equal rewards no advantage.
@@ -63,7 +64,7 @@ def check_settings(settings: Settings, recipe: Recipe) -> None:
             f"gae and reinforce_plus_plus lose it when that token is masked. Use {', '.join(GROUP_ESTIMATORS)}.",
         ),
         (
-            bool(settings.team) == recipe.has_frozen_role,
+            bool(settings.team) == bool(recipe.frozen_role) or (recipe.frozen_role and recipe.frozen_role.optional),
             f"tandem.team follows from a recipe's roles. Without a junior, {recipe.name} would be plain GRPO.",
         ),
         (
@@ -100,6 +101,15 @@ def _option_rules(settings: Settings, recipe: Recipe) -> Iterator[tuple[object, 
         settings.team,
         settings.algorithm.filter_groups,
         settings.cluster_address,
+    )
+    yield (
+        bool(settings.tandem.label_free) == bool(recipe.defaults.get("tandem.label_free")),
+        f"tandem.label_free follows from a recipe's defaults, and cannot be changed for {recipe.name}.",
+    )
+    yield (
+        not settings.tandem.label_free or settings.reward.custom_reward_function == CORRECTNESS,
+        f"REWARD would have no effect, as {recipe.name} makes its own without answers. For a control with another "
+        "reward, take vanilla_grpo.",
     )
     if address and address != "auto":
         host, _, port = address.rpartition(":")

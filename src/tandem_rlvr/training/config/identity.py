@@ -30,6 +30,8 @@ MAY_CHANGE = (
     "tandem.export_dtype",
     "tandem.check_fit",
     "tandem.max_grader_failure_share",
+    "tandem.max_troubled_steps",
+    "tandem.refine_protocol",
     "ray_kwargs.",
     *stored.MEMORY_FOR_TIME,
     *(f"actor_rollout_ref.{part}.log_prob_max_token_len_per_gpu" for part in ("ref", "rollout")),  # copies of the first

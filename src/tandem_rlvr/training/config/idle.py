@@ -46,6 +46,8 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "its SCHEDULE takes none", f"{TEAM}.schedule.{name}"
     if settings.reward.custom_reward_function != COMPOSITE:
         yield "its REWARD is not composite", "tandem.reward_weights"
+    if settings.tandem.mini_batch_rows:
+        yield "MINI_BATCH_ROWS takes its place", f"{ACTOR}.ppo_mini_batch_size"
     if not actor.use_kl_loss:
         yield "it has no KL term", f"{ACTOR}.kl_loss_"
     if not algorithm.use_kl_in_reward:
@@ -54,7 +56,9 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "it has no reference model", "actor_rollout_ref.ref."
     if not algorithm.filter_groups.enable:
         yield "DYNAMIC_SAMPLING is off", "algorithm.filter_groups.metric algorithm.filter_groups.max_inflight"
-        if settings.tandem.arm in BUILT_IN:  # another recipe may return no rows, and so sample again
+        if (
+            settings.tandem.arm in BUILT_IN and not settings.tandem.label_free
+        ):  # another recipe may return no rows, and so sample again
             yield "DYNAMIC_SAMPLING is off", "algorithm.filter_groups.max_num"
     for switch, keys in (("rollout_is", "rollout_is_"), ("rollout_rs", "rollout_rs_"), ("bypass_mode", "loss_type")):
         if not getattr(algorithm.rollout_correction, switch):

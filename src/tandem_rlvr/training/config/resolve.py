@@ -2,7 +2,7 @@
 
 import importlib.util
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from tandem_rlvr.stack.install import has_flash_attention
 from tandem_rlvr.tasks.composite import Weights
 from tandem_rlvr.tasks.rewards import COMPOSITE
 from tandem_rlvr.tasks.sets import arithmetic
-from tandem_rlvr.training.config import older_names, requests, stored
+from tandem_rlvr.training.config import older_names, recipe_defaults, requests, stored
 from tandem_rlvr.training.config.trees import flattened, require_valid, typed
 
 OVERLAYS = Path(__file__).parent / "profiles"
@@ -50,10 +50,14 @@ class Draft:
 
     def __init__(self, recipe: Recipe, overrides: Sequence[str]) -> None:
         given = requests.from_variables()
-        self._config = _composed(recipe, given, overrides)
         self.asked = frozenset(given) | {requests.key_of(override) for override in overrides}  # by the user
+        profile, has_junior = _profile(), recipe_defaults.has_junior(recipe, overrides)
+        plain = _composed(recipe, profile, has_junior, recipe.defaults, given, overrides)
+        defaults = recipe_defaults.for_run(recipe, plain, self.asked)
+        same = defaults == recipe.defaults
+        self._config = plain if same else _composed(recipe, profile, has_junior, defaults, given, overrides)
         self.asked |= older_names.carry_over(self._config, self.asked)
-        self.chosen = self.asked | recipe.defaults.keys()  # as against our own defaults
+        self.chosen = self.asked | defaults.keys()  # as against our own defaults
         require_valid(self._tree(), DERIVED)
         trainer = self._config.trainer
         folder = trainer.default_local_dir or checkpoint_root() / str(trainer.experiment_name)
@@ -129,19 +133,25 @@ class Draft:
         stored.state_what_is_implied(config)
 
 
-def _composed(recipe: Recipe, given: dict[str, Any], overrides: Sequence[str]) -> DictConfig:
-    profile = _profile()
-    overlays = ["base", profile, *(["team"] if recipe.has_frozen_role else [])]
+def _composed(
+    recipe: Recipe,
+    profile: str,
+    has_junior: bool,
+    defaults: Mapping[str, Any],
+    given: dict[str, Any],
+    overrides: Sequence[str],
+) -> DictConfig:
+    overlays = ["base", profile, *(["team"] if has_junior else [])]
     with initialize_config_dir(str(_verl_config_folder()), version_base=None):
         config = compose("ppo_trainer")
         with open_dict(config):
             config.merge_with(*(OmegaConf.load(OVERLAYS / f"{name}.yaml") for name in overlays))
         _update(config, _defaults(recipe.name, profile))
         known = dict(flattened(OmegaConf.to_container(config)))  # type: ignore[arg-type]
-        for key in recipe.defaults:
-            if not key.startswith("recipe."):
+        for key in (*recipe.defaults, *recipe.gpu_defaults, *(recipe.miniature_defaults or ())):
+            if not key.startswith("recipe.") and (has_junior or not (recipe.frozen_role and key.startswith(TEAM))):
                 requests.require_known(key, known, may_add=True, where=f", which the recipe {recipe.name} sets")
-        _update(config, {**recipe.defaults, **given})
+        _update(config, {**defaults, **given})
         return requests.overridden(config, overrides)
 
 

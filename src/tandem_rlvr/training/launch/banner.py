@@ -12,13 +12,15 @@ def banner(plan: Plan) -> str:
     trainer, validation = settings.trainer, settings.validation_sampling
 
     def files(value: Files | None, purpose: str) -> str:
-        return ", ".join(data.entries(value or [])) + (
-            f" ({len(plan.data.problems[purpose]):,} problems)" if plan.data else ""
-        )
+        names, problems = ", ".join(data.entries(value or [])), plan.data.problems[purpose] if plan.data else []
+        answers = f", {sum(bool(each.answer) for each in problems):,} with an answer" * bool(settings.tandem.label_free)
+        return f"{names} ({len(problems):,} problems{answers})" if problems else names
 
     def how_often(steps: int) -> str:
         return f"every {steps}" if steps > 0 else "never"
 
+    most_rows = settings.tandem.mini_batch_rows
+    mini_batch = f"about {most_rows} rows or fewer" if most_rows else f"{actor.ppo_mini_batch_size} problems"
     is_verified = plan.reward.choice == CORRECTNESS
     cards = "CPU" if settings.device == "cpu" else f"{settings.cards_needed} GPU(s)"
     attention = settings.model.override_config["attn_implementation"]
@@ -32,9 +34,9 @@ def banner(plan: Plan) -> str:
         "junior": _juniors(team) if team else "none: the model writes alone",
         "schedule": team and team.schedule,
         "engine": team and f"{team.engine} ({plan.engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
-        "reward": (
-            "correctness" if is_verified and plan.data and plan.data.tasks != {"math"} else str(plan.reward.choice)
-        )
+        "reward": "the recipe's own; answers reach only diagnostics and validation"
+        if settings.tandem.label_free
+        else ("correctness" if is_verified and plan.data and plan.data.tasks != {"math"} else str(plan.reward.choice))
         + (f" ({plan.reward.weights})" if plan.reward.weights else "")
         + (f"; in validation {plan.validation_reward.choice}" if settings.tandem.val_reward else ""),
         "sandbox": ", ".join(plan.isolation.get("sandbox", ())),
@@ -43,8 +45,7 @@ def banner(plan: Plan) -> str:
         "validate on": files(settings.data.val_files, "validation"),
         "each step": f"{settings.data.train_batch_size} problems x {rollout.n} rollouts of up to "
         f"{settings.data.max_response_length} tokens, temperature {rollout.temperature}",
-        "update": f"{settings.algorithm.adv_estimator}, mini-batches of {actor.ppo_mini_batch_size} problems, "
-        f"learning rate {actor.optim.lr:g}",
+        "update": f"{settings.algorithm.adv_estimator}, mini-batches of {mini_batch}, learning rate {actor.optim.lr:g}",
         "length": f"{trainer.total_training_steps} steps; saves {how_often(trainer.save_freq)}, validates "
         f"{how_often(trainer.test_freq)} (alone, {rollout.val_kwargs.n} samples, temperature {validation.temperature})",
         "run folder": trainer.default_local_dir,
@@ -61,7 +62,7 @@ def _options(settings: Settings) -> list[str]:
     actor, filtering = settings.actor, settings.algorithm.filter_groups
     rank, shards = settings.model.lora_rank, settings.rollout.tensor_model_parallel_size
     options = [
-        *(f"{name} {value}" for name, value in settings.recipe.items()),
+        *(f"{name} {value}" for name, value in settings.recipe.items() if value is not None),
         actor.use_kl_loss and f"KL term {actor.kl_loss_coef} ({actor.kl_loss_type})",
         settings.junior_weight and f"junior tokens weigh {settings.junior_weight}",
         filtering.enable and f"dynamic sampling of up to {filtering.max_num_gen_batches} batches",

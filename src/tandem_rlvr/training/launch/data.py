@@ -59,6 +59,8 @@ def is_unbuilt(entry: str) -> bool:
     """Whether reading this entry would first download it and write it under DATA_ROOT."""
     if entry == "deepscaler":
         return not all((data_root() / f"deepscaler/{name}.parquet").exists() for name in ("train", "heldout"))
+    if entry == training_sets.MATH_TRAIN:
+        return not training_sets.math_train_file().exists()
     return benchmarks.is_unbuilt(entry)
 
 
@@ -83,6 +85,10 @@ def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunDat
             partial(_load, val_files, "validation", model, settings),
         ]
     )
+    if settings.tandem.label_free and (other := next((p for p in train if p.task != "math"), None)):
+        raise TandemError(
+            f"A vote needs answers to compare, and {other.source}, {other.place}, is a {other.task} problem."
+        )
     read = len(train)
     if not val_files:
         if len({problem.key for problem in train}) == 1:
@@ -164,7 +170,7 @@ def _short(name: str, problems: list[Problem], model: Model, settings: Settings)
 
 
 def _read(entry: str, purpose: Purpose, settings: Settings) -> list[Problem]:
-    drop_odd_rows = settings.tandem.drop_odd_rows
+    drop_odd_rows, answers_optional = settings.tandem.drop_odd_rows, bool(settings.tandem.label_free)
     rewards_in_use = (
         settings.reward.custom_reward_function,
         settings.tandem.val_reward if purpose == "validation" else None,
@@ -178,6 +184,9 @@ def _read(entry: str, purpose: Purpose, settings: Settings) -> list[Problem]:
         )
     if entry.removesuffix(":train") == training_sets.DEEPSCALER:
         return read_published(entry)
-    if purpose == "train":
-        return read_problems(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward)
-    return benchmarks.load_one(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward)
+    if entry == training_sets.MATH_TRAIN:
+        if is_unbuilt(entry):
+            training_sets.build_math_train()
+        entry = str(training_sets.math_train_file())
+    read = read_problems if purpose == "train" else benchmarks.load_one
+    return read(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward, answers_optional=answers_optional)

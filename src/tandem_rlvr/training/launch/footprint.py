@@ -37,9 +37,10 @@ class Footprint:
         savings, response = self.settings.tandem.savings, self.settings.data.max_response_length
         if self.settings.data.train_files == arithmetic.NAME:  # its answers have one form, far below the budget
             response = min(response, arithmetic.ANSWER_TOKENS)
-        rollouts = actor.ppo_mini_batch_size * self._rollout.n // self.settings.trainers
+        rows = self.settings.tandem.mini_batch_rows or actor.ppo_mini_batch_size * self._rollout.n
+        rollouts = rows // self.settings.trainers
         tokens = min(actor.ppo_max_token_len_per_gpu, rollouts * (self.prompt_tokens + response))
-        distinct = min(tokens, actor.ppo_mini_batch_size * self.prompt_tokens + rollouts * response)
+        distinct = min(tokens, math.ceil(rows / self._rollout.n) * self.prompt_tokens + rollouts * response)
         shares = savings and model.override_config["attn_implementation"] == "sdpa" and distinct <= LARGEST_TREE
         precision = (getattr(actor.fsdp_config, "mixed_precision", None) or {}).get("param_dtype", self._rollout.dtype)
         return Update(

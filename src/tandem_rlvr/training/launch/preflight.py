@@ -18,6 +18,7 @@ from tandem_rlvr.recipes.loading import find_recipe
 from tandem_rlvr.stack import environment, hardware
 from tandem_rlvr.tasks.rewards import Reward, rewards_of
 from tandem_rlvr.tasks.task import isolation
+from tandem_rlvr.training import miniature
 from tandem_rlvr.training.config import checks, idle
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.launch import data, fit, hardware_checks, resume
@@ -59,13 +60,15 @@ class Preflight:
         _check_dump_folders(settings)
         gpus = self._check_machine(settings)
         reward, validation_reward = rewards_of(settings)
-        models = self._find_models(settings, draft.run)
+        lacks_miniature = self._lacks_miniature(settings)
+        models = {} if lacks_miniature else self._find_models(settings, draft.run)
         shapes = {
-            role: Shape.of(models[role]) if models else DEFAULT_SHAPES[name] for role, name in _names(settings).items()
+            role: Shape.of(models[role]) if models else DEFAULT_SHAPES.get(name, miniature.SHAPE)
+            for role, name in _names(settings).items()
         }
         engine, engine_reason = _engine(settings, models)
         draft.settle_models(engine, shapes["senior"])
-        prepared = self._read_problems(draft, models.get("senior"))
+        prepared = None if lacks_miniature else self._read_problems(draft, models.get("senior"))
 
         settings = draft.settings()
         checks.check_settings(settings, recipe)
@@ -108,6 +111,16 @@ class Preflight:
         if self.dry:
             environment.require_packages()
         return gpus
+
+    def _lacks_miniature(self, settings: Settings) -> bool:
+        """A launch that needs it builds it, and a dry run does not."""
+        if not miniature.holds(Path(settings.model.path)) or miniature.folder().exists():
+            return False
+        if self.dry:
+            self.remarks.append("Not checked: the miniature and its problems, which the first launch builds.")
+        else:
+            miniature.build()
+        return self.dry
 
     def _find_models(self, settings: Settings, run: RunFolder) -> dict[str, Model]:
         """Empty only for a dry run of a default model that the Hub does not supply here."""

@@ -35,7 +35,9 @@ def problems_begun_with(draft: Draft) -> data.RunData | None:
     if arithmetic.NAME in names or any(os.path.exists(name) and os.path.getctime(name) >= written for name in names):
         return None
     note(f"this run began under an earlier rule of the reader, and keeps the problems in {run.path / 'data'}.")
-    problems = {name: read_problems(str(run.problems_file(name))) for name in description["data"]}
+    problems = {
+        name: read_problems(str(run.problems_file(name)), answers_optional=True) for name in description["data"]
+    }
     return data.RunData(problems, description.get("examples", []), val_files, rule)
 
 

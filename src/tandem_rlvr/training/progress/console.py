@@ -7,18 +7,27 @@ from datetime import timedelta
 from typing import Any
 
 from tandem_rlvr.core.locations import command
-from tandem_rlvr.core.runs import SCORE_PREFIX, RunFolder, validation_score
+from tandem_rlvr.core.runs import AGREEMENT, SCORE_PREFIX, RunFolder, validation_score
 from tandem_rlvr.training.progress import health
 
 HEALTHY_KL = 0.05  # bf16 rounding alone gives about a hundredth of this
 
 
-def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, has_junior: bool) -> str:
+def step_lines(
+    row: Mapping[str, Any],
+    total_steps: int,
+    seconds_left: float,
+    has_junior: bool,
+    own: Mapping[str, str] | None = None,
+) -> str:
+    """`own` has the recipe's metrics to show, by their labels."""
+    shown = {label: row[key] for label, key in (own or {}).items() if key in row}
     kl = row.get("rollout_corr/k3_kl")
     cells = [
         f"step {row['step']:>{len(str(total_steps))}}/{total_steps}",
         f"reward {row['critic/score/mean']:.2f}",
         "reward_parts/think" in row and f"right {row['reward_parts/correct']:.2f}",
+        *(f"{label} {value:{'d' if isinstance(value, int) else '.2f'}}" for label, value in shown.items()),
         "training/filter_groups/evicted_samples" in row and f"sampled {row['tandem/sampled_groups']:.0f}",
         f"mixed {row['tandem/mixed_group_frac']:4.0%}",
         has_junior and f"senior {row['actor/tandem_senior_token_frac']:3.0%}",
@@ -31,7 +40,7 @@ def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, ha
         f"left {timedelta(seconds=round(seconds_left))}",
     ]
     lines = ["  ".join(cell for cell in cells if cell)]
-    if validation_score(dict(row)):
+    if validation_score(dict(row)) or AGREEMENT in row:
         lines.append(validation_line(row))
     if kl is not None and kl > HEALTHY_KL:
         lines.append("  warning: the sampler and the trainer disagree on the senior's probabilities (kl)")
@@ -39,6 +48,8 @@ def step_lines(row: Mapping[str, Any], total_steps: int, seconds_left: float, ha
         lines.append("  warning: a float16 gradient overflowed, so its update was skipped")
     if has_junior and row["actor/tandem_senior_token_frac"] == 1:
         lines.append("  warning: the junior wrote nothing, so this step was plain GRPO")
+    if empty := row.get("tandem/empty_batches"):
+        lines.append(f"  warning: {empty} batch(es) left nothing to train on, and further problems were drawn")
     if overlong := row["tandem/overlong_prompts"]:
         lines.append(f"  warning: {overlong} prompt(s) of the recipe were over MAX_PROMPT, and got no response")
     if failures := sum(
@@ -53,7 +64,10 @@ def validation_line(row: Mapping[str, Any]) -> str:
         return "  ".join(f"pass@{key.removeprefix(prefix)} {row[key]:.3f}" for key in row if key.startswith(prefix))
 
     team = scores(SCORE_PREFIX.replace("val-core", "val-team"))
-    return f"  validation: {scores(SCORE_PREFIX)}" + (f"; as a team: {team}" if team else "")
+    agreement = f"agreement {row[AGREEMENT]:.3f} where there is no answer" if AGREEMENT in row else ""
+    return f"  validation: {'; '.join(filter(None, [scores(SCORE_PREFIX), agreement]))}" + (
+        f"; as a team: {team}" if team else ""
+    )
 
 
 def results(run: RunFolder) -> str:
@@ -65,7 +79,7 @@ def results(run: RunFolder) -> str:
     doubts = [f"warning: {doubt}" for doubt in run.doubts_about_best()]
     if not run.has_weights(best["step"]):
         return "\n".join(lines + doubts)
-    score = f"{best['metric'].rpartition('/')[2]} {best['value']:.3f}"
+    score = "the last" if best["value"] is None else f"{best['metric'].rpartition('/')[2]} {best['value']:.3f}"
     lines += [f"Best checkpoint: {run.weights(best['step'])} ({score})", *doubts]
     evaluate = command("bash eval/run_all.sh", "eval all")
     return "\n".join([*lines, f"Evaluate it: MODEL={shlex.quote(str(run.path))} {evaluate}"])

@@ -33,7 +33,7 @@ class GraderWatch:
         self._latest: deque[str | None] = deque()  # for each answer, its problem's id if the grader failed
 
     def require_working(self, responses: Iterable[Response]) -> None:
-        new = [each.problem.id if each.grade.failed else None for each in responses if each.grade]
+        new = [each.problem.id if each.judged.failed else None for each in responses if each.judged]
         self._latest = deque([*self._latest, *new], maxlen=max(GRADER_WINDOW, len(new)))
         failed = [problem for problem in self._latest if problem]
         if len(failed) >= FEWEST_GRADER_FAILURES and len(failed) > self._most * len(self._latest):

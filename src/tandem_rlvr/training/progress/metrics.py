@@ -7,6 +7,7 @@ from statistics import fmean
 
 from tandem_rlvr.core.episodes import Episode, is_informative, is_mixed
 from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
+from tandem_rlvr.core.recipe import Row
 from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
 from tandem_rlvr.tasks.code.judge import FAILURES
 from tandem_rlvr.tasks.task import task_of
@@ -17,6 +18,8 @@ def answer_author(response: Response, decode: Callable[[list[int]], str]) -> str
     span, ids = task_of(response.problem).answer_span(response.problem, response.text), response.token_ids
     if span is None or span[0] == span[1]:
         return "nobody"
+    if not response.handoffs:
+        return response.authors[0]
     first, last = (
         bisect_left(range(len(ids)), offset + 1, key=lambda position: len(decode(ids[: position + 1])))
         for offset in (span[0], span[1] - 1)
@@ -41,17 +44,19 @@ def step_metrics(episodes: Sequence[Episode], decode: Callable[[list[int]], str]
         "tandem/cache_hit_rate": sum(r.cached_tokens for r in responses) / sum(r.context_tokens for r in responses),
         "tandem/forwarded_per_token": sum(response.forwarded_tokens for response in responses) / tokens,
         **_faults("tandem", responses),
-        **_reward_parts("reward_parts", responses),
+        **_reward_parts("reward_parts", responses, [row for episode in episodes for row in episode.rows]),
+        **_chat_cache(responses),
         **_by_junior(responses),
     }
 
 
-def sampling_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+def sampling_metrics(episodes: Sequence[Episode], batch_size: int) -> dict[str, float]:
     """Over all that a step sampled, which may be more than it trains on."""
     groups = [group for episode in episodes for group in episode.groups.values()]
     grades = _grades([response for episode in episodes for response in episode.responses])
     return {
         "tandem/sampled_groups": len(groups),
+        "tandem/empty_batches": next(place for place, each in enumerate(episodes) if each.groups) // batch_size,
         "tandem/sampled_reward": fmean(row.reward for group in groups for row in group),
         "tandem/overlong_prompts": sum(episode.overlong_prompts for episode in episodes),
     } | ({"tandem/sampled_accuracy": fmean(grade.correct for grade in grades)} if grades else {})
@@ -72,17 +77,28 @@ def validation_metrics(
     """True pass@k for each source, and their plain mean. verl's best@k resamples with replacement and reads lower."""
     samples = len(groups[0])
     right = defaultdict(list)
-    for group in groups:
+    for group in (group for group in groups if group[0].grade):
         right[group[0].problem.source].append(sum(grade.correct for grade in _grades(group)))
     metrics: dict[str, float] = {}
-    for k in powers_of_two(samples):
+    for k in powers_of_two(samples) if right else ():
         scores = {source: fmean(pass_at_k(samples, c, k) for c in counts) for source, counts in right.items()}
         scores["macro_avg"] = fmean(scores.values())
         metrics |= {f"{core}/{source}/acc/pass@{k}": score for source, score in scores.items()}
     responses = [response for group in groups for response in group]
-    metrics[f"{aux}/reward"] = fmean(grade.reward for grade in _grades(responses))
-    metrics[f"{aux}/no_answer_frac"] = fmean(grade.status in UNANSWERED for grade in _grades(responses))
+    if right:
+        metrics[f"{aux}/reward"] = fmean(grade.reward for grade in _grades(responses))
+    if agreements := [each.agreement.correct for each in responses if each.agreement]:
+        metrics[f"{aux}/agreement"] = fmean(agreements)
+    metrics[f"{aux}/no_answer_frac"] = fmean(each.judged.status in UNANSWERED for each in responses if each.judged)
     return metrics | _faults(aux, responses) | _reward_parts(f"{aux}/reward_parts", responses)
+
+
+def _chat_cache(responses: Sequence[Response]) -> dict[str, float]:
+    """Of the tokens that later turns could have found in the cache, as their parents had been through them."""
+    turns = [
+        (each.cached_tokens, len(each.parent.prompt_ids + each.parent.token_ids)) for each in responses if each.parent
+    ]
+    return {"tandem/chat_cache_hit_rate": sum(map(min, turns)) / sum(known for _, known in turns)} if turns else {}
 
 
 def _by_junior(responses: Sequence[Response]) -> dict[str, float]:
@@ -100,7 +116,7 @@ def _grades(responses: Sequence[Response]) -> list[Grade]:
 
 
 def _faults(prefix: str, responses: Sequence[Response]) -> dict[str, float]:
-    failures = [grade.status for grade in _grades(responses) if grade.failed]
+    failures = [each.judged.status for each in responses if each.judged and each.judged.failed]
     verdicts = [grade.status for grade in _grades([each for each in responses if each.problem.task == "code"])]
     return {
         f"{prefix}/truncated_frac": fmean(response.finish_reason == "length" for response in responses),
@@ -109,11 +125,11 @@ def _faults(prefix: str, responses: Sequence[Response]) -> dict[str, float]:
     } | {f"{prefix}/programs/{kind}_frac": verdicts.count(kind) / len(verdicts) for kind in FAILURES if verdicts}
 
 
-def _reward_parts(prefix: str, responses: Sequence[Response]) -> dict[str, float]:
+def _reward_parts(prefix: str, responses: Sequence[Response], rows: Sequence[Row] = ()) -> dict[str, float]:
     """The mean of each component that is a number, over the responses that have it."""
     values = defaultdict(list)
-    for grade in _grades(responses):
-        for name, value in grade.all_parts.items():
+    for parts in [*(grade.all_parts for grade in _grades(responses)), *(row.parts for row in rows)]:
+        for name, value in parts.items():
             if isinstance(value, float):
                 values[name].append(value)
     return {f"{prefix}/{name}": fmean(found) for name, found in values.items()}

@@ -24,10 +24,11 @@ def write(run: RunFolder, settings: Settings, step: int, folder: Path) -> None:
     method = (
         "It took turns with a junior, as in Tandem RLVR (arXiv:2606.28166)." if settings.team else "It wrote alone."
     )
+    rewards = "without labels" if settings.tandem.label_free else "with verifiable rewards"
     with replacing(folder / "README.md") as temporary:
         temporary.write_text(
             f"---\n{metadata.to_yaml()}\n---\n\n# {_escaped(run.path.name)}, step {step}\n\n"
-            f"Trained by reinforcement learning with verifiable rewards, using tandem-rlvr. {method} "
+            f"Trained by reinforcement learning {rewards}, using tandem-rlvr. {method} "
             f"The base model's licence applies.\n\n| | |\n|---|---|\n{rows}",
             encoding="utf-8",
         )
@@ -54,7 +55,9 @@ def _facts(run: RunFolder, settings: Settings, step: int) -> dict[str, Any]:
         "Junior": "; ".join(models.values()),
         "Junior refreshed": team and team.refresh_every and f"every {team.refresh_every} step(s)",
         "Schedule": team and hashed(str(team.schedule), team.schedule.sha256),
-        "Reward": hashed(Path(str(settings.reward.custom_reward_function)).name, description["reward_sha256"]),
+        "Recipe's settings": ", ".join(f"{key} {value}" for key, value in settings.recipe.items() if value is not None),
+        "Reward": not settings.tandem.label_free
+        and hashed(Path(str(settings.reward.custom_reward_function)).name, description["reward_sha256"]),
         "Training problems": problems(data.train_files, "train"),
         "Validation problems": problems(data.val_files, "validation"),
         "Validation": ", ".join(scores),

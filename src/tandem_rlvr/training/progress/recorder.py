@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tandem_rlvr.core.episodes import Episode
+from tandem_rlvr.core.episodes import Episode, diagnosis
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_jsonl
 from tandem_rlvr.core.recipe import Recipe
@@ -52,7 +52,11 @@ class Recorder:
         advantages: Mapping[int, float | list[float]],
     ) -> None:
         """Adds our figures to verl's `metrics`. Among the rollouts, the episodes that were trained on come first."""
-        metrics |= step_metrics(trained, self.tokenizer.text) | sampling_metrics(sampled)
+        metrics |= step_metrics(trained, self.tokenizer.text) | sampling_metrics(
+            sampled, self.settings.data.train_batch_size
+        )
+        self._trouble = diagnosis(self.recipe, sampled)
+        metrics["tandem/troubled"] = int(bool(self._trouble))
         if self.settings.algorithm.filter_groups.enable:
             metrics |= dropping_metrics(trained, sampled)
         with blaming(f"The metrics of the recipe {self.recipe.name} failed"):
@@ -73,9 +77,11 @@ class Recorder:
     def report_step(self, trained: Sequence[Episode]) -> None:
         step, rows = self._latest["step"], self.run.metrics()
         pace = (time.monotonic() - self._started) / (step - self._first_step + 1)
-        self.say(
-            console.step_lines(self._latest, self._last_step, pace * (self._last_step - step), self._expects_junior)
-        )
+        own = {label: f"{self.recipe.name}/{name}" for label, name in self.recipe.step_line.items()}
+        left = pace * (self._last_step - step)
+        self.say(console.step_lines(self._latest, self._last_step, left, self._expects_junior, own))
+        if self._trouble:
+            self.say(f"  warning: {self._trouble}")
         if warning := self._stall.after_step([group for episode in trained for group in episode.groups.values()]):
             self.say(warning)
         known = health.signs_of_collapse(rows[:-1])
@@ -83,6 +89,11 @@ class Recorder:
             if metric not in known:
                 self.say(f"  warning: {sign}")
         self.require_junior_takes_part(rows)
+        limit = self.settings.tandem.max_troubled_steps
+        if [row.get("tandem/troubled") for row in rows[-limit:]] == [1] * limit:
+            raise TandemError(
+                f"{self._trouble} The last {limit} steps have all gone wrong. To go on, raise tandem.max_troubled_steps."
+            )
 
     def require_junior_takes_part(self, rows: Sequence[Mapping[str, Any]]) -> None:
         limit = self.settings.team.max_steps_without_junior if self.settings.team else 0

@@ -14,6 +14,10 @@ tandem:
   savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
   val_reward: null  # a path and a name; by default the task's verifier
   reward_weights: null  # under REWARD=composite; by default those of tasks/composite.py
+  label_free: null  # true in a recipe whose episodes get no answer
+  refine_protocol: null  # coverrl or stv, if evaluation is to verify and revise by default
+  mini_batch_rows: null  # responses in an optimiser update, in MINI_BATCH's place
+  max_troubled_steps: 5  # in a row, of which the recipe's `diagnose` complains; then the run stops
   team: null  # see team.yaml
 
 recipe: {}  # a recipe's own settings

@@ -1,0 +1,97 @@
+"""Asking a model to verify an attempt and to revise it, and reading its verdict, as CoVerRL and STV each do."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.tasks.text import after_thinking
+
+
+@dataclass(frozen=True)
+class Review:
+    """A verification, read."""
+
+    verdict: bool | None  # None if it is not stated in the form that was asked for
+    accepts: bool  # the verdict, else what the protocol makes of the text
+    feedback: str | None
+
+
+class Dialogue(Protocol):
+    def to_verify(self, problem: Problem, attempt: str) -> Messages: ...
+
+    def read(self, verification: str) -> Review: ...
+
+    def to_revise(self, problem: Problem, attempt: str, review: Review) -> Messages: ...
+
+
+def _then(chat: Messages, answer: str, request: str) -> Messages:
+    return [*chat, {"role": "assistant", "content": answer}, {"role": "user", "content": request}]
+
+
+CLOSINGS = {True: "Therefore, the answer is correct.", False: "Therefore, the answer is wrong."}
+DOUBTS = re.compile("wrong|incorrect|mistake", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class OneChat:
+    """CoVerRL's: the model checks its own last message, and then answers again."""
+
+    verify_prompt: str = (
+        "Check your solution step by step. If a step is faulty, name it and explain the fault. "
+        f"End with exactly one of these two sentences:\n{CLOSINGS[True]}\n{CLOSINGS[False]}"
+    )
+    revise_prompt: str = (
+        r"You found your answer to be wrong. Think it through again, and put your new final answer inside \boxed{}."
+    )
+
+    @classmethod
+    def of(cls, recipe_settings: Mapping[str, Any]) -> "OneChat":
+        return cls(**{key: text for key in ("verify_prompt", "revise_prompt") if (text := recipe_settings.get(key))})
+
+    def to_verify(self, problem: Problem, attempt: str) -> Messages:
+        return _then(problem.messages, attempt, self.verify_prompt)
+
+    def read(self, verification: str) -> Review:
+        verdict = next((said for said, closing in CLOSINGS.items() if verification.rstrip().endswith(closing)), None)
+        return Review(verdict, not DOUBTS.search(verification) if verdict is None else verdict, verification)
+
+    def to_revise(self, problem: Problem, attempt: str, review: Review) -> Messages:
+        return _then(self.to_verify(problem, attempt), review.feedback or "", self.revise_prompt)
+
+
+VERDICT_LINE = re.compile(r"^[ \t]*VERDICT:.*", re.IGNORECASE | re.MULTILINE)
+FEEDBACK = re.compile(r"FEEDBACK:(.*)", re.IGNORECASE | re.DOTALL)
+NO_FEEDBACK = re.compile(r"(?:(?:none|n/a)\.?)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """STV's: a verifier reads the attempt afresh, and the generator gets its feedback alone."""
+
+    before_problem: str = "Here are a problem and an attempt to solve it.\n\nProblem:\n"
+    before_attempt: str = "\n\nAttempt:\n"
+    request: str = (
+        "\n\nIs the attempt's final answer right? If it is not, point out its specific errors in three sentences at "
+        "most. Do not solve the problem, and do not give the answer away. Reply in this form:\n"
+        "VERDICT: CORRECT or INCORRECT\nFEEDBACK: the errors, or None if the answer is right"
+    )
+    before_feedback: str = "A verifier rejected your solution, and said:\n"
+    notice: str = "The final answer is wrong."  # in place of feedback that is missing
+    after_feedback: str = "\n\n" + r"Write a corrected solution, and put your final answer inside \boxed{}."
+
+    def to_verify(self, problem: Problem, attempt: str) -> Messages:
+        content = f"{self.before_problem}{problem.question}{self.before_attempt}{attempt}{self.request}"
+        return [{"role": "user", "content": content}]
+
+    def read(self, verification: str) -> Review:
+        reply = verification[after_thinking(verification) :]
+        places = [place.upper() for place in (*VERDICT_LINE.findall(reply)[:1], reply)]
+        verdict = next(("INCORRECT" not in place for place in places if "CORRECT" in place), None)
+        feedback = found[1].strip() if (found := FEEDBACK.search(reply)) else ""
+        return Review(verdict, verdict is not False, None if NO_FEEDBACK.fullmatch(feedback) else feedback)
+
+    def to_revise(self, problem: Problem, attempt: str, review: Review) -> Messages:
+        request = f"{self.before_feedback}{review.feedback or self.notice}{self.after_feedback}"
+        return _then(problem.messages, attempt, request)

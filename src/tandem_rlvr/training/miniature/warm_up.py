@@ -1,0 +1,79 @@
+"""Teaching the miniature to solve, verify and revise, in the very dialogues that recipes and evaluation use."""
+
+import random
+import re
+from collections.abc import Iterator
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from tandem_rlvr.core.problem import Messages
+from tandem_rlvr.models import teaching
+from tandem_rlvr.models.tiny import END_OF_TEXT
+from tandem_rlvr.tasks.math.reviews import CLOSINGS, Feedback, OneChat
+from tandem_rlvr.training.miniature import task
+
+UPDATES, BATCH, POSITIONS = 2000, 24, 256
+FEEDBACK_SHARE = 0.3  # of the batches, which are in STV's dialogue; the others are in CoVerRL's
+CHAT_TEMPLATE = "{% for m in messages %}{{ m.content }}{{ '<|end|>' if m.role == 'assistant' else ' ?' }}{% endfor %}"
+VERDICTS = {True: "\nVERDICT: CORRECT\nFEEDBACK: None", False: "\nVERDICT: INCORRECT\nFEEDBACK: "}
+# Each is a single token, so that the real prompts and the real parsers fit in so small a model.
+PHRASES = [*astuple(OneChat()), *astuple(Feedback()), *VERDICTS.values(), *(f" {each}" for each in CLOSINGS.values())]
+Lesson = tuple[Messages, str, bool]  # a chat, its next reply, and whether its earlier replies are taught too
+
+
+def tokenizer() -> Any:
+    phrases = "|".join(re.escape(phrase).replace("\\\n", r"\n") for phrase in PHRASES)
+    pattern = rf"{phrases}| \\boxed\{{\d+\}}| [-+]?\d+| ok| no| [=?]|start|not|\n\n"
+    return teaching.word_tokenizer([*task.words(), " ?", *PHRASES], pattern, CHAT_TEMPLATE)
+
+
+def warm_up(folder: Path, updates: int = UPDATES) -> None:
+    words, draws, chains = tokenizer(), random.Random(0), task.taught_chains()
+    model = teaching.untaught_model(words, seed=0, positions=POSITIONS)
+
+    def next_batch() -> tuple[torch.Tensor, torch.Tensor]:
+        lessons = _with_feedback if draws.random() < FEEDBACK_SHARE else _in_one_chat
+        rows = [_row(words, *lesson) for chain in draws.sample(chains, BATCH) for lesson in lessons(chain, draws)]
+        ids, labels = ([torch.tensor(row[part]) for row in rows[:BATCH]] for part in (0, 1))
+        return pad_sequence(ids, True), pad_sequence(labels, True, teaching.IGNORED)
+
+    teaching.teach(model, "miniature", updates, next_batch)
+    model.save_pretrained(folder)
+    words.save_pretrained(folder)
+
+
+def _in_one_chat(chain: task.Chain, draws: random.Random) -> Iterator[Lesson]:
+    dialogue, problem, steps = OneChat(), task.problem(chain), task.worked(chain, draws)
+    attempt, (check, failed) = task.solution(steps), task.checked(steps, draws)
+    verification = f"{check} {CLOSINGS[not failed]}"
+    if failed:
+        revision = task.worked(chain, draws, frozenset(step.change for step in failed))
+        yield dialogue.to_revise(problem, attempt, dialogue.read(verification)), task.solution(revision), True
+    else:
+        yield dialogue.to_verify(problem, attempt), verification, True
+
+
+def _with_feedback(chain: task.Chain, draws: random.Random) -> Iterator[Lesson]:
+    dialogue, problem, steps = Feedback(), task.problem(chain), task.worked(chain, draws)
+    attempt, (check, failed) = task.solution(steps), task.checked(steps, draws)
+    verification = check + VERDICTS[not failed] + "".join(f"not{step}" for step in failed[:1])
+    yield dialogue.to_verify(problem, attempt), verification, False
+    if failed:
+        revision = task.worked(chain, draws, frozenset([failed[0].change]))
+        yield dialogue.to_revise(problem, attempt, dialogue.read(verification)), task.solution(revision), False
+
+
+def _row(words: Any, chat: Messages, reply: str, teaches_all: bool) -> tuple[list[int], list[int]]:
+    """The tokens that the chat template gives, and their labels."""
+    ids: list[int] = []
+    labels: list[int] = []
+    for message in [*chat, last := {"role": "assistant", "content": reply}]:
+        is_reply = message["role"] == "assistant"
+        tokens = words.backend_tokenizer.encode(message["content"] + (END_OF_TEXT if is_reply else " ?")).ids
+        ids += tokens
+        labels += tokens if is_reply and (teaches_all or message is last) else [teaching.IGNORED] * len(tokens)
+    return ids, labels
