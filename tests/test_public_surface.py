@@ -23,13 +23,16 @@ SIGNATURES = {
     "read_result": "(file)",
     "sample": "(problems, senior, junior, *, schedule=None, n=1, temperature=0.6, max_tokens=3000, seed=0, "
     "log='engines.log', thinking=None)",
-    "Row": "(response, reward, group='solve', weights=None, notes=<factory>)",
+    "Row": "(response, reward, group='solve', weights=None, notes=<factory>, parts=<factory>)",
     "Schedule": "(name='paragraph', senior_probability=0.5, max_gap_tokens=32, chunk_size=1, first_writer=None, "
     "sha256=None)",
     "Trained": "()",
-    "Frozen": "()",
+    "Frozen": "(optional=False)",
     "Cast.write": "(self, *by, messages=None, n=None, max_tokens=None, role='solve', parent=None)",
     "Cast.grade": "(self, responses)",
+    "Vote.among": "(responses)",
+    "Vote.count": "(self, response)",
+    "Vote.agreements": "(self, responses)",
 }
 READ_ONLY = ("Grade", "Problem", "Response", "Settings", "TandemError", "Turn")
 

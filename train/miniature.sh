@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The study of docs/RESULTS.md: tandem, GRPO and a random reward on tiny models, on a CPU. Run it again to resume.
+# A recipe's study on tiny models, on a CPU: tandem's (docs/RESULTS.md), or with `coverrl` that of docs/LABEL_FREE.md.
+# Run it again to resume.
 set -euo pipefail
 # shellcheck source=env/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../env/common.sh"

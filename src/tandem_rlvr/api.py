@@ -66,11 +66,20 @@ def read_rollouts(run: PathLike, step: int, *, validation: bool = False) -> pd.D
 
 
 def read_result(file: PathLike) -> pd.DataFrame:
-    """Returns a solo, handoff or legibility result, with a row for each sample. `attrs` holds its summary."""
+    """Returns a result, with a row for each sample, or in refine for each round of one. `attrs` holds its summary."""
     path = Path(file).expanduser()
-    header = results.read_header(path, "solo", "handoff", "legibility")
+    header = results.read_header(path, "solo", "handoff", "legibility", "refine")
     if header["phase"] == "legibility":
         frame = pd.DataFrame(results.read_entries(path, "per_sample"))
+    elif header["phase"] == "refine":
+        frame = pd.DataFrame(
+            {name: gen[name] for name in ("benchmark", "set", "idx", "gold")}
+            | {"sample_idx": sample, "round": number}
+            | {key: value for key, value in each.items() if key != "token_ids"}
+            for gen in results.read_entries(path, "gens")
+            for sample, chain in enumerate(gen["chains"])
+            for number, each in enumerate(chain)
+        )
     else:
         frame = pd.DataFrame(
             {name: gen[name] for name in ("benchmark", "set", "idx", "gold")}

@@ -1,5 +1,6 @@
 """Senior-only GRPO written out from the paper's formulas, with no verl in it."""
 
+import math
 from itertools import accumulate, groupby, pairwise
 
 import torch
@@ -35,8 +36,8 @@ def sampler_kl(model, records):
     return float((allowed - allowed.log() - 1).mean())
 
 
-def kl_term(new, base):
-    gaps = (torch.cat(base) - torch.cat(new)).clamp(-20, 20)
+def kl_term(new, base, trained=slice(None)):
+    gaps = (torch.cat(base) - torch.cat(new))[trained].clamp(-20, 20)
     return (gaps.exp() - gaps - 1).clamp(-10, 10).mean()
 
 
@@ -62,17 +63,25 @@ def mini_batches(records, count):
     return [slice(*ends) for ends in pairwise(starts[(len(starts) - 1) * n // count] for n in range(count + 1))]
 
 
-def loss(new, old, advantage, masks):
+def mini_batches_of_rows(records, most):
+    """Equal parts of at most so many rows, each stretched or shrunk to whole groups."""
+    groups = mini_batches(records, len({group_of(record) for record in records}))
+    size = len(records) / math.ceil(len(records) / most)
+    parts = [list(some) for _, some in groupby(groups, key=lambda group: (group.start + group.stop) / 2 // size)]
+    return [slice(some[0].start, some[-1].stop) for some in parts]
+
+
+def loss(new, old, advantage, masks, clip_above=0.2):
     """The arguments are lists, with an entry for each rollout of a mini-batch."""
     total = 0
     for logprob, old_logprob, gain, mask in zip(new, old, advantage, masks, strict=True):
         ratio = (logprob - old_logprob).clamp(-20, 20).exp()
-        token_loss = torch.maximum(-gain * ratio, -gain * ratio.clamp(0.8, 1.2))
+        token_loss = torch.maximum(-gain * ratio, -gain * ratio.clamp(0.8, 1 + clip_above))
         total = total + ((token_loss.clamp(max=-3 * gain) if gain < 0 else token_loss) * torch.tensor(mask)).sum()
     return total / (sum(map(sum, masks)) or 1)
 
 
-def retrain(senior, run, steps, junior_weight=0, kl_coef=0):
+def retrain(senior, run, steps, junior_weight=0, kl_coef=0, clip_above=0.2, rows=None):
     """The weights that the run's own rollouts should have led to, with every rollout passed through the model."""
     config = run.description()["settings"]["actor_rollout_ref"]
     temperature = config["rollout"]["temperature"]
@@ -84,11 +93,12 @@ def retrain(senior, run, steps, junior_weight=0, kl_coef=0):
         with torch.no_grad():
             old, anchors = ([logprobs(each, record, temperature) for record in records] for each in (model, base))
         masks = [[author or junior_weight for author in record["senior_mask"]] for record in records]
-        for part in mini_batches(records, count):
+        for part in mini_batches_of_rows(records, rows) if rows else mini_batches(records, count):
             optimizer.zero_grad()
             new = [logprobs(model, record, temperature) for record in records[part]]
-            policy_loss = loss(new, old[part], advantages(records)[part], masks[part])
-            (policy_loss + kl_coef * kl_term(new, anchors[part])).backward()
+            policy_loss = loss(new, old[part], advantages(records)[part], masks[part], clip_above)
+            trained = torch.tensor(sum(masks[part], [])) > 0
+            (policy_loss + kl_coef * kl_term(new, anchors[part], trained)).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
     return model

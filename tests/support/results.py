@@ -2,6 +2,7 @@
 
 from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.evaluation import results, scores
+from tandem_rlvr.evaluation.refine import figures
 from tandem_rlvr.tasks.math.grading.grader import grader_identity
 
 
@@ -28,6 +29,30 @@ def make_result(
     results.write_result(
         path, header | {"settings": settings, "provenance": {"arm": arm, **dict(origin)}}, "gens", gens
     )
+    return path
+
+
+def attempt(correct, accepted, text=None):
+    said = {"verdict": accepted, "accepted": accepted, "feedback": "Hm.", "verification": "<b>Hm.</b>"}
+    graded = {"correct": bool(correct), "status": "graded", "repeats": False}
+    sizes = {"token_ids": [5, 6], "verifier_tokens": 3, "finish_reason": "stop", "out_of_room": False, "seed": 0}
+    return {"text": text or f"So \\boxed{{{correct}}}"} | said | graded | sizes
+
+
+def make_refinement(path, chains, rounds=2, **changes):
+    """`chains` maps each benchmark to its problems' lists of chains."""
+    gens = [{"set": name, "benchmark": name, "gold": "1", "chains": some} for name in chains for some in chains[name]]
+    gens = [gen | {"idx": idx} | asking(f"{idx}?") for idx, gen in enumerate(gens)]
+    name = path.parent.name
+    settings = {"phase": "refine", "model": name, "verifier": name, "protocol": "stv", "rounds": rounds} | changes
+    header = settings | {
+        "benchmarks": list(chains),
+        "n": len(gens[0]["chains"]),
+        "sampling": {},
+        "n_problems": len(gens),
+    }
+    header |= figures.summary([figures.ChainTally.of(gen, rounds) for gen in gens], rounds)
+    results.write_result(path, header | {"settings": settings | {"grader": {}}, "provenance": {}}, "gens", gens)
     return path
 
 

@@ -20,14 +20,18 @@ from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.core.variables import VARIABLES, help_for, read_variable
 from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.evaluation.printing import print_result
+from tandem_rlvr.evaluation.refine import protocols
 
 if TYPE_CHECKING:
     from tandem_rlvr.evaluation.partners.team import Team
     from tandem_rlvr.evaluation.plan import Selection
+    from tandem_rlvr.evaluation.refine.phase import Refinement
     from tandem_rlvr.evaluation.targets import Target
 
 MODEL_HELP = "a Hub id[@REVISION], a checkpoint, or a run folder (its best step); default: the latest run"
 JUNIOR_HELP = "a model; in handoff also MODEL@URL or person. Default: the run's, else this hardware's base model"
+OR_OWN = ", or in refine the protocol's"
+DECODING = {"temperature": float, "top_p": float, "top_k": int}
 
 
 def add_to(subcommands: Any) -> None:
@@ -54,16 +58,22 @@ def add_to(subcommands: Any) -> None:
     legibility.add_argument("--chunk", type=positive, default=2000, help="texts held in memory at once")
     legibility.set_defaults(run=_legibility)
 
+    refine = phases.add_parser("refine", help="accuracy by round, when a verifier's rejection brings a revision")
+    refine.add_argument("--model", help=MODEL_HELP)
+    _add_sampling(refine)
+    _add_refinement(refine)
+    refine.set_defaults(run=_refine)
+
     drift = phases.add_parser("drift", help="how far the distribution of tokens moved from the base's")
     for name in ("base", "grpo", "tandem"):
         drift.add_argument(f"--{name}", required=name == "base", type=Path, help="its solo.json, or that file's folder")
     drift.set_defaults(run=_drift)
-    for parser in (solo, handoff, legibility, drift):
+    for parser in (solo, handoff, legibility, refine, drift):
         parser.add_argument("--out", required=True, type=Path, metavar="FILE")
 
     everything = phases.add_parser(
         "all",
-        help="solo, handoff and legibility",
+        help="solo, handoff, legibility and refine, or those that suit the run",
         epilog=help_for("eval all"),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -71,13 +81,15 @@ def add_to(subcommands: Any) -> None:
     everything.add_argument("--tag", help="the folder under RESULTS_ROOT; default: named after the model")
     everything.add_argument("--dry-run", action="store_true", help="check the models, problems and juniors, and stop")
     _add_sampling(everything)
+    everything.add_argument("--phases", metavar="PHASE,...", help="default: those that suit the run's recipe")
     _add_team(everything)
+    _add_refinement(everything)
     # argparse checks a default that is text as it would a flag.
     given = {each.flag: text for name, each in VARIABLES.items() if each.flag and (text := read_variable(name))}
     everything.set_defaults(run=_all, **given)
 
     regrade = phases.add_parser("regrade", help="grade saved samples again, without a model")
-    regrade.add_argument("path", type=Path, help="a solo or handoff result, or a folder of them")
+    regrade.add_argument("path", type=Path, help="a solo, handoff or refine result, or a folder of them")
     regrade.add_argument("--out", type=Path, metavar="FILE", help="default: in place")
     regrade.set_defaults(run=_regrade)
 
@@ -88,12 +100,12 @@ def _add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--examples-from", type=Path, metavar="RUN", help="use that run's worked examples")
     add_odd_rows_flag(parser)
     add_thinking_flag(parser)
-    parser.add_argument("--n", type=positive, default=protocol.SAMPLES, help="samples for each problem")
+    parser.add_argument("--n", type=positive, help=f"samples for each problem; default: {protocol.SAMPLES}{OR_OWN}")
     parser.add_argument("--limit", type=count, default=0, help="the first so many problems of all; 0 for all")
     parser.add_argument("--limit-per-benchmark", type=count, default=0, help="the first so many of each")
-    parser.add_argument("--temperature", type=float, default=protocol.SAMPLING.temperature)
-    parser.add_argument("--top-p", type=float, default=protocol.SAMPLING.top_p)
-    parser.add_argument("--top-k", type=int, default=protocol.SAMPLING.top_k)
+    for name, kind in DECODING.items():
+        usual = getattr(protocol.SAMPLING, name)
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=f"default: {usual}{OR_OWN}")
     parser.add_argument(
         "--max-tokens", type=positive, help=f"default: {protocol.SAMPLING.max_tokens}, or the task's own"
     )
@@ -113,19 +125,34 @@ def _add_team(parser: argparse.ArgumentParser) -> None:
     add_team_arguments(parser)
 
 
-def _selection(arguments: argparse.Namespace, target: "Target", *results: Path) -> "Selection":
+def _add_refinement(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--protocol", type=_protocol_name, help="coverrl or stv; default: the run's, else coverrl")
+    parser.add_argument("--verifier", help="a model, named as --model is; default: that model itself")
+    parser.add_argument("--rounds", type=positive, help="attempts in a chain, at most; default: 2, or in stv 20")
+
+
+def _protocol_name(text: str) -> str:
+    if text not in protocols.PROTOCOLS:  # argparse's own `choices` would let a variable's value through
+        raise argparse.ArgumentTypeError(f"{text} is none of {', '.join(protocols.PROTOCOLS)}")
+    return text
+
+
+def _selection(
+    arguments: argparse.Namespace, target: "Target", *results: Path, refining: protocols.Protocol | None = None
+) -> "Selection":
     from tandem_rlvr.evaluation.plan import Selection
     from tandem_rlvr.evaluation.targets import examples_of, reward_of
 
     examples = examples_of(target.run, arguments.examples_from)
-    decoding = {name: getattr(arguments, name) for name in ("temperature", "top_p", "top_k")}
+    decoding = {name: value for name in DECODING if (value := getattr(arguments, name)) is not None}
+    named = protocols.PROTOCOLS.get(getattr(arguments, "protocol", None) or target.own("refine_protocol")) or refining
     return Selection(
-        benchmarks=arguments.benchmarks or target.default_benchmarks(),
+        benchmarks=arguments.benchmarks or target.default_benchmarks(named.benchmarks if named else None),
         limit=arguments.limit,
         limit_per_benchmark=arguments.limit_per_benchmark,
-        samples=arguments.n,
+        samples=arguments.n or (refining.samples if refining else protocol.SAMPLES),
         seed=arguments.seed,
-        sampling=replace(protocol.SAMPLING, **decoding),
+        sampling=replace(refining.sampling if refining else protocol.SAMPLING, **decoding),
         max_tokens=arguments.max_tokens or (None if arguments.benchmarks else target.own_token_budget()),
         arithmetic_edition=arguments.arithmetic_edition or target.arithmetic_edition(*results),
         examples=examples,
@@ -147,6 +174,29 @@ def _teams(arguments: argparse.Namespace, target: "Target") -> list["Team"]:
     juniors = find_juniors(arguments.junior, arguments.requests_at_once) if arguments.junior else juniors_of(target.run)
     choices = schedule_of(arguments), arguments.engine, arguments.allow_vocab_mismatch
     return [Team.checked(target.model, junior, *choices) for junior in juniors]
+
+
+def _refinement(arguments: argparse.Namespace, target: "Target", *results: Path) -> "Refinement":
+    from tandem_rlvr.evaluation.refine.phase import Refinement
+    from tandem_rlvr.evaluation.targets import Target
+
+    recipe_settings = target.run.description()["settings"].get("recipe", {}) if target.run else {}
+    name = arguments.protocol or target.own("refine_protocol") or "coverrl"
+    chosen = protocols.chosen(name, arguments.rounds, recipe_settings)
+    verifier = Target.find(arguments.verifier).with_thinking(None) if arguments.verifier else target
+    return Refinement.checked(
+        target.model, verifier.model, _selection(arguments, target, *results, refining=chosen), chosen
+    )
+
+
+def _refine(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.evaluation.refine.phase import refine
+    from tandem_rlvr.evaluation.sampled import Hardware
+
+    check_environment("eval")
+    target, machine = _target(arguments), Hardware(arguments.gpu_util, arguments.single_gpu)
+    refine(target, _refinement(arguments, target, arguments.out), arguments.out, machine)
+    print_result(arguments.out)
 
 
 def _solo(arguments: argparse.Namespace) -> None:
@@ -200,18 +250,25 @@ def _drift(arguments: argparse.Namespace) -> None:
 
 
 def _all(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.evaluation.all_phases import check, evaluate
+    from tandem_rlvr.evaluation.all_phases import AllPhases, phases_for
+    from tandem_rlvr.evaluation.folders import WITH_JUNIOR
     from tandem_rlvr.evaluation.sampled import Hardware
 
     check_environment("eval all")
     target = _target(arguments)
     folder = results_root() / (arguments.tag or target.tag)
-    selection, teams = _selection(arguments, target, folder / "solo.json"), _teams(arguments, target)
+    names_refinement = bool(arguments.protocol or arguments.verifier or arguments.rounds)
+    phases = phases_for(target, arguments.phases, bool(arguments.junior), names_refinement)
+    stored = folder / "solo.json", folder / "refine.json"
+    selection = _selection(arguments, target, *stored)
+    teams = _teams(arguments, target) if set(phases) & set(WITH_JUNIOR) else []
+    refinement = _refinement(arguments, target, *stored) if "refine" in phases else None
+    evaluation = AllPhases(target, phases, selection, teams, refinement, arguments.allow_vocab_mismatch)
     machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", False))
-    check(teams, selection)
+    evaluation.check()
     if arguments.dry_run:
         return print(f"Nothing stands in the way of evaluating {target.model.name} on {selection.benchmarks}.")
-    evaluate(target, teams, selection, folder, machine, arguments.allow_vocab_mismatch)
+    evaluation.run(folder, machine)
     print(f"Compare arms: tandem report {shlex.quote(str(folder.parent))} --out report.html")
 
 
@@ -221,10 +278,10 @@ def _regrade(arguments: argparse.Namespace) -> None:
 
     paths = [arguments.path]
     if arguments.path.is_dir():
-        paths = [path for phase in ("solo", "handoff") for path in files_of(arguments.path, phase)]
+        paths = [path for phase in ("solo", "handoff", "refine") for path in files_of(arguments.path, phase)]
         if arguments.out or not paths:
             raise TandemError(
-                f"A folder is regraded in place, and {arguments.path} must hold solo.json or handoff.json."
+                f"A folder is regraded in place, and {arguments.path} must hold solo, handoff or refine results."
             )
     for path in paths:
         regrade(path, arguments.out or path)

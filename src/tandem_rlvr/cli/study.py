@@ -10,6 +10,8 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import BUNDLE, checkpoint_root
 from tandem_rlvr.evaluation.printing import print_table
 
+MINIATURES = {"tandem": "miniature", "ttrl": "miniature_coverrl", "coverrl": "miniature_coverrl"}  # and their files
+
 
 def add_to(subcommands: Any) -> None:
     study = subcommands.add_parser("study", help="train, evaluate and report arms x seeds x swept values")
@@ -24,11 +26,12 @@ def add_to(subcommands: Any) -> None:
     )
     study.set_defaults(run=_study)
 
-    miniature = subcommands.add_parser("miniature", help="run the small study of docs/RESULTS.md on a CPU")
-    miniature.add_argument("--out", type=Path, metavar="DIR", help="default: CKPT_ROOT/miniature")
+    miniature = subcommands.add_parser("miniature", help="run a recipe's small study on a CPU")
+    miniature.add_argument("name", nargs="?", choices=MINIATURES, default="tandem", help="default: tandem")
+    miniature.add_argument("--out", type=Path, metavar="DIR", help="default: CKPT_ROOT/miniature, or miniature_NAME")
     miniature.add_argument("--seeds", type=count, nargs="+", help="default: 1 2 3")
-    miniature.add_argument("--steps", type=positive, help="default: 30")
-    miniature.set_defaults(run=_miniature, file=BUNDLE / "studies/miniature.yaml")
+    miniature.add_argument("--steps", type=positive, help="default: the study's")
+    miniature.set_defaults(run=_miniature)
 
 
 def _places(arguments: argparse.Namespace) -> tuple[Path, Path]:
@@ -61,12 +64,14 @@ def _study(arguments: argparse.Namespace) -> None:
 
 
 def _miniature(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.studies.miniature import summary
+    from tandem_rlvr.studies.miniature import label_free, summary
     from tandem_rlvr.studies.runner import Study
     from tandem_rlvr.studies.study_file import read_study
 
+    arguments.file = BUNDLE / f"studies/{MINIATURES[arguments.name]}.yaml"
     file, folder = _places(arguments)
     spec = read_study(file)
     spec.seeds = arguments.seeds or spec.seeds
     spec.train |= {"TOTAL_STEPS": str(arguments.steps)} if arguments.steps else {}
-    print(summary.write(Study(spec, file.parent, folder).run(), folder))
+    summarise = summary.write if arguments.name == "tandem" else label_free.write_summary
+    print(summarise(Study(spec, file.parent, folder).run(), folder))

@@ -1,52 +1,84 @@
-"""`tandem eval all`: solo once, then handoff and legibility with each junior."""
+"""`tandem eval all`: solo once, handoff and legibility with each junior, and refine, or those of them that suit."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.evaluation.folders import file_for
+from tandem_rlvr.evaluation.folders import PHASES, WITH_JUNIOR, file_for
 from tandem_rlvr.evaluation.legibility import Limits, legibility
 from tandem_rlvr.evaluation.partners.team import Team
 from tandem_rlvr.evaluation.plan import Plan, Selection
 from tandem_rlvr.evaluation.printing import print_juniors, print_result
+from tandem_rlvr.evaluation.refine.phase import Refinement, refine
 from tandem_rlvr.evaluation.sampled import Hardware, handoff, solo
 from tandem_rlvr.evaluation.targets import Target
 
 
-def check(teams: Sequence[Team], selection: Selection) -> None:
-    """What handoff or legibility would refuse, found before hours of solo sampling."""
-    for team in teams:
-        alone, together = Plan.make(selection, team.senior), Plan.make(selection, *team.readers_of_ids)
-        if together.context_tokens < alone.context_tokens:
-            raise TandemError(
-                f"{team.junior.name} has a context of {together.context_tokens} tokens and the senior gets "
-                f"{alone.context_tokens}, so handoff cannot be set against solo. Run the phases one by one."
-            )
-        team.require_ready(alone)
-        if team.engine == "text":
-            note(f"{team.junior.name} gets no legibility, which scores the senior's token ids.")
+def phases_for(target: Target, asked: str | None, names_junior: bool, names_refinement: bool) -> list[str]:
+    """By default a run whose recipe has a protocol is refined, and meets a junior only if it trained with one."""
+    if asked is None:
+        with_junior = names_junior or not target.own("refine_protocol") or target.own("team")
+        is_refined = names_refinement or target.own("refine_protocol")
+        return ["solo", *(WITH_JUNIOR if with_junior else ()), *(["refine"] if is_refined else [])]
+    phases = [name.strip() for name in asked.split(",")]
+    if not set(phases) <= set(PHASES):
+        raise TandemError(f"PHASES={asked} must name some of {', '.join(PHASES)}, with commas between them.")
+    if set(phases) & set(WITH_JUNIOR) and "solo" not in phases:
+        raise TandemError("Handoff is set against solo, and legibility scores its texts. Add solo to PHASES.")
+    if names_junior and not set(phases) & set(WITH_JUNIOR):
+        note(f"PHASES={asked} has no use for a junior.")
+    if names_refinement and "refine" not in phases:
+        note(f"PHASES={asked} has no use for a verifier, a protocol or rounds.")
+    return phases
 
 
-def evaluate(
-    target: Target,
-    teams: Sequence[Team],
-    selection: Selection,
-    folder: Path,
-    machine: Hardware,
-    allow_vocab_mismatch: bool,
-) -> None:
-    print(f"Evaluating {target.model.name} on {selection.benchmarks}, into {folder}", flush=True)
-    solo(target, selection, folder / "solo.json", machine)
-    print_result(folder / "solo.json")
-    limits = Limits(min(machine.gpu_share or 1, Limits.gpu_share), single_gpu=machine.single_gpu)
-    handoffs = []
-    for team in teams:
-        handoffs.append(file_for(folder, "handoff", team.junior.name, team.junior.revision))
-        handoff(target, team, selection, handoffs[-1], machine, folder / "solo.json")
-        print_result(handoffs[-1])
-        for junior in team.readers_of_ids[1:]:
-            out = file_for(folder, "legibility", junior.name, junior.revision)
-            legibility(folder / "solo.json", junior, out, 0, limits, allow_vocab_mismatch)
-            print_result(out)
-    if len(teams) > 1:
-        print_juniors(handoffs)
+@dataclass(frozen=True)
+class AllPhases:
+    target: Target
+    phases: Sequence[str]
+    selection: Selection
+    teams: Sequence[Team]
+    refinement: Refinement | None
+    allow_vocab_mismatch: bool
+
+    def check(self) -> None:
+        """What a later phase would refuse, found before hours of solo sampling."""
+        if "solo" not in self.phases:
+            return
+        alone = Plan.make(self.selection, self.target.model)
+        for team in self.teams:
+            together = Plan.make(self.selection, *team.readers_of_ids)
+            if together.context_tokens < alone.context_tokens:
+                raise TandemError(
+                    f"{team.junior.name} has a context of {together.context_tokens} tokens and the senior gets "
+                    f"{alone.context_tokens}, so handoff cannot be set against solo. Run the phases one by one."
+                )
+            team.require_ready(alone)
+            if team.engine == "text":
+                note(f"{team.junior.name} gets no legibility, which scores the senior's token ids.")
+
+    def run(self, folder: Path, machine: Hardware) -> None:
+        print(f"Evaluating {self.target.model.name} on {self.selection.benchmarks}, into {folder}", flush=True)
+        if "solo" in self.phases:
+            solo(self.target, self.selection, folder / "solo.json", machine)
+            print_result(folder / "solo.json")
+        self._with_juniors(folder, machine)
+        if self.refinement:
+            refine(self.target, self.refinement, folder / "refine.json", machine)
+            print_result(folder / "refine.json")
+
+    def _with_juniors(self, folder: Path, machine: Hardware) -> None:
+        limits = Limits(min(machine.gpu_share or 1, Limits.gpu_share), single_gpu=machine.single_gpu)
+        handoffs = []
+        for team in self.teams:
+            if "handoff" in self.phases:
+                handoffs.append(file_for(folder, "handoff", team.junior.name, team.junior.revision))
+                handoff(self.target, team, self.selection, handoffs[-1], machine, folder / "solo.json")
+                print_result(handoffs[-1])
+            for junior in team.readers_of_ids[1:] if "legibility" in self.phases else ():
+                out = file_for(folder, "legibility", junior.name, junior.revision)
+                legibility(folder / "solo.json", junior, out, 0, limits, self.allow_vocab_mismatch)
+                print_result(out)
+        if len(handoffs) > 1:
+            print_juniors(handoffs)

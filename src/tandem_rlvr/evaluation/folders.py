@@ -1,4 +1,4 @@
-"""A folder of results: solo.json, and a handoff and a legibility file for each junior."""
+"""A folder of results: solo.json, refine.json, and a handoff and a legibility file for each junior."""
 
 import re
 from pathlib import Path
@@ -6,10 +6,13 @@ from pathlib import Path
 from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.evaluation.journal import stored_settings
 
+WITH_JUNIOR = ("handoff", "legibility")
+PHASES = ("solo", *WITH_JUNIOR, "refine")
+
 
 def files_of(folder: Path, phase: str) -> list[Path]:
     """The first junior's comes first."""
-    further = [] if phase == "solo" else sorted(folder.glob(f"{phase}.*-{'[0-9a-f]' * 8}.json"))
+    further = [] if phase not in WITH_JUNIOR else sorted(folder.glob(f"{phase}.*-{'[0-9a-f]' * 8}.json"))
     return [path for path in (folder / f"{phase}.json", *further) if path.exists()]
 
 

@@ -1,7 +1,7 @@
 """Samples saved as they finish, so that a killed evaluation neither redoes nor doubles any."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -47,6 +47,12 @@ class Journal:
     def __getitem__(self, key: Key) -> dict[str, Any]:
         self._file.seek(self._offsets[key])
         return json.loads(self._file.readline())
+
+    def missing(self, keys: Sequence[Key], phase: str) -> list[Key]:
+        found = [key for key in keys if key not in self]
+        if len(found) < len(keys):
+            print(f"{phase}: resuming with {len(keys) - len(found)} of {len(keys)} samples saved", flush=True)
+        return found
 
     def add(self, key: Key, record: dict[str, Any]) -> None:
         self._offsets[key] = self._end

@@ -99,6 +99,11 @@ class Plan:
         return list(dict.fromkeys(item.benchmark for item in self.items))
 
     @property
+    def keys(self) -> list[tuple[int, int]]:
+        """Each problem's position, with each sample's."""
+        return [(idx, sample) for idx in range(len(self.items)) for sample in range(self.selection.samples)]
+
+    @property
     def longest_text(self) -> int:
         return max(len(item.prompt_ids) + item.sampling.max_tokens for item in self.items) + 1
 

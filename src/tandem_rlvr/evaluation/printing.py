@@ -23,7 +23,8 @@ def print_table(rows: list[list[str]]) -> None:
 
 def print_result(path: Path) -> None:
     header = results.read_header(path)
-    {"legibility": _print_legibility, "drift": _print_drift}.get(header["phase"], _print_scores)(header)
+    printers = {"legibility": _print_legibility, "drift": _print_drift, "refine": _print_refine}
+    printers.get(header["phase"], _print_scores)(header)
     print(f"  in {path}", flush=True)
 
 
@@ -80,6 +81,22 @@ def _print_scores(header: results.Header) -> None:
         print(
             f"  warning: {header['grader_timeouts']} grader timeout(s) and {header['grader_errors']} error(s) scored 0"
         )
+
+
+def _print_refine(header: results.Header) -> None:
+    from tandem_rlvr.evaluation.refine.figures import warnings
+
+    metrics, intervals = header["metrics"], header["intervals"]
+    tables = {name: (own, intervals["by_benchmark"][name]) for name, own in metrics["by_benchmark"].items()}
+    tables |= {"macro": (metrics, intervals)} if len(tables) > 1 else {}
+    keys = ("first_accuracy", "final_accuracy", "verifier_accuracy", "verifier_recall_on_wrong")
+    rows = [[name, *(with_interval(values[key], ends[key]) for key in keys)] for name, (values, ends) in tables.items()]
+    print(f"refine, by {header['protocol']}'s protocol: %, with 95% intervals")
+    print_table([["", "first accuracy", "final accuracy", "first verdict right", "wrong answers caught"], *rows])
+    for key in ("pass@1", "accepted"):
+        print(f"  {key} by round: {'  '.join(with_interval(each[key], None) for each in metrics['by_round'])}")
+    for warning in warnings(header):
+        print(f"  warning: {warning}")
 
 
 def _print_legibility(header: results.Header) -> None:

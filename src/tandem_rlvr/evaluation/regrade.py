@@ -3,14 +3,18 @@
 import asyncio
 from dataclasses import replace
 from itertools import repeat
+from operator import or_
 from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Grade, Response
 from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.evaluation import results, scores
+from tandem_rlvr.evaluation.refine import figures
+from tandem_rlvr.evaluation.refine.chains import FROM_GRADER, graded
 from tandem_rlvr.evaluation.sampled import share_of_solo
 from tandem_rlvr.evaluation.targets import reward_of, run_of
 from tandem_rlvr.models.model import Model
@@ -20,7 +24,7 @@ from tandem_rlvr.tasks.task import isolation
 
 
 def regrade(path: Path, out: Path) -> None:
-    header = results.read_header(path, "solo", "handoff")
+    header = results.read_header(path, "solo", "handoff", "refine")
     if out != path and out.exists():
         raise TandemError(f"{out} already exists.")
     if "reward" in header["settings"]["grader"] and not read_variable("VAL_REWARD"):
@@ -29,6 +33,8 @@ def regrade(path: Path, out: Path) -> None:
             f"{path} was judged by the reward {judge}. Set VAL_REWARD=FILE.py:{judge}, or VAL_REWARD=math."
         )
     reward = reward_of(run_of(header) if read_variable("VAL_REWARD") else None)
+    if header["phase"] == "refine":
+        return _regrade_chains(path, out, header, reward)
     senior = (
         Model.find(header["senior"]) if reward.function and header["phase"] == "handoff" else None
     )  # to split turns
@@ -48,10 +54,7 @@ def regrade(path: Path, out: Path) -> None:
                 changes[-1] |= {"details": [g.detail for g in grades], "reward_parts": [g.all_parts for g in grades]}
             changed += sum(grade.correct != before for grade, before in zip(grades, gen["correct"], strict=True))
             tallies.append(scores.Tally.of(gen | changes[-1]))
-    header["provenance"].setdefault("earlier_graders", []).append(header["settings"]["grader"])
-    header["provenance"]["interval_method"] = statistics.METHOD
-    header["settings"]["grader"] = reward.identity(tasks)
-    header["provenance"] |= isolation(set() if reward.function else tasks)
+    _record_grader(header, reward, tasks)
     header |= scores.summary(tallies)
     if header["phase"] == "handoff":
         header["authorship"] = scores.authorship(tallies)
@@ -61,9 +64,36 @@ def regrade(path: Path, out: Path) -> None:
     print(f"Regraded {path} into {out}: {changed} verdict(s) changed.")
 
 
-async def _grades(gen: dict[str, Any], reward: Reward, tokenizer: Model | None) -> list[Grade]:
+def _regrade_chains(path: Path, out: Path, header: results.Header, reward: Reward) -> None:
+    def changed(gen: dict[str, Any], verdicts: list[list[dict[str, Any]]]) -> dict[str, Any]:
+        return gen | {"chains": [list(map(or_, *pair)) for pair in zip(gen["chains"], verdicts, strict=True)]}
+
+    changes, tallies = [], []
+    with asyncio.Runner() as runner:
+        for gen in results.read_entries(path, "gens"):
+            chains = (runner.run(graded(chain, _problem(gen), reward)) for chain in gen["chains"])
+            changes.append([[{key: each[key] for key in FROM_GRADER} for each in chain] for chain in chains])
+            tallies.append(figures.ChainTally.of(changed(gen, changes[-1]), header["rounds"]))
+    _record_grader(header, reward, {"math"})
+    header |= figures.summary(tallies, header["rounds"])
+    results.write_result(out, header, "gens", map(changed, results.read_entries(path, "gens"), changes))
+    print(f"Regraded {path} into {out}.")
+
+
+def _record_grader(header: results.Header, reward: Reward, tasks: set[str]) -> None:
+    header["provenance"].setdefault("earlier_graders", []).append(header["settings"]["grader"])
+    header["provenance"]["interval_method"] = statistics.METHOD
+    header["settings"]["grader"] = reward.identity(tasks)
+    header["provenance"] |= isolation(set() if reward.function else tasks)
+
+
+def _problem(gen: dict[str, Any]) -> Problem:
     problem = math.problem(gen["set"], gen["idx"], gen["messages"], gen["gold"])
-    problem = replace(problem, **gen.get("problem", {}))  # which the first release did not keep
+    return replace(problem, **gen.get("problem", {}))  # which the first release did not keep
+
+
+async def _grades(gen: dict[str, Any], reward: Reward, tokenizer: Model | None) -> list[Grade]:
+    problem = _problem(gen)
     masks = gen.get("senior_masks") or [[1] * len(ids) for ids in gen["token_ids"]]
     samples = zip(gen["texts"], gen["token_ids"], masks, gen.get("seeds") or repeat(0), strict=False)
     return await asyncio.gather(

@@ -25,7 +25,7 @@ from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
 from tandem_rlvr.evaluation.partners.endpoint import Endpoint
 from tandem_rlvr.evaluation.partners.person import Person
 from tandem_rlvr.evaluation.partners.team import Junior, Team
-from tandem_rlvr.evaluation.plan import Plan, Selection
+from tandem_rlvr.evaluation.plan import Item, Plan, Selection
 from tandem_rlvr.evaluation.targets import Target
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import hardware, versions
@@ -138,11 +138,8 @@ async def _sample(
     phase: str,
     with_person: bool = False,
 ) -> None:
-    keys = [(idx, sample) for idx in range(len(plan.items)) for sample in range(plan.selection.samples)]
+    keys, missing = plan.keys, journal.missing(plan.keys, phase)
     sampler = Sampler(model, plan.selection.reward)
-    missing = [key for key in keys if key not in journal]
-    if len(missing) < len(keys):
-        print(f"{phase}: resuming with {len(keys) - len(missing)} of {len(keys)} samples saved", flush=True)
     for key in [key for key in keys if key in journal] if journal.needs_regrading else ():
         saved = journal[key]
         response = Response(
@@ -176,22 +173,28 @@ def _verdict(grade: Grade) -> dict[str, Any]:
     return verdict | {"status": grade.status, "detail": grade.detail}
 
 
+def about_problem(idx: int, item: Item) -> dict[str, Any]:
+    """How an entry of `gens` opens."""
+    gen = {"set": item.set, "benchmark": item.benchmark, "idx": idx, "messages": item.problem.messages}
+    details = {name: getattr(item.problem, name) for name in results.PROBLEM_DETAILS}
+    return gen | {"gold": item.problem.answer, "prompt_ids": item.prompt_ids, "problem": details}
+
+
 def _gens(
     plan: Plan, journal: Journal, model: Model, with_texts: bool = True, with_masks: bool = False
 ) -> Iterator[dict[str, Any]]:
     detailed = results.detailed_per_problem(len(plan.items)) if with_texts else 0
     for idx, item in enumerate(plan.items):
         samples = [journal[idx, sample] for sample in range(plan.selection.samples)]
-        gen = {"set": item.set, "benchmark": item.benchmark, "idx": idx, "messages": item.problem.messages}
-        gen |= {"gold": item.problem.answer, "prompt_ids": item.prompt_ids}
         columns = {"correct": "reward", "statuses": "status", "finish_reasons": "finish_reason", "seeds": "seed"}
         columns |= {"texts": "text", "token_ids": "token_ids"} | ({"senior_masks": "senior_mask"} if with_masks else {})
         if plan.selection.reward.function:
             columns |= {"rewards": "score", "reward_parts": "reward_parts"}
         if item.problem.task != "math":
             columns |= {"details": "detail", "reward_parts": "reward_parts"}
-        gen |= {"problem": {name: getattr(item.problem, name) for name in results.PROBLEM_DETAILS}}
-        gen |= {name: [sample[field] for sample in samples] for name, field in columns.items()}
+        gen = about_problem(idx, item) | {
+            name: [sample[field] for sample in samples] for name, field in columns.items()
+        }
         yield gen | {"token_lengths": [list(map(len, model.pieces(s["token_ids"]))) for s in samples[:detailed]]}
 
 

@@ -56,8 +56,11 @@ class Target:
 
     def with_thinking(self, asked: bool | None) -> "Target":
         """By default, as it was trained."""
-        trained = bool(self.run and self.run.description()["settings"]["tandem"].get("thinking"))
-        return replace(self, model=self.model.with_thinking(trained if asked is None else asked))
+        return replace(self, model=self.model.with_thinking(bool(self.own("thinking")) if asked is None else asked))
+
+    def own(self, key: str) -> Any:
+        """Its run's setting `tandem.KEY`, if it has a run and that has one."""
+        return self.run.description()["settings"]["tandem"].get(key) if self.run else None
 
     @property
     def tag(self) -> str:
@@ -76,8 +79,11 @@ class Target:
         built_in = settings["data"]["train_files"] in (arithmetic.NAME, [arithmetic.NAME])
         return arithmetic.NAME if built_in else str(self.run.path / "data/validation.parquet")
 
-    def default_benchmarks(self) -> str:
-        return self.own_task or (arithmetic.NAME if not self.run and hardware.device() == "cpu" else benchmarks.DEFAULT)
+    def default_benchmarks(self, of_protocol: str | None = None) -> str:
+        if self.run and self.own_task and (self.run.best() or {}).get("metric") == "last":
+            raise TandemError(f"The problems of {self.run.path} have no answers to score by. Name some in BENCHMARKS.")
+        usual = arithmetic.NAME if not self.run and hardware.device() == "cpu" else of_protocol or benchmarks.DEFAULT
+        return self.own_task or usual
 
     def arithmetic_edition(self, *results: Path) -> int:
         """That of the first of these results to have been begun, else the run's, else the newest."""

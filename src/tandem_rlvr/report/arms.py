@@ -11,10 +11,10 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.evaluation import results
-from tandem_rlvr.evaluation.folders import short_name
+from tandem_rlvr.evaluation.folders import PHASES, WITH_JUNIOR, short_name
 from tandem_rlvr.evaluation.sampled import PAIRING
 from tandem_rlvr.recipes import CONTROL
-from tandem_rlvr.report.evaluations import PHASES, SOLO, Evaluation, Part
+from tandem_rlvr.report.evaluations import REFINE, Evaluation, Part
 
 
 @dataclass(eq=False)
@@ -39,7 +39,9 @@ def pooled(evaluations: Sequence[Evaluation]) -> list[Arm]:
     by_settings: dict[Any, list[Evaluation]] = defaultdict(list)
     for each in evaluations:
         thinking = any(header["settings"].get("thinking") for header in each.headers.values())
-        by_settings[each.origin.get("arm_sha256") or each, bool(each.headers), thinking].append(each)
+        refined = each.headers[REFINE]["settings"] if REFINE in each.headers else {}
+        verifier = refined.get("verifier") != refined.get("model") and each.headers[REFINE]["verifier"]
+        by_settings[each.origin.get("arm_sha256") or each, bool(each.headers), thinking, verifier].append(each)
     groups = []
     for alike in by_settings.values():
         by_step = defaultdict(list)
@@ -91,7 +93,7 @@ def junior_names(arms: Sequence[Arm]) -> dict[str | None, str]:
     full: dict[str | None, str] = {}
     for arm in arms:
         for part, header in arm.seeds[0].headers.items():
-            if part != SOLO:
+            if part.phase in WITH_JUNIOR:
                 full.setdefault(part.junior, header.get("junior", "junior"))
     for shorten in (short_name, lambda name: "/".join(Path(name).parts[-3:]), str):
         if len(set(map(shorten, full.values()))) == len(full):
@@ -115,7 +117,7 @@ def require_pairable(arms: Sequence[Arm]) -> None:
             _require_same(one, other, PAIRING)
         for shared in dict.fromkeys(part for _, part in having):
             for one, other in pairwise(pair for pair in having if pair[1] == shared):
-                _require_same(one, other, ("schedule", "max_rounds", "crosses"))
+                _require_same(one, other, ("schedule", "max_rounds", "crosses", "protocol", "rounds", "prompts"))
         for other in having:
             if not {part for part in other[0].headers if part.phase == phase} & set(having[0][0].headers):
                 _require_same(having[0], other, ("junior",))

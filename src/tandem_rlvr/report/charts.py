@@ -29,13 +29,21 @@ TRAINING_CURVES = {
     "actor/entropy": "entropy (nats)",
     "rollout_corr/k3_kl": "sampler-to-trainer KL",
 }
+RECIPE_CURVES = {  # by what follows the recipe's name, so that recipes which log the same share a chart
+    "majority_ratio": "majority's share of the vote",
+    "label_accuracy": "label accuracy, before any filter",
+    "solve/label_accuracy": "label accuracy of what is trained on",
+    "solve/reward_accuracy": "reward accuracy of solutions",
+    "filtered_frac": "share filtered",
+}
+TRAINING_CURVES |= {f"any recipe/{name}": title for name, title in RECIPE_CURVES.items()}
 MOST_POINTS = 200  # of a curve in the page
 Point = tuple[float, ...]  # x and y, then the ends of a range if there is one
 
 
 @dataclass(frozen=True)
 class Chart:
-    kind: Literal["pass_at_k", "rows", "curves"]
+    kind: Literal["pass_at_k", "rows", "curves", "rounds"]
     title: str
     series: dict[int, list[Point]]  # by the arm's position
     seeds: dict[int, list[float]] = field(default_factory=dict)  # under "rows"
@@ -53,6 +61,17 @@ def pass_at_k(comparison: Comparison, arms: Sequence[Arm], benchmark: str) -> li
             if measure.k and (cell := comparison.cell(arm, measure, benchmark)):
                 chart = charts.setdefault(title, Chart("pass_at_k", title, {}))
                 chart.series.setdefault(position, []).append(_point(measure.k, cell))
+    return list(charts.values())
+
+
+def by_round(comparison: Comparison, arms: Sequence[Arm], benchmark: str) -> list[Chart]:
+    charts: dict[str, Chart] = {}
+    for measure in comparison.measures:
+        for position, arm in enumerate(arms):
+            if measure.by_round and (cell := comparison.cell(arm, measure, benchmark)):
+                curve, number = measure.by_round
+                chart = charts.setdefault(curve, Chart("rounds", f"{curve} (%)", {}))
+                chart.series.setdefault(position, []).append(_point(number, cell))
     return list(charts.values())
 
 
@@ -88,6 +107,8 @@ def training(arms: Sequence[Arm], most_points: float = math.inf) -> dict[str, Ch
             for key, value in row.items():
                 if key != "step" and isinstance(value, int | float) and math.isfinite(value):
                     logged[key][row["step"]].append(value)
+        own = f"{arm.seeds[0].origin.get('arm')}/"
+        logged |= {f"any recipe/{name}": logged[own + name] for name in RECIPE_CURVES if own + name in logged}
         for key, by_step in logged.items():
             points = [(step, fmean(values), min(values), max(values)) for step, values in sorted(by_step.items())]
             size, kept = max(1, math.ceil(len(points) / most_points)), 4 if len(arm.runs) > 1 else 2

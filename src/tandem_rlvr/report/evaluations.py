@@ -10,12 +10,11 @@ from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.locations import results_root
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.evaluation import legibility, results
-from tandem_rlvr.evaluation.folders import files_of
+from tandem_rlvr.evaluation.folders import PHASES, files_of
+from tandem_rlvr.evaluation.refine.figures import ChainTally
 from tandem_rlvr.evaluation.scores import Tally
 from tandem_rlvr.evaluation.targets import run_of, seed_and_arm
 from tandem_rlvr.report.transcripts import TranscriptSample
-
-PHASES = ("solo", "handoff", "legibility")
 
 
 class Part(NamedTuple):
@@ -25,7 +24,7 @@ class Part(NamedTuple):
     junior: str | None = None  # its revision
 
 
-SOLO = Part("solo")
+SOLO, REFINE = Part("solo"), Part("refine")
 
 
 @dataclass(eq=False)
@@ -38,6 +37,7 @@ class Evaluation:
     headers: dict[Part, results.Header] = field(default_factory=dict)
     name: str = ""
     tallies: dict[Part, list[Tally]] = field(default_factory=dict)  # for solo and handoff
+    chains: list[ChainTally] = field(default_factory=list)
     cross_entropy: dict[Part, dict[int, tuple[str, float, int]]] = field(default_factory=dict)
     transcripts: dict[Part, list[dict[str, Any]]] = field(default_factory=dict)
 
@@ -55,7 +55,8 @@ class Evaluation:
 
     def problem_key(self, idx: int) -> str:
         """Legibility alone does not say which rows are copies of one problem."""
-        return next((tallies[idx].problem for tallies in self.tallies.values()), str(idx))
+        counted: list[Sequence[Tally | ChainTally]] = [*self.tallies.values(), self.chains]
+        return next((tallies[idx].problem for tallies in counted if tallies), str(idx))
 
     def load_samples(self, transcript_bytes: int) -> None:
         surprise: dict[tuple[int, int], Any] = {}
@@ -66,10 +67,20 @@ class Evaluation:
             surprise = surprise or {(entry["idx"], entry["sample_idx"]): entry | reader for entry in entries}
         sampled = [part for part in self.files if part.phase != "legibility"]
         for part in sampled:
-            sample, self.tallies[part] = TranscriptSample(transcript_bytes // len(sampled)), []
-            for gen in results.read_entries(self.files[part], "gens"):
-                self.tallies[part].append(Tally.of(gen))
-                sample.offer(gen, surprise if part == SOLO else {})
+            sample, gens = (
+                TranscriptSample(transcript_bytes // len(sampled)),
+                results.read_entries(self.files[part], "gens"),
+            )
+            if part == REFINE:
+                self.chains = []
+                for gen in gens:
+                    self.chains.append(ChainTally.of(gen, self.headers[part]["rounds"]))
+                    sample.offer_chains(gen)
+            else:
+                self.tallies[part] = []
+                for gen in gens:
+                    self.tallies[part].append(Tally.of(gen))
+                    sample.offer(gen, surprise if part == SOLO else {})
             self.transcripts[part] = sample.kept()
 
 

@@ -27,6 +27,7 @@ KEYS = {
     "pass_at_k": "Bars are 95% intervals. Arms are set apart sideways.",
     "rows": "Bars are 95% intervals, and ticks are seeds.",
     "curves": "Lines are means over seeds, and bands their range.",
+    "rounds": "Bands are 95% intervals.",
 }
 MOST_COLUMNS = 4
 
@@ -82,7 +83,7 @@ def _draw(axes: Any, chart: Chart, position: int, arms: Sequence[str]) -> Any:
         return axes.plot(places, ys, **look)[0]
     axes.fill_between(xs, lows, highs, color=colour, alpha=0.15, linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.set_xlabel("step")
+    axes.set_xlabel("round" if chart.kind == "rounds" else "step")
     every = max(1, len(xs) // 4)  # each arm's markers fall on other steps, so that tied curves both show
     return axes.plot(
         xs, ys, linestyle=DASHES[position % len(DASHES)], markevery=(position * every // len(arms), every), **look

@@ -6,10 +6,18 @@ from typing import Any
 
 from tandem_rlvr.core.pass_at_k import powers_of_two
 from tandem_rlvr.core.statistics import Statistic, difference
+from tandem_rlvr.evaluation.refine import figures
 from tandem_rlvr.evaluation.sampled import unpaired
-from tandem_rlvr.report.evaluations import SOLO, Evaluation, Part
+from tandem_rlvr.report.evaluations import REFINE, SOLO, Evaluation, Part
 
 PerProblem = dict[int, tuple[str, tuple[float, ...]]]  # a problem's benchmark and values
+OF_CHAINS = {  # each figure's name, and whether it is a headline
+    "first_accuracy": ("first accuracy", True),
+    "final_accuracy": ("final accuracy", True),
+    "verifier_accuracy": ("first verdict right", True),
+    "verifier_recall": ("right answers accepted", False),
+    "verifier_recall_on_wrong": ("wrong answers caught", False),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +33,7 @@ class Measure:
     ratio_overall: bool = False  # the figure is one macro average over another
     lower_is_better: bool | None = False  # None if neither is
     is_share: bool = False  # like a pass@k, it cannot be over 1
+    by_round: tuple[str, int] | None = None  # the curve that it is a point of, and its round
 
     @property
     def scale(self) -> int:
@@ -80,4 +89,22 @@ def measures(evaluations: Sequence[Evaluation], juniors: Mapping[str | None, str
         }
         name = "junior's cross-entropy"
         found.append(Measure(name, "nats", surprise, read, junior, None, True, ratio_within=True, lower_is_better=True))
-    return [measure for measure in found if measure.values]
+    return [measure for measure in found if measure.values] + _of_chains([each for each in evaluations if each.chains])
+
+
+def _of_chains(refined: Sequence[Evaluation]) -> list[Measure]:
+    def measure(name: str, ratio: figures.Ratio, **more: Any) -> Measure:
+        values: dict[Evaluation, PerProblem] = {
+            each: {idx: (tally.benchmark, tally.sums(ratio)) for idx, tally in enumerate(each.chains)}
+            for each in refined
+        }
+        return Measure(name, "%", values, REFINE, ratio_within=True, is_share=True, **more)
+
+    if not refined:
+        return []
+    found = [measure(name, figures.RATIOS[key], headline=is_headline) for key, (name, is_headline) in OF_CHAINS.items()]
+    for number in range(refined[0].headers[REFINE]["rounds"]):
+        for curve, key, direction in (("accuracy", "pass@1", False), ("accepted", "accepted", None)):
+            ratio, place = figures.at_round(number)[key], (curve, number)
+            found.append(measure(f"{curve} at round {number}", ratio, by_round=place, lower_is_better=direction))
+    return found

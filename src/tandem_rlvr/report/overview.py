@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from tandem_rlvr.evaluation.folders import short_name
+from tandem_rlvr.evaluation.refine import figures
 from tandem_rlvr.evaluation.scores import authorship, nearly_solo
 from tandem_rlvr.report.arms import Arm
+from tandem_rlvr.report.evaluations import REFINE
 
 
 def facts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> dict[str, list[str]]:
@@ -14,8 +16,14 @@ def facts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> dict[str, l
     for arm in arms:
         names[_model(arm)].append(arm.name)
     models = [f"{', '.join(some)}: {model}" for model, some in names.items()]
-    found = {"Models": models, "Juniors": [], "Problems x samples": []}
+    found = {"Models": models, "Juniors": [], "Verifiers": [], "Problems x samples": []}
     for seed in seeds:
+        if header := seed.headers.get(REFINE):
+            is_own = header["settings"]["verifier"] == header["settings"]["model"]
+            who = "the model itself" if is_own else f"for {seed.name}, {header['verifier']}"
+            found["Verifiers"].append(f"{who}: {header['protocol']}'s protocol, {header['rounds']} round(s)")
+            sizes = Counter(tally.benchmark for tally in seed.chains)
+            found["Problems x samples"] += [f"{name}: {size:,} x {header['n']} chains" for name, size in sizes.items()]
         for part, tallies in seed.tallies.items():
             settings = seed.headers[part]["settings"]
             sizes = Counter(tally.benchmark for tally in tallies)
@@ -48,6 +56,8 @@ def _model(arm: Arm) -> str:
 
 def warnings(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iterator[str]:
     for arm in arms:
+        for seed in (seed for seed in arm.seeds if seed.chains):
+            yield from (f"{seed.name}, refine: {warning}" for warning in figures.warnings(seed.headers[REFINE]))
         for part in arm.seeds[0].tallies:
             where = arm.name + (f" with {juniors[part.junior]}" if part.phase == "handoff" and len(juniors) > 1 else "")
             timeouts, errors = (

@@ -33,6 +33,7 @@ def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str
         "benchmarks": {
             name: {
                 "pass_at_k": list(map(asdict, charts.pass_at_k(comparison, arms, name))),
+                "rounds": list(map(asdict, charts.by_round(comparison, arms, name))),
                 "legibility": list(map(asdict, charts.legibility(comparison, arms, name))),
             }
             for name in charts.benchmarks_shown(comparison)
@@ -52,16 +53,19 @@ def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str
         warnings=list(overview.warnings(comparison.arms, juniors)),
         summary=tables.summary(comparison),
         by_junior=tables.by_junior(comparison),
-        by_benchmark=tables.by_benchmark(comparison, list(comparison.measures)),
+        by_benchmark=tables.by_benchmark(comparison, [each for each in comparison.measures if not each.by_round]),
         benchmarks=charts.benchmarks_shown(comparison),
         has_legibility=any(seed.cross_entropy for seed in seeds),
+        has_pass_at_k=any(seed.tallies for seed in seeds),
+        has_chains=any(seed.chains for seed in seeds),
         metrics=list(data["metrics"]),
         trained=trained,
         differences=differences([arm.runs[0] for arm in trained]),
         # With no "<" left in it, model text cannot end the element that holds it.
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
         kept=sum(len(some) for seed in seeds for some in seed.transcripts.values()),
-        sampled=sum(tally.samples for seed in seeds for tallies in seed.tallies.values() for tally in tallies),
+        sampled=sum(tally.samples for seed in seeds for tallies in seed.tallies.values() for tally in tallies)
+        + sum(tally.counts["chains"] for seed in seeds for tally in seed.chains),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         interval_method=statistics.METHOD,

@@ -10,6 +10,13 @@ from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.evaluation.results import task_in
 from tandem_rlvr.tasks.task import TASKS
 
+SHOWN_OF_A_ROUND = ("text", "correct", "status", "verification", "verdict", "accepted")
+
+
+def _place(gen: Mapping[str, Any], sample: int) -> dict[str, Any]:
+    about = {"problem": gen["messages"][-1]["content"], "gold": TASKS[task_in(gen)].shown_gold(gen["gold"])}
+    return {"benchmark": gen["benchmark"], "idx": gen["idx"], "sample": sample, **about}
+
 
 class TranscriptSample:
     """A fixed random choice within a budget, shared evenly among benchmarks and verdicts.
@@ -23,7 +30,6 @@ class TranscriptSample:
         self._sizes: Counter[tuple[str, bool]] = Counter()
 
     def offer(self, gen: Mapping[str, Any], scored: Mapping[tuple[int, int], Mapping[str, Any]]) -> None:
-        gold = TASKS[task_in(gen)].shown_gold(gen["gold"])
         for sample, text in enumerate(gen["texts"]):
             kind, key = (gen["benchmark"], gen["correct"][sample]), (gen["idx"], sample)
             lengths = gen["token_lengths"][sample] if sample < len(gen["token_lengths"]) else None
@@ -31,11 +37,7 @@ class TranscriptSample:
             if heap and rank < heap[0][0] and self._room < len(text):
                 continue
             transcript = {
-                "benchmark": gen["benchmark"],
-                "idx": gen["idx"],
-                "sample": sample,
-                "problem": gen["messages"][-1]["content"],
-                "gold": gold,
+                **_place(gen, sample),
                 "correct": gen["correct"][sample],
                 "status": gen["statuses"][sample],
                 "ending": gen["finish_reasons"][sample],
@@ -51,15 +53,31 @@ class TranscriptSample:
                 "ce": scored.get(key, {}).get("ce"),
                 "surprise": scored.get(key, {}).get("token_ce"),
             }
-            size = len(json.dumps(transcript, separators=(",", ":")))
-            heapq.heappush(heap, (rank, key, size, transcript))
-            self._sizes[kind] += size
-            self._room -= size
-            while self._room < 0:
-                fullest = self._sizes.most_common(1)[0][0]
-                freed = heapq.heappop(self._heaps[fullest])[2]
-                self._sizes[fullest] -= freed
-                self._room += freed
+            self._keep(kind, rank, transcript)
+
+    def offer_chains(self, gen: Mapping[str, Any]) -> None:
+        for sample, chain in enumerate(gen["chains"]):
+            last, rank = chain[-1], (True, -sample, uniform("transcript", gen["idx"]))
+            transcript = {
+                **_place(gen, sample),
+                **{key: last[key] for key in ("correct", "status")},
+                "ending": "room" if last["out_of_room"] else last["finish_reason"],
+                "chain": [{key: each[key] for key in SHOWN_OF_A_ROUND} for each in chain],
+                "parts": {},
+                "junior": None,
+            }
+            self._keep((gen["benchmark"], last["correct"]), rank, transcript)
+
+    def _keep(self, kind: tuple[str, bool], rank: Any, transcript: dict[str, Any]) -> None:
+        size = len(json.dumps(transcript, separators=(",", ":")))
+        heapq.heappush(self._heaps[kind], (rank, (transcript["idx"], transcript["sample"]), size, transcript))
+        self._sizes[kind] += size
+        self._room -= size
+        while self._room < 0:
+            fullest = self._sizes.most_common(1)[0][0]
+            freed = heapq.heappop(self._heaps[fullest])[2]
+            self._sizes[fullest] -= freed
+            self._room += freed
 
     def kept(self) -> list[dict[str, Any]]:
         return [entry[3] for entry in sorted((e for heap in self._heaps.values() for e in heap), key=lambda e: e[1])]

@@ -42,7 +42,11 @@ def _save_figures(arms: Sequence[Arm], comparison: Comparison, folder: Path) -> 
 
     found = {
         f"{title} {name}": make(comparison, arms, name)
-        for title, make in (("pass at k", charts.pass_at_k), ("legibility", charts.legibility))
+        for title, make in (
+            ("pass at k", charts.pass_at_k),
+            ("legibility", charts.legibility),
+            ("rounds", charts.by_round),
+        )
         for name in charts.benchmarks_shown(comparison)
     }
     logged = charts.training(arms)

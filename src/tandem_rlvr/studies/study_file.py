@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.variables import KINDS, VARIABLES, Command, fits
+from tandem_rlvr.evaluation.folders import WITH_JUNIOR
 
 SET_BY_STUDY = ("SEED", "CKPT_DIR", "CKPT_ROOT", "EXP_NAME", "RESULTS_ROOT", "MODEL", "TAG")
 # These describe the machine, so they come from the caller. Any other of ours would change the study unseen.
@@ -158,13 +159,17 @@ def _require_allowed(key: str) -> None:
         raise TandemError("A key does not belong in a study's file. Export JUNIOR_API_KEY.")
 
 
+def _meets_junior(cell: Cell) -> bool:
+    return any(phase in cell.evaluate.get("PHASES", phase) for phase in WITH_JUNIOR)
+
+
 def _require_distinct_and_pairable(cells: list[Cell], study: StudySpec) -> None:
     for what, values in (("folder", [c.name for c in cells]), ("label", {c.arm: c.label for c in cells}.values())):
         if repeated := [value for value, uses in Counter(values).items() if uses > 1]:
             raise TandemError(f"Two of the study's arms would have the {what} {repeated[0]}.")
     for needed, causes in MUST_STATE.items():
         cause = next((key for cell in cells for key in causes if key in cell.train), None)
-        if cause and any(needed not in cell.evaluate for cell in cells):
+        if cause and any(needed not in cell.evaluate and (needed != "JUNIOR" or _meets_junior(cell)) for cell in cells):
             raise TandemError(f"The study sets {cause}, so that all arms get the same it must set evaluate.{needed}.")
     if study.baseline and study.baseline not in {*study.arms, *(cell.arm for cell in cells)}:
         raise TandemError(f"The baseline {study.baseline} is none of: {', '.join(study.arms)}.")

@@ -61,7 +61,7 @@ function curves(chart, series, width) {
       label(left - 4, y.at(tick) + 4, "end", tickText(tick)),
     ]),
     ...x.ticks.map((tick) => label(x.at(tick), height - 20, "middle", tick)),
-    label((left + right) / 2, height - 4, "middle", isByK ? "k" : "step"),
+    label((left + right) / 2, height - 4, "middle", { pass_at_k: "k", rounds: "round" }[chart.kind] ?? "step"),
   ];
   series.forEach(([arm, some], place) => {
     const share = (place + 0.5) / series.length;
@@ -98,7 +98,7 @@ function draw(section, charts) {
 }
 
 function drawCharts() {
-  for (const section of ["pass_at_k", "legibility"]) draw(section, data.benchmarks[control("charted")]?.[section] ?? []);
+  for (const section of ["pass_at_k", "rounds", "legibility"]) draw(section, data.benchmarks[control("charted")]?.[section] ?? []);
   draw("training", (control("metric") ? [control("metric")] : data.usual_metrics).flatMap((key) => data.metrics[key] ?? []));
   for (const button of document.querySelectorAll(".legend button")) button.ariaPressed = String(!hidden.has(Number(button.value)));
 }

@@ -1,7 +1,7 @@
 const PAGE_SIZE = 10;
 const FULL_SHADE_NATS = 8;
 const MOST_SURPRISING = 5;
-const ENDINGS = { stop: "", length: "truncated", rounds: "out of rounds" };
+const ENDINGS = { stop: "", length: "truncated", rounds: "out of rounds", room: "out of room" };
 const filters = document.getElementById("filters").elements;
 const verdictOf = (t) => (t.status === "passed" ? "passed" : t.correct ? "right" : t.correct === null ? "no verdict" : t.status === "graded" ? "wrong" : t.status.replace("_", " "));
 const field = (name) => (t) => String(t[name] ?? "");
@@ -42,22 +42,34 @@ function remarks(t) {
   return ["Most surprising, in nats: ", ...most.flatMap(([nats, at]) => [element("code", "", visible(texts[at])), `\u00a0${nats.toFixed(2)} `])];
 }
 
+const badgeOf = (t) => element("span", `badge ${t.correct ? "right" : t.correct === null ? "" : "wrong"}`, verdictOf(t));
+const textOf = (t) => t.text ?? t.chain.map((round) => `${round.text}\n${round.verification ?? ""}`).join("\n");
+
+function conversation(chain) {
+  const turn = (who, text, ...heading) => element("li", `turn ${who}`, element("p", "note", ...heading), element("pre", "", text));
+  const turns = chain.flatMap((round, n) => {
+    const attempt = turn("generator", round.text, `${n ? "Revision" : "First attempt"}, round ${n} `, badgeOf(round));
+    const said = `Verifier: ${round.accepted ? "accepts" : "rejects"}${round.verdict === null ? ", by default, as it states no verdict" : ""}`;
+    return round.verification === null ? [attempt] : [attempt, turn("verifier", round.verification, said)];
+  });
+  return element("ul", "", ...turns);
+}
+
 function card(t) {
   if (!t) return element("article", "note", "This arm has no such transcript in the page.");
   const numbered = ["seed", "step"].map((name) => t[name] != null && `${name} ${t[name]}`);
   const parts = Object.entries(t.parts).map(([name, value]) => `${name} ${typeof value === "number" ? +value.toPrecision(3) : value}`);
   const facts = [t.arm, t.phase, t.junior && `junior ${t.junior}`, ...numbered, t.benchmark, `problem ${t.idx}, sample ${t.sample}`];
   facts.push(t.gold !== null && `gold: ${t.gold}`, ENDINGS[t.ending], t.ce != null && `${t.ce.toFixed(3)} nats a token`, ...parts);
-  const badge = element("span", `badge ${t.correct ? "right" : t.correct === null ? "" : "wrong"}`, verdictOf(t));
   const prompt = t.prompt ? [element("details", "", element("summary", "note", "The whole prompt"), element("p", "problem", t.prompt))] : [];
   return element(
     "article",
     "",
-    element("header", "", badge, ` ${facts.filter(Boolean).join(" \u00b7 ")}`),
+    element("header", "", badgeOf(t), ` ${facts.filter(Boolean).join(" \u00b7 ")}`),
     element("p", "problem", t.problem),
     ...prompt,
     ...(t.detail ? [element("p", "problem detail", t.detail)] : []),
-    element("pre", "", ...body(t, control("colour"))),
+    t.chain ? conversation(t.chain) : element("pre", "", ...body(t, control("colour"))),
     element("p", "note remarks", ...remarks(t)),
   );
 }
@@ -77,7 +89,7 @@ function showTranscripts() {
       wanted.every(([value, of]) => of(t) === value) &&
       (arm || t.arm !== beside) &&
       (!problem || t.idx === Number(problem)) &&
-      (!search || `${t.problem}\n${t.text}`.toLowerCase().includes(search)),
+      (!search || `${t.problem}\n${textOf(t)}`.toLowerCase().includes(search)),
   );
   const last = Math.max(0, Math.ceil(matching.length / PAGE_SIZE) - 1);
   const page = Math.max(0, Math.min(last, parseInt(chosen("page")) || 0));

@@ -19,7 +19,12 @@ def write(report: Comparison, out: Path) -> str:
     shorthand = {seed: _shorthand(seed) for arm in arms for seed in arm.seeds}
     measures = [next(measure for measure in report.measures if measure.name == name) for name in SHOWN]
     measures.append(Measure("steps in shorthand", "%", shorthand, lower_is_better=None, is_share=True))
-    found = Comparison(arms, measures)
+    return write_table(Comparison(arms, measures), out)
+
+
+def write_table(found: Comparison, out: Path) -> str:
+    """All its measures, as summary.md and figure.png."""
+    arms, measures = found.arms, found.measures
     cells = {arm: [cell for measure in measures if (cell := found.cell(arm, measure))] for arm in arms}
     titles = [f"{measure.name} ({measure.unit})" for measure in measures]
     rows = [["", *titles], ["---"] * (len(titles) + 1)]

@@ -17,7 +17,7 @@ from tandem_rlvr.tasks.math import task as math
 NAME, STEPS, BREAK = "chains", 4, "\n\n"
 VALUES, CHANGES = range(20), [change for change in range(-5, 6) if change]
 SPLITS = {"heldout": slice(0, 256), "validation": slice(256, 384), "train": slice(384, 4480)}
-HABIT_RATE = 0.58  # of steps that cross ten; above a half, so that the majority is wrong
+HABIT_RATE = 0.62  # of steps that cross ten; above a half, so that the majority is wrong
 SLIP_RATE = 0.08  # of the other steps
 PASSES_FALSE, FAILS_TRUE = 0.3, 0.05  # of the steps that are checked
 MEND_RATE = 0.85  # of a step that the feedback names

@@ -92,7 +92,7 @@ class Recorder:
         limit = self.settings.tandem.max_troubled_steps
         if [row.get("tandem/troubled") for row in rows[-limit:]] == [1] * limit:
             raise TandemError(
-                f"{self._trouble} The last {limit} steps have all gone wrong. To go on, raise tandem.max_troubled_steps."
+                f"{self._trouble} That makes {limit} such steps in a row. To go on, raise tandem.max_troubled_steps."
             )
 
     def require_junior_takes_part(self, rows: Sequence[Mapping[str, Any]]) -> None:
