@@ -79,15 +79,13 @@ def test_without_a_dissent_or_a_second_vote_the_solutions_alone_are_kept(setting
 
 def test_the_three_ablations(settings):
     def verified(group, *overrides, **script):
-        episodes = (
-            play("coverrl", settings(*overrides), Scripted(ANSWERS, **script), replace(PROBLEM, index=n))
-            for n in range(20)
-        )
+        chosen = settings(*overrides)
+        episodes = (play("coverrl", chosen, Scripted(ANSWERS, **script), replace(PROBLEM, index=n)) for n in range(40))
         return [
             {each.responses.index(row.response.parent) for row in each.rows if row.group == group} for each in episodes
         ]
 
-    assert verified("verify-", "recipe.filter=false", verify=[FAIL]) == [{6}] * 20
+    assert verified("verify-", "recipe.filter=false", verify=[FAIL]) == [{6}] * 40
     assert set.union(*verified("verify-", "recipe.negative=random")) == {1, 2, 4, 6, 8}
     unanchored = verified("verify+", "recipe.anchored=false")
     assert set(map(len, unanchored)) == {1} and set.union(*unanchored) == {0, 3, 5, 7, 9}

@@ -97,7 +97,7 @@ def retrain(senior, run, steps, junior_weight=0, kl_coef=0, clip_above=0.2, rows
             optimizer.zero_grad()
             new = [logprobs(model, record, temperature) for record in records[part]]
             policy_loss = loss(new, old[part], advantages(records)[part], masks[part], clip_above)
-            trained = torch.tensor(sum(masks[part], [])) > 0
+            trained = torch.cat(list(map(torch.tensor, masks[part]))) > 0
             (policy_loss + kl_coef * kl_term(new, anchors[part], trained)).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()

@@ -14,6 +14,8 @@ def add_to(subcommands: Any) -> None:
     rollout.add_argument("--tokens", type=positive, default=256)
     rollout.set_defaults(run=_rollout)
     step = kinds.add_parser("step", help="a training step of the cpu profile against the control's and stock verl's")
+    recipes = ["tandem_grpo", "coverrl"]
+    step.add_argument("--recipes", nargs="+", choices=recipes, default=recipes, help="default: all")
     step.set_defaults(run=_step)
     grade = kinds.add_parser("grade", help="the grader against stock math-verify")
     grade.add_argument("file", type=Path, metavar="FILE", help="JSON lines of response and gold")
@@ -42,7 +44,7 @@ def _rollout(arguments: argparse.Namespace) -> None:
 def _step(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.studies.bench.step import bench_step
 
-    bench_step(arguments.repeats, arguments.out)
+    bench_step(arguments.recipes, arguments.repeats, arguments.out)
 
 
 def _grade(arguments: argparse.Namespace) -> None:

@@ -1,7 +1,9 @@
-"""Launching the step benchmark, which is a training run with another trainer."""
+"""Launching the step benchmark, which for each method is a training run with another trainer."""
 
 import os
 import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ COMPARISONS = {
     "word_step_vs_control": ("word", "control"),
     "step_vs_stock": ("paragraph", "stock"),
     "step_vs_stock_without_cpu_savings": ("paragraph_without_cpu_savings", "stock"),
+    "coverrl_vs_control": ("coverrl", "coverrl_control"),
 }
 
 
@@ -26,17 +29,29 @@ def coin_reward(data_source: str, solution_str: str, ground_truth: str, extra_in
     return {"score": float(heads), "acc": float(grade(solution_str, ground_truth).correct)}
 
 
-def bench_step(repeats: int, out: Path) -> None:
-    os.environ |= {"PROFILE": "cpu", "SCHEDULE": "paragraph", "ENGINE": "relay", "TOTAL_STEPS": str(repeats)}
-    with tempfile.TemporaryDirectory(prefix="tandem-bench-") as folder:
-        os.environ["CKPT_DIR"] = folder
-        overrides = [
-            "actor_rollout_ref.actor.optim.lr=0",  # every case meets the same weights
-            "reward.custom_reward_function.path=pkg://tandem_rlvr.studies.bench.step",
-            "reward.custom_reward_function.name=coin_reward",
-            "reward.num_workers=1",  # these two serve the stock case
-            "actor_rollout_ref.rollout.agent.num_workers=1",
-        ]
-        run = launcher.train("tandem_grpo", overrides, driver="tandem_rlvr.studies.bench.step_driver")
-        timings = read_json(run.path / TIMINGS)
-    write_summary(out, timings.pop("seconds"), COMPARISONS, timings)
+OVERRIDES = {
+    "tandem_grpo": [
+        "tandem.team.schedule.name=paragraph",
+        "tandem.team.engine=relay",
+        "reward.custom_reward_function.path=pkg://tandem_rlvr.studies.bench.step",
+        "reward.custom_reward_function.name=coin_reward",
+        "reward.num_workers=1",  # these two serve the stock case
+        "actor_rollout_ref.rollout.agent.num_workers=1",
+    ],
+    "coverrl": [],
+}
+DRIVERS = {"tandem_grpo": "step_driver", "coverrl": "coverrl_driver"}
+
+
+def bench_step(recipes: Sequence[str], repeats: int, out: Path) -> None:
+    os.environ |= {"PROFILE": "cpu", "TOTAL_STEPS": str(repeats), "LR": "0"}  # every case meets the same weights
+    timings: dict[str, dict[str, Any]] = defaultdict(dict)
+    for recipe in recipes:
+        with tempfile.TemporaryDirectory(prefix="tandem-bench-") as folder:
+            os.environ["CKPT_DIR"] = folder
+            run = launcher.train(recipe, OVERRIDES[recipe], driver=f"{__package__}.{DRIVERS[recipe]}")
+            for name, by_case in read_json(run.path / TIMINGS).items():
+                timings[name] |= by_case
+    seconds = timings.pop("seconds")
+    comparisons = {name: pair for name, pair in COMPARISONS.items() if pair[0] in seconds}
+    write_summary(out, seconds, comparisons, timings, per=timings.get("sampled_tokens"))

@@ -1,16 +1,11 @@
 """One live training stack, on which each case takes a whole step over the same prompts in turn."""
 
 import copy
-import time
-from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-import transfer_queue as tq
 from verl.trainer.ppo.v1 import AgentLoopManagerTQ
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
-from verl.utils.skip import SkipManager
-from verl.utils.tracking import Tracking
 
 from tandem_rlvr.core.files import write_json
 from tandem_rlvr.core.writing.replicas import Replicas
@@ -19,42 +14,25 @@ from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired
 from tandem_rlvr.studies.bench.step import TIMINGS
 from tandem_rlvr.studies.bench.summary import interleaved
+from tandem_rlvr.studies.bench.timed_steps import StepTimer
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.servers import RemoteEngine, result_of
 from tandem_rlvr.training.backend.team import frozen_options, start_frozen
-from tandem_rlvr.training.backend.trainer import Trainer
 from tandem_rlvr.training.backend.worker.fsdp_engine import ATTEND_PER_SEQUENCE
 
 CASES = ("control", "paragraph", "word", "paragraph_without_cpu_savings", "stock")
 
 
-class BenchTrainer(Trainer):
+class BenchTrainer(StepTimer):
     def fit(self, agent_loop: Any) -> None:
-        SkipManager.init(self.config)
-        self.logger = Tracking("bench", "bench", ["console"])
-        self.agent_loop_manager, self.global_steps = agent_loop, 1
-        self.prev_step_profile = self.curr_step_profile = False
+        self.begin(agent_loop)
         stock, writers = self._stock_trainer(), self._writers()
-        seconds, parts, tokens = defaultdict(list), defaultdict(list), defaultdict(list)
-        batches = iter(self.train_dataloader)
-        prompts = [next(batches) for _ in range(self.total_training_steps + 1)]
         # The first step of a process pays for much that later ones do not.
         warm_up = [(-1, "paragraph"), (-1, "word")]
         for repeat, case in [*warm_up, *interleaved(CASES, self.total_training_steps)]:
-            trainer = stock if case == "stock" else self
             self._prepare(case, writers)
-            trainer.train_dataloader_it, trainer.timing_raw = iter([copy.deepcopy(prompts[repeat])]), {}
-            began = time.perf_counter()
-            batch = trainer.step({}, trainer.timing_raw)
-            trainer.on_step_end()
-            elapsed = time.perf_counter() - began
-            tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
-            self.recorder.say(f"{case}: {elapsed:.1f} s" + (" (warm-up)" if repeat < 0 else ""))
-            if repeat >= 0:
-                seconds[case].append(elapsed)
-                parts[case].append(trainer.timing_raw)
-                tokens[case].append(sum(tag["seq_len"] for tag in batch.tags))
-        write_json(self.run.path / TIMINGS, {"seconds": seconds, "seconds_by_part": parts, "tokens": tokens})
+            self.time_step(case, repeat, stock if case == "stock" else self)
+        write_json(self.run.path / TIMINGS, self.timings)
 
     def _stock_trainer(self) -> Any:
         """verl's own trainer, agent loop, reward worker and polling, over the same workers and engine."""

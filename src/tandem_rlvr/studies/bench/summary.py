@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from operator import truediv
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,11 +19,19 @@ def interleaved(cases: Sequence[str], repeats: int) -> Iterator[tuple[int, str]]
 
 
 def write_summary(
-    out: Path, seconds: Mapping[str, list[float]], comparisons: Mapping[str, tuple[str, str]], details: dict[str, Any]
+    out: Path,
+    seconds: Mapping[str, list[float]],
+    comparisons: Mapping[str, tuple[str, str]],
+    details: dict[str, Any],
+    per: Mapping[str, list[float]] | None = None,
 ) -> None:
-    """A ratio is the median over rounds of a case's time over its baseline's in the same round."""
+    """A ratio is the median over rounds of a case's time over its baseline's in the same round.
+
+    For a case that `per` has, that is its time for each of those units.
+    """
+    costs = dict(seconds) | {case: list(map(truediv, seconds[case], units)) for case, units in (per or {}).items()}
     rounds = {
-        name: [ours / theirs for ours, theirs in zip(seconds[case], seconds[baseline], strict=True)]
+        name: [ours / theirs for ours, theirs in zip(costs[case], costs[baseline], strict=True)]
         for name, (case, baseline) in comparisons.items()
     }
     write_json(

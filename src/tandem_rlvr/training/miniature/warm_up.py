@@ -16,7 +16,7 @@ from tandem_rlvr.models.tiny import END_OF_TEXT
 from tandem_rlvr.tasks.math.reviews import CLOSINGS, Feedback, OneChat
 from tandem_rlvr.training.miniature import task
 
-UPDATES, BATCH, POSITIONS = 1500, 24, 256
+UPDATES, BATCH, POSITIONS = 2000, 24, 256
 FEEDBACK_SHARE = 0.3  # of the batches, which are in STV's dialogue; the others are in CoVerRL's
 CHAT_TEMPLATE = "{% for m in messages %}{{ m.content }}{{ '<|end|>' if m.role == 'assistant' else ' ?' }}{% endfor %}"
 VERDICTS = {True: "\nVERDICT: CORRECT\nFEEDBACK: None", False: "\nVERDICT: INCORRECT\nFEEDBACK: "}

@@ -1,0 +1,57 @@
+"""One live stack, on which CoVerRL and plain GRPO each take a whole step over the same problems in turn."""
+
+from functools import partial
+from typing import Any
+
+from omegaconf import OmegaConf
+from verl.utils.config import omega_conf_to_dataclass
+from verl.workers.utils.losses import ppo_loss
+
+from tandem_rlvr.core.files import write_json
+from tandem_rlvr.core.responses import Sampler
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.recipes import CONTROL
+from tandem_rlvr.recipes.loading import find_recipe
+from tandem_rlvr.studies.bench.step import TIMINGS
+from tandem_rlvr.studies.bench.summary import interleaved
+from tandem_rlvr.studies.bench.timed_steps import StepTimer
+from tandem_rlvr.tasks.rewards import Reward, located
+from tandem_rlvr.training.backend import driver
+from tandem_rlvr.training.config.trees import typed
+
+
+class CoverrlTimer(StepTimer):
+    def fit(self, agent_loop: Any) -> None:
+        self.begin(agent_loop)
+        self.time_step("coverrl", -1, self)
+        coin = Sampler(self.model, Reward(located("random")))  # so that the control skips next to no group
+        cases = {
+            "coverrl": (self.settings, agent_loop.recipe, agent_loop.training),
+            "coverrl_control": (self._control_settings(), find_recipe(CONTROL), coin),
+        }
+        for repeat, case in interleaved(list(cases), self.total_training_steps):
+            self.settings, agent_loop.recipe, agent_loop.training = cases[case]
+            agent_loop.settings = self.settings
+            self._use_kl_term(self.settings.actor.use_kl_loss)
+            self.time_step(case, repeat, self)
+            responses = [response for episode in self.sampled for response in episode.responses]
+            self.timings["sampled_tokens"][case].append(sum(len(each.token_ids) for each in responses))
+        write_json(self.run.path / TIMINGS, self.timings)
+
+    def _control_settings(self) -> Settings:
+        """With as many responses as CoVerRL sampled, so that a step's fixed costs weigh on both alike."""
+        tree = self.settings.as_tree()
+        tree["tandem"]["label_free"] = None
+        tree["actor_rollout_ref"]["actor"]["use_kl_loss"] = False
+        responses = sum(len(episode.responses) for episode in self.sampled)
+        tree["actor_rollout_ref"]["rollout"]["n"] = round(responses / self.settings.data.train_batch_size)
+        return typed(tree)
+
+    def _use_kl_term(self, wanted: bool) -> None:
+        self.use_reference_policy = wanted
+        actor = OmegaConf.merge(self.config.actor_rollout_ref.actor, {"use_kl_loss": wanted})
+        self.actor_rollout_wg.set_loss_fn(partial(ppo_loss, config=omega_conf_to_dataclass(actor)))
+
+
+if __name__ == "__main__":
+    driver.main(CoverrlTimer)

@@ -1,0 +1,37 @@
+"""A trainer that does not train, but times whole steps on a live stack."""
+
+import copy
+import time
+from collections import defaultdict
+from typing import Any
+
+import transfer_queue as tq
+from verl.utils.skip import SkipManager
+from verl.utils.tracking import Tracking
+
+from tandem_rlvr.training.backend.trainer import Trainer
+
+
+class StepTimer(Trainer):
+    def begin(self, agent_loop: Any) -> None:
+        SkipManager.init(self.config)
+        self.logger = Tracking("bench", "bench", ["console"])
+        self.agent_loop_manager, self.global_steps = agent_loop, 1
+        self.prev_step_profile = self.curr_step_profile = False
+        batches = iter(self.train_dataloader)
+        self.prompts = [next(batches) for _ in range(self.total_training_steps + 1)]
+        self.timings: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+
+    def time_step(self, case: str, repeat: int, trainer: Any) -> None:
+        """Each case of a repeat meets the same prompts. Repeat -1 is a warm-up, and is not recorded."""
+        trainer.train_dataloader_it, trainer.timing_raw = iter([copy.deepcopy(self.prompts[repeat])]), {}
+        began = time.perf_counter()
+        batch = trainer.step({}, trainer.timing_raw)
+        trainer.on_step_end()
+        elapsed = time.perf_counter() - began
+        tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
+        self.recorder.say(f"{case}: {elapsed:.1f} s" + (" (warm-up)" if repeat < 0 else ""))
+        if repeat >= 0:
+            self.timings["seconds"][case].append(elapsed)
+            self.timings["seconds_by_part"][case].append(trainer.timing_raw)
+            self.timings["tokens"][case].append(sum(tag["seq_len"] for tag in batch.tags))
