@@ -143,7 +143,7 @@ def build_deepscaler(
 
 
 def math_train_file() -> Path:
-    return data_root() / f"{MATH_TRAIN}.parquet"
+    return data_root() / MATH_TRAIN / "train.parquet"
 
 
 def build_math_train() -> None:

@@ -33,7 +33,7 @@ def settings() -> dict[str, Any]:
         "data.max_response_length": 32,
         "tandem.mini_batch_rows": 256,
         f"{MODEL}.enable_gradient_checkpointing": False,
-        f"{ACTOR}.optim.lr": 2e-4,
+        f"{ACTOR}.optim.lr": 5e-4,
         "trainer.total_training_steps": 20,
         "trainer.save_freq": 10,
         "trainer.test_freq": 10,
