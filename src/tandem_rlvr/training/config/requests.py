@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from hydra import compose
+from hydra import compose, initialize
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -68,15 +68,16 @@ def require_known(key: str, known: Collection[str], may_add: bool, where: str = 
 
 
 def overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
-    """Call it while Hydra is initialised."""
     known = dict(flattened(_plain(config)))
     for override in overrides:
         if "=" not in override:
             raise TandemError(f"{override!r} is no override. Write KEY=VALUE.")
         require_known(key_of(override), known, may_add=override.startswith("+"))
-    ConfigStore.instance().store("tandem_settings", _plain(config))
     try:
-        config = compose("tandem_settings", list(overrides))
+        if overrides:  # composing takes most of a second
+            ConfigStore.instance().store("tandem_settings", _plain(config))
+            with initialize(version_base=None):
+                config = compose("tandem_settings", list(overrides))
         OmegaConf.to_container(config, resolve=True)
     except (HydraException, OmegaConfBaseException) as error:
         raise TandemError(f"Bad setting: {error}") from error

@@ -3,11 +3,12 @@
 import importlib.util
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_dir
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tandem_rlvr.core.errors import TandemError
@@ -142,17 +143,22 @@ def _composed(
     overrides: Sequence[str],
 ) -> DictConfig:
     overlays = ["base", profile, *(["team"] if has_junior else [])]
-    with initialize_config_dir(str(_verl_config_folder()), version_base=None):
-        config = compose("ppo_trainer")
-        with open_dict(config):
-            config.merge_with(*(OmegaConf.load(OVERLAYS / f"{name}.yaml") for name in overlays))
-        _update(config, _defaults(recipe.name, profile))
-        known = dict(flattened(OmegaConf.to_container(config)))  # type: ignore[arg-type]
-        for key in (*recipe.defaults, *recipe.gpu_defaults, *(recipe.miniature_defaults or ())):
-            if not key.startswith("recipe.") and (has_junior or not (recipe.frozen_role and key.startswith(TEAM))):
-                requests.require_known(key, known, may_add=True, where=f", which the recipe {recipe.name} sets")
-        _update(config, {**defaults, **given})
-        return requests.overridden(config, overrides)
+    config = OmegaConf.create(_verl_defaults(_verl_config_folder()))
+    config.merge_with(*(OmegaConf.load(OVERLAYS / f"{name}.yaml") for name in overlays))
+    OmegaConf.set_struct(config, True)
+    _update(config, _defaults(recipe.name, profile))
+    known = dict(flattened(OmegaConf.to_container(config)))  # type: ignore[arg-type]
+    for key in (*recipe.defaults, *recipe.gpu_defaults, *(recipe.miniature_defaults or ())):
+        if not key.startswith("recipe.") and (has_junior or not (recipe.frozen_role and key.startswith(TEAM))):
+            requests.require_known(key, known, may_add=True, where=f", which the recipe {recipe.name} sets")
+    _update(config, {**defaults, **given})
+    return requests.overridden(config, overrides)
+
+
+@cache
+def _verl_defaults(folder: Path) -> dict[str, Any]:
+    with initialize_config_dir(str(folder), version_base=None):
+        return OmegaConf.to_container(compose("ppo_trainer"))  # type: ignore[return-value]
 
 
 def _update(config: DictConfig, values: dict[str, Any]) -> None:
