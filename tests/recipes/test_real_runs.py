@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
+from os.path import commonprefix
 from types import SimpleNamespace
 
 import pytest
@@ -62,7 +63,7 @@ def specified(records, verifies):
 
     def verdict(each):
         stated = re.search(r"Therefore, the answer is (correct|wrong)\.\s*\Z", each["text"])
-        return bool(stated), stated[1] == "correct" if stated else "wrong" not in each["text"]
+        return bool(stated), stated[1] == "correct" if stated else not re.search("(?i)wrong|incorrect|mistake", each["text"])
 
     found = scored(solutions[: len(solutions) // 2], "solve")
     agreeing, others = ([each for each in solutions if (answer_of(each) == label) == side] for side in (True, False))
@@ -104,6 +105,14 @@ def same_weights(one, other):
     return all(first[name].allclose(second[name], rtol=0, atol=1e-5) for name in first)
 
 
+def in_whole_blocks(records):
+    """The share of the chats so far that a cache of 32-token blocks can hold, in the problems that were trained on."""
+    chats = {each["id"]: each["prompt_ids"] + each["token_ids"] for each in records}
+    turns = [(each, chats[each["parent"]]) for each in records if each["parent"] and each["group"]]
+    shared = (len(commonprefix([each["prompt_ids"], chat[:-1]])) for each, chat in turns)
+    return sum(tokens // 32 * 32 for tokens in shared) / sum(len(chat) for _, chat in turns)
+
+
 def test_coverrl_gives_the_weights_of_its_specification(covered, novice):
     require_as_specified(covered.run, novice)
 
@@ -113,7 +122,7 @@ def test_a_step_shows_and_logs_what_the_recipe_did(covered):
     for row in covered.run.metrics():
         trained = reference.trained_records(covered.run, row["step"])
         assert row["coverrl/verify/rows"] == sum(each["role"] == "verify" for each in trained)
-        assert row["tandem/chat_cache_hit_rate"] > 0.4  # in whole blocks of 32 tokens, which these chats barely fill
+        assert row["tandem/chat_cache_hit_rate"] >= in_whole_blocks(read_lines(covered.run.rollouts_file(row["step"]))) > 0
     assert "role verify, verdict " in succeed(BIN / "tandem", "show", covered.run.path, "--limit", "0")
 
 
@@ -136,7 +145,7 @@ def test_two_ranks_give_the_weights_of_the_specification_too(novice, tmp_path):
 def test_scrambled_answers_give_the_same_weights(covered, novice, tmp_path):
     folder, _ = train(variables(tmp_path, novice, lambda problem: str(problem.index % 7)), *SMALL, arm="coverrl")
     assert same_weights(folder, covered.run)
-    assert len({each.metrics()[0]["reward_parts/correct"] for each in (folder, covered.run)}) == 2
+    assert len({tuple(tr.read_metrics(each.path)["reward_parts/correct"]) for each in (folder, covered.run)}) == 2
 
 
 @pytest.mark.full
@@ -159,10 +168,10 @@ def test_ttrl_with_a_junior_trains_the_seniors_tokens_alone(novice, tmp_path):
 
 
 @pytest.mark.full
-def test_a_model_that_never_reaches_a_verdict_stops_the_run(novice, tmp_path):
-    short = variables(tmp_path, novice, MAX_RESPONSE=21)  # a solution's box fits, and a verdict does not
+def test_a_fault_that_persists_stops_the_run_with_its_cause(novice, tmp_path):
+    short = variables(tmp_path, novice, MAX_PROMPT=8, MAX_GEN_BATCHES=99)  # the problem fits, and no chat does
     ended = run("bash", "train/coverrl.sh", *FLOAT32, *SMALL, "tandem.max_troubled_steps=2", **short)
-    assert ended.returncode and "ends with a verdict" in ended.stderr and "2 such steps in a row" in ended.stderr
+    assert ended.returncode and "outgrow MAX_PROMPT" in ended.stderr and "2 such steps in a row" in ended.stderr
 
 
 @pytest.mark.full

@@ -41,7 +41,7 @@ class Vocabulary:
     @cached_property
     def word_starts(self) -> frozenset[int]:
         """The paper's boundary tokens: entries whose raw form begins with the space marker."""
-        initials = {piece[0] for piece in self._tokenizer.tokenize("a a")}
+        initials = {piece[0] for piece in self._tokenizer.tokenize("a a 1")}
         for marker in SPACE_MARKERS:
             if marker in initials:
                 return frozenset(i for piece, i in self._tokenizer.get_vocab().items() if piece.startswith(marker))

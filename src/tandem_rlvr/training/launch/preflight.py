@@ -11,6 +11,7 @@ from tandem_rlvr.core.recipe import Recipe
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.stray_variables import check_environment
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.engines.choice import choose_engine, why_not_paired
 from tandem_rlvr.models.model import Model, require_same_network, require_same_token_ids
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
@@ -142,6 +143,8 @@ class Preflight:
         for model in models.values():
             require_same_token_ids(senior, model)
             model.require_context(settings.rollout.max_model_len)
+        if settings.team and settings.team.schedule.name == "word":
+            _ = Vocabulary(senior.tokenizer).word_starts  # which refuses a tokenizer that marks none
         if settings.team and settings.team.refresh_every:
             require_same_network(senior, models["junior"])
             resume.require_refreshed_junior(run, settings)

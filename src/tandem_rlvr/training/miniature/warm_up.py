@@ -42,6 +42,7 @@ def warm_up(folder: Path, updates: int = UPDATES) -> None:
         return pad_sequence(ids, True), pad_sequence(labels, True, teaching.IGNORED)
 
     teaching.teach(model, "miniature", updates, next_batch)
+    model.config.pad_token_id = words.pad_token_id  # as verl sets it, which keeps that token's embedding from training
     model.save_pretrained(folder)
     words.save_pretrained(folder)
 
