@@ -106,9 +106,9 @@ def same_weights(one, other):
 
 
 def in_whole_blocks(records):
-    """The share of the chats so far that a cache of 32-token blocks can hold, in the problems that were trained on."""
+    """The share of the chats so far that a cache of 32-token blocks can hold."""
     chats = {each["id"]: each["prompt_ids"] + each["token_ids"] for each in records}
-    turns = [(each, chats[each["parent"]]) for each in records if each["parent"] and each["group"]]
+    turns = [(each, chats[each["parent"]]) for each in records if each["parent"]]
     shared = (len(commonprefix([each["prompt_ids"], chat[:-1]])) for each, chat in turns)
     return sum(tokens // 32 * 32 for tokens in shared) / sum(len(chat) for _, chat in turns)
 

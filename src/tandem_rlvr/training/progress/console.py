@@ -82,4 +82,5 @@ def results(run: RunFolder) -> str:
     score = "the last" if best["value"] is None else f"{best['metric'].rpartition('/')[2]} {best['value']:.3f}"
     lines += [f"Best checkpoint: {run.weights(best['step'])} ({score})", *doubts]
     evaluate = command("bash eval/run_all.sh", "eval all")
-    return "\n".join([*lines, f"Evaluate it: MODEL={shlex.quote(str(run.path))} {evaluate}"])
+    answered = "BENCHMARKS=NAME_OR_FILE " if best["value"] is None else ""
+    return "\n".join([*lines, f"Evaluate it: {answered}MODEL={shlex.quote(str(run.path))} {evaluate}"])

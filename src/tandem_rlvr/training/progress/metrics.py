@@ -45,7 +45,6 @@ def step_metrics(episodes: Sequence[Episode], decode: Callable[[list[int]], str]
         "tandem/forwarded_per_token": sum(response.forwarded_tokens for response in responses) / tokens,
         **_faults("tandem", responses),
         **_reward_parts("reward_parts", responses, [row for episode in episodes for row in episode.rows]),
-        **_chat_cache(responses),
         **_by_junior(responses),
     }
 
@@ -53,12 +52,14 @@ def step_metrics(episodes: Sequence[Episode], decode: Callable[[list[int]], str]
 def sampling_metrics(episodes: Sequence[Episode], batch_size: int) -> dict[str, float]:
     """Over all that a step sampled, which may be more than it trains on."""
     groups = [group for episode in episodes for group in episode.groups.values()]
-    grades = _grades([response for episode in episodes for response in episode.responses])
+    responses = [response for episode in episodes for response in episode.responses]
+    grades = _grades(responses)
     return {
         "tandem/sampled_groups": len(groups),
         "tandem/empty_batches": next(place for place, each in enumerate(episodes) if each.groups) // batch_size,
         "tandem/sampled_reward": fmean(row.reward for group in groups for row in group),
         "tandem/overlong_prompts": sum(episode.overlong_prompts for episode in episodes),
+        **_chat_cache(responses),
     } | ({"tandem/sampled_accuracy": fmean(grade.correct for grade in grades)} if grades else {})
 
 
