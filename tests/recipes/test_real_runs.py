@@ -63,7 +63,9 @@ def specified(records, verifies):
 
     def verdict(each):
         stated = re.search(r"Therefore, the answer is (correct|wrong)\.\s*\Z", each["text"])
-        return bool(stated), stated[1] == "correct" if stated else not re.search("(?i)wrong|incorrect|mistake", each["text"])
+        return bool(stated), stated[1] == "correct" if stated else not re.search(
+            "(?i)wrong|incorrect|mistake", each["text"]
+        )
 
     found = scored(solutions[: len(solutions) // 2], "solve")
     agreeing, others = ([each for each in solutions if (answer_of(each) == label) == side] for side in (True, False))
@@ -122,7 +124,9 @@ def test_a_step_shows_and_logs_what_the_recipe_did(covered):
     for row in covered.run.metrics():
         trained = reference.trained_records(covered.run, row["step"])
         assert row["coverrl/verify/rows"] == sum(each["role"] == "verify" for each in trained)
-        assert row["tandem/chat_cache_hit_rate"] >= in_whole_blocks(read_lines(covered.run.rollouts_file(row["step"]))) > 0
+        assert (
+            row["tandem/chat_cache_hit_rate"] >= in_whole_blocks(read_lines(covered.run.rollouts_file(row["step"]))) > 0
+        )
     assert "role verify, verdict " in succeed(BIN / "tandem", "show", covered.run.path, "--limit", "0")
 
 
