@@ -5,7 +5,8 @@ import shutil
 import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from types import SimpleNamespace
 
 import pytest
@@ -111,7 +112,7 @@ def in_whole_blocks(records):
     """The share of the chats so far that a cache of 32-token blocks can hold."""
     chats = {each["id"]: each["prompt_ids"] + each["token_ids"] for each in records}
     turns = [(each, chats[each["parent"]]) for each in records if each["parent"]]
-    shared = (len(commonprefix([each["prompt_ids"], chat[:-1]])) for each, chat in turns)
+    shared = (sum(takewhile(bool, map(eq, each["prompt_ids"], chat[:-1]))) for each, chat in turns)
     return sum(tokens // 32 * 32 for tokens in shared) / sum(len(chat) for _, chat in turns)
 
 
