@@ -104,6 +104,12 @@ def test_a_file_without_answers_is_read_for_these_recipes_alone(tmp_path, name, 
         read_problems(str(tmp_path / name))
 
 
+def test_a_fence_around_a_lone_column_is_not_taken_for_a_problem(tmp_path):
+    (tmp_path / "a.csv").write_text("```csv\nproblem\n1 + 1?\n```\n")
+    with pytest.raises(TandemError, match="line 4: its problem is '```'"):
+        read_problems(str(tmp_path / "a.csv"), answers_optional=True)
+
+
 def test_no_fault_of_an_answer_costs_its_problem(tmp_path, capsys):
     answers = ["4", "", "TBD", ["1", "2"], {"odd": 1}]
     file = write_lines(tmp_path / "a.jsonl", [{"problem": f"{n}?", "answer": each} for n, each in enumerate(answers)])

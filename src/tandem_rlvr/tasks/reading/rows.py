@@ -75,8 +75,8 @@ def _of_maths(
     if may_lack_answer and of_answer.doubts:
         reading.remarks.append("Answers that are in doubt (left out, and their problems kept)")
         problem = replace(problem, answer="")
-    if may_lack_answer and not (answer or messages):
-        reading.doubts.append("it has no problem.")
+    if may_lack_answer and not answer and not any(map(str.isalnum, problem.question)):
+        reading.doubts.append(f"its problem is {problem.question[:20]!r}, without a letter or a digit.")
     if problem.question.casefold().rstrip(":") in ("total", "totals", "subtotal", "grand total", "sum"):
         reading.doubts.append(f"its problem is {problem.question!r}, as in the last row of a spreadsheet.")
     if answer and not messages:
