@@ -12,6 +12,8 @@ case ${1-} in
     --full) selection=() && shift ;;
     *) selection=(-m "not full") ;;
 esac
+# Tests of logic go beside those that start engines, which take turns (tests/conftest.py).
+(($#)) || selection+=(--numprocesses 2 --dist loadgroup)
 require_environment
 cd "$ROOT"
 exec "$ENV_BIN/python" -m pytest "${selection[@]}" "$@"

@@ -26,6 +26,14 @@ SLURM_CARDS = {"ROCR_VISIBLE_DEVICES": "0,1"}  # which verl's workers refuse
 OURS = {*variables.VARIABLES, *REFUSED} - {"TANDEM_ENV_BIN", "TANDEM_DEVICE"}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all that start engines, so they share their runs and never overlap."""
+    for item in items:
+        if item.get_closest_marker("stack") or item.get_closest_marker("full"):
+            item.add_marker(pytest.mark.xdist_group("stack"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
     """Neither the caller's settings nor their folders reach a test."""
