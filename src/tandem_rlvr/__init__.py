@@ -10,16 +10,18 @@ if TYPE_CHECKING:
     from tandem_rlvr.api import grade, read_metrics, read_problems, read_result, read_rollouts, sample
     from tandem_rlvr.core.errors import TandemError
     from tandem_rlvr.core.problem import Problem
-    from tandem_rlvr.core.recipe import Cast, Frozen, Row, Trained
+    from tandem_rlvr.core.recipe import Cast, Frozen, Helper, Row, Trained
     from tandem_rlvr.core.responses import Grade, Response
     from tandem_rlvr.core.settings import Settings
+    from tandem_rlvr.core.workshop import Workshop
     from tandem_rlvr.core.writing.own_schedule import Turn
     from tandem_rlvr.core.writing.schedules import Schedule
     from tandem_rlvr.tasks.math.vote import Vote
 
 __all__ = [
-    "Cast", "Frozen", "Grade", "Problem", "Response", "Row", "Schedule", "Settings", "TandemError", "Trained",
-    "Turn", "Vote", "grade", "read_metrics", "read_problems", "read_result", "read_rollouts", "sample",
+    "Cast", "Frozen", "Grade", "Helper", "Problem", "Response", "Row", "Schedule", "Settings", "TandemError",
+    "Trained", "Turn", "Vote", "Workshop", "grade", "read_metrics", "read_problems", "read_result", "read_rollouts",
+    "sample",
 ]  # fmt: skip
 _CLASS_HOMES = {
     "TandemError": "core.errors",
@@ -27,8 +29,9 @@ _CLASS_HOMES = {
     "Schedule": "core.writing.schedules",
     "Turn": "core.writing.own_schedule",
     "Settings": "core.settings",
+    "Workshop": "core.workshop",
     "Vote": "tasks.math.vote",
-    **dict.fromkeys(("Cast", "Frozen", "Row", "Trained"), "core.recipe"),
+    **dict.fromkeys(("Cast", "Frozen", "Helper", "Row", "Trained"), "core.recipe"),
     **dict.fromkeys(("Grade", "Response"), "core.responses"),
 }
 

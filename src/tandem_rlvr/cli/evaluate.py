@@ -127,7 +127,9 @@ def _add_team(parser: argparse.ArgumentParser) -> None:
 
 def _add_refinement(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--protocol", type=_protocol_name, help="coverrl or stv; default: the run's, else coverrl")
-    parser.add_argument("--verifier", help="a model, named as --model is; default: that model itself")
+    parser.add_argument("--verifier", help="a model, named as --model is, or none; default: the run's, else that model")
+    parser.add_argument("--best-of-n", action="store_true", help="a rejection brings a fresh attempt, not a revision")
+    parser.add_argument("--token-budget", type=positive, help="no further attempt once a chain has used so many tokens")
     parser.add_argument("--rounds", type=positive, help="attempts in a chain, at most; default: 2, or in stv 20")
 
 
@@ -177,16 +179,18 @@ def _teams(arguments: argparse.Namespace, target: "Target") -> list["Team"]:
 
 
 def _refinement(arguments: argparse.Namespace, target: "Target", *results: Path) -> "Refinement":
-    from tandem_rlvr.evaluation.refine.phase import Refinement
+    from tandem_rlvr.evaluation.refine.phase import NO_VERIFIER, Refinement
     from tandem_rlvr.evaluation.targets import Target
 
     recipe_settings = target.run.description()["settings"].get("recipe", {}) if target.run else {}
-    name = arguments.protocol or target.own("refine_protocol") or "coverrl"
+    named = Target.find(arguments.verifier) if arguments.verifier not in (None, NO_VERIFIER) else None
+    name = arguments.protocol or target.own("refine_protocol") or (named and named.own("refine_protocol")) or "coverrl"
     chosen = protocols.chosen(name, arguments.rounds, recipe_settings)
-    verifier = Target.find(arguments.verifier).with_thinking(None) if arguments.verifier else target
-    return Refinement.checked(
-        target.model, verifier.model, _selection(arguments, target, *results, refining=chosen), chosen
-    )
+    chosen = replace(chosen, best_of_n=arguments.best_of_n, token_budget=arguments.token_budget)
+    verifier = named.model.as_trained() if named else None
+    verifier = verifier if arguments.verifier else target.helper("verifier") or target.model
+    selection = _selection(arguments, target, *results, refining=chosen)
+    return Refinement.checked(target.helper("generator") or target.model, verifier, selection, chosen)
 
 
 def _refine(arguments: argparse.Namespace) -> None:
@@ -258,6 +262,7 @@ def _all(arguments: argparse.Namespace) -> None:
     target = _target(arguments)
     folder = results_root() / (arguments.tag or target.tag)
     names_refinement = bool(arguments.protocol or arguments.verifier or arguments.rounds)
+    names_refinement |= bool(arguments.best_of_n or arguments.token_budget)
     phases = phases_for(target, arguments.phases, bool(arguments.junior), names_refinement)
     stored = folder / "solo.json", folder / "refine.json"
     selection = _selection(arguments, target, *stored)

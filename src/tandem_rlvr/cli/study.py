@@ -11,6 +11,7 @@ from tandem_rlvr.core.locations import BUNDLE, checkpoint_root
 from tandem_rlvr.evaluation.printing import print_table
 
 MINIATURES = {"tandem": "miniature", "ttrl": "miniature_coverrl", "coverrl": "miniature_coverrl"}  # and their files
+MINIATURES |= {"stv": "miniature_stv", "vil": "miniature_stv"}
 
 
 def add_to(subcommands: Any) -> None:
@@ -58,13 +59,17 @@ def _study(arguments: argparse.Namespace) -> None:
     elif arguments.report:
         study.report()
     elif arguments.slurm is not None:
+        if waiting := next((cell for cell in study.cells if cell.needs), None):
+            raise TandemError(
+                f"{waiting.arm} needs a run of {waiting.needs[0]}, and an array's jobs wait for none. Use --cell."
+            )
         slurm.submit(study, file, shlex.split(arguments.slurm))
     else:
         study.run()
 
 
 def _miniature(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.studies.miniature import label_free, summary
+    from tandem_rlvr.studies.miniature import label_free, summary, verifiers
     from tandem_rlvr.studies.runner import Study
     from tandem_rlvr.studies.study_file import read_study
 
@@ -73,5 +78,6 @@ def _miniature(arguments: argparse.Namespace) -> None:
     spec = read_study(file)
     spec.seeds = arguments.seeds or spec.seeds
     spec.train |= {"TOTAL_STEPS": str(arguments.steps)} if arguments.steps else {}
-    summarise = summary.write if arguments.name == "tandem" else label_free.write_summary
+    summaries = {"miniature_coverrl": label_free.write_summary, "miniature_stv": verifiers.write_summary}
+    summarise = summaries.get(file.stem, summary.write)
     print(summarise(Study(spec, file.parent, folder).run(), folder))

@@ -18,8 +18,8 @@ Group = Sequence[Row]
 
 
 def is_mixed(group: Group) -> bool:
-    """Whether its rewards differ. Only then does it give a gradient."""
-    return len({row.reward for row in group}) > 1
+    """Whether its rewards differ, or a row has an advantage of its own. Only then does it give a gradient."""
+    return len({row.reward for row in group}) > 1 or any(row.advantage for row in group)
 
 
 def is_informative(group: Group) -> bool:
@@ -34,6 +34,7 @@ class Episode:
     rows: Sequence[Row]
     groups: Mapping[str, Group]  # those to train on, by a name that is unique in the step
     overlong_prompts: int = 0
+    overlong_teacher_prompts: int = 0
 
     def with_mixed_groups_only(self) -> "Episode":
         return replace(self, groups={name: group for name, group in self.groups.items() if is_informative(group)})
@@ -55,9 +56,9 @@ async def run_episode(recipe: Recipe, problem: Problem, cast: Cast, step: int, v
     """`visit` counts the earlier episodes of this step on the same problem."""
     with blaming(f"The recipe {recipe.name} failed on {problem.id}"):
         returned = await recipe.episode(cast.problem, cast, step)
-    if fault := next(_faults(returned, cast.responses), None):
+    if fault := next(_faults(returned, cast, recipe), None):
         raise TandemError(f"On {problem.id}, the recipe {recipe.name} returned {fault}.")
-    if cast.settings.tandem.label_free:
+    if cast.settings.hides_answers:
         await _grade_for_diagnostics(problem, cast)
     rows = [
         replace(row, reward=float(row.reward), parts={name: float(value) for name, value in row.parts.items()})
@@ -67,18 +68,24 @@ async def run_episode(recipe: Recipe, problem: Problem, cast: Cast, step: int, v
     for row in rows:
         if row.group is not None:
             groups[f"{problem.id}{f'#{visit}' if visit else ''}/{row.group}"].append(row)
+            if row.teacher and cast.settings.distills:
+                cast.show_teacher(row)
     for name, group in groups.items():
-        if len(group) == 1:  # verl would give it its raw reward as an advantage
+        if len(group) == 1 and group[0].advantage is None:  # verl would give it its raw reward as an advantage
             raise TandemError(
                 f"The recipe {recipe.name} returned a group of one row, {name}, which has nothing to be compared "
                 "with. Give such a row group=None, or leave it out."
             )
     in_rows = {row.response.seed for row in rows}
     others = sorted((each for each in cast.responses if each.seed not in in_rows), key=lambda each: each.seed)
-    return Episode([*(row.response for row in rows), *others], rows, dict(groups), cast.overlong_prompts)
+    overlong = cast.overlong_prompts, cast.overlong_teacher_prompts
+    return Episode([*(row.response for row in rows), *others], rows, dict(groups), *overlong)
 
 
 def diagnosis(recipe: Recipe, episodes: Sequence[Episode]) -> str | None:
+    taught = [row for episode in episodes for group in episode.groups.values() for row in group]
+    if 2 * sum(episode.overlong_teacher_prompts for episode in episodes) > len(taught):
+        return "Most of the teacher's prompts are over tandem.max_teacher_prompt, so little is distilled. Raise that."
     with blaming(f"The diagnose of the recipe {recipe.name} failed"):
         return recipe.diagnose([row for episode in episodes for row in episode.rows])
 
@@ -90,16 +97,22 @@ async def _grade_for_diagnostics(problem: Problem, cast: Cast) -> None:
     await cast.grade([each for each in cast.responses if problem.answer and each.role != "verify"])
 
 
-def _faults(rows: Any, written: Sequence[Response]) -> Iterator[str]:
+def _faults(rows: Any, cast: Cast, recipe: Recipe) -> Iterator[str]:
     if not isinstance(rows, list | tuple) or not all(isinstance(row, Row) for row in rows):
         yield f"{repr(rows)[:60]}, where a list of Row is needed"
-    unused = set(map(id, written))
+    unused = set(map(id, cast.responses))
     for row in rows:
         if id(row.response) not in unused:
             yield "a response twice, or one that cast.write did not give it in this episode"
         unused.remove(id(row.response))
         if not _is_finite(row.reward):
             yield f"the reward {repr(row.reward)[:60]}, which is no finite number"
+        if row.advantage is not None and not _is_finite(row.advantage):
+            yield f"the advantage {repr(row.advantage)[:60]}, which is no finite number"
+        if row.group is not None and row.response.tokenizer is not cast.tokenizer:
+            yield "a helper's response to train on"
+        if row.teacher and not recipe.token_loss:
+            yield "a row with a teacher, though it has no `token_loss`"
         if not all(map(_is_finite, row.parts.values())):
             yield f"the parts {repr(row.parts)[:60]}, of which one is no finite number"
         if row.weights is not None and len(row.weights) != len(row.response.token_ids):

@@ -102,14 +102,17 @@ def read_journal(path: Path) -> Iterator[dict[str, Any]]:
 
 
 @contextmanager
-def exclusive(lock: Path, busy: str) -> Iterator[int]:
+def exclusive(lock: Path, busy: str, wait: bool = False) -> Iterator[int]:
     """Hold a lock that the system frees when its holders die. Yields its descriptor, for children to inherit."""
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("a") as handle:
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise TandemError(busy) from None
+            if not wait:
+                raise TandemError(busy) from None
+            print(busy, flush=True)
+            fcntl.flock(handle, fcntl.LOCK_EX)
         yield handle.fileno()
 
 

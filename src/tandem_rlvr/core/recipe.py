@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,9 @@ from tandem_rlvr.core.problem import Messages, Problem
 from tandem_rlvr.core.responses import Grade, Response, Sampler
 from tandem_rlvr.core.seeds import derive_seed, rollout_seed
 from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.speaker import Speaker
+from tandem_rlvr.core.workshop import Built, Workshop
+from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.rollout import Writer
 
 
@@ -27,6 +30,14 @@ class Frozen:
 
 
 @dataclass(frozen=True)
+class Helper:
+    """The role of a model that never changes, and writes alone. Only text reaches it, so any model will do."""
+
+
+Role = Trained | Frozen | Helper
+
+
+@dataclass(frozen=True)
 class Row:
     """A response to learn from. Its advantage is its reward, set against the other rewards of its group."""
 
@@ -36,6 +47,8 @@ class Row:
     weights: Sequence[float] | None = None  # of each token in the loss; by default 1 for the trained model's, else 0
     notes: Mapping[str, Any] = field(default_factory=dict)  # for the response's record
     parts: Mapping[str, float] = field(default_factory=dict)  # the reward's components, if the recipe makes it
+    advantage: float | None = None  # in place of the one that its group would give it
+    teacher: Messages | None = None  # the prompt after which the teacher reads this response, for `token_loss`
 
     @property
     def token_weights(self) -> Sequence[float]:
@@ -53,15 +66,17 @@ class Cast:
         problem: Problem,
         step: int,
         visit: int = 0,
+        helpers: Mapping[str, Speaker] | None = None,
     ) -> None:
         self.settings = settings
-        self.problem = problem.without_answer() if settings.tandem.label_free else problem
+        self.problem = problem.without_answer() if settings.hides_answers else problem
         self.roles = tuple(sorted(frozenset().union(*writers)))  # those that take part
         self._sampler, self._writers, self._step, self._visit = sampler, writers, step, visit
+        self._helpers, self.tokenizer = helpers or {}, sampler.tokenizer
         self._calls: Counter[tuple[int, ...]] = Counter()  # responses asked for, by parent and prompt
         self._own_prompt = sampler.tokenizer.prompt_ids([problem.messages])[0]
         self.responses: list[Response] = []
-        self.overlong_prompts = 0
+        self.overlong_prompts = self.overlong_teacher_prompts = 0
 
     async def write(
         self,
@@ -98,6 +113,26 @@ class Cast:
         self.responses += responses
         return responses
 
+    async def ask(
+        self, helper: str, messages: Messages, temperature: float, max_tokens: int, role: str, parent: Response
+    ) -> Response | None:
+        """A helper's response about `parent`. A chat that fills its context gets none, and is counted."""
+        if helper not in self._helpers:
+            raise TandemError(f"cast.ask needs a Helper() that has a model, and tandem.online=true. {helper} has not.")
+        (seed,) = self._seeds(list(f"{helper}{messages}".encode()), parent, 1)
+        sampling = Sampling(temperature, max_tokens=max_tokens)
+        response = await self._helpers[helper].answer(self.problem, messages, sampling, seed, role=role, parent=parent)
+        self.responses += [response] if response else []
+        self.overlong_prompts += not response
+        return response
+
+    def show_teacher(self, row: Row) -> None:
+        """The base calls this. A prompt that is too long is counted, and its row does without the teacher."""
+        (ids,) = self._sampler.tokenizer.prompt_ids([row.teacher or []])
+        fits = len(ids) <= self.settings.teacher_prompt_tokens
+        row.response.teacher_prompt_ids = ids if fits else None
+        self.overlong_teacher_prompts += not fits
+
     async def grade(self, responses: Sequence[Response]) -> list[Grade]:
         """What each response earns under the run's REWARD."""
         if self.settings.tandem.label_free and not all(each.problem.answer for each in responses):
@@ -124,7 +159,7 @@ class Recipe:
     """A recipe's file, loaded."""
 
     name: str
-    roles: Mapping[str, Trained | Frozen]
+    roles: Mapping[str, Role]
     episode: Callable[[Problem, Cast, int], Awaitable[Sequence[Row]]]
     defaults: Mapping[str, Any] = field(default_factory=dict)
     gpu_defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -133,8 +168,18 @@ class Recipe:
     metrics: Callable[[Sequence[Row]], Mapping[str, float]] = lambda rows: {}
     step_line: Mapping[str, str] = field(default_factory=dict)
     diagnose: Callable[[Sequence[Row]], str | None] = lambda rows: None
+    build_rows: Callable[[Sequence[Problem], Sequence[Problem], Workshop], Coroutine[Any, Any, Built]] | None = None
+    token_loss: Callable[[Any, Any, Settings], Any] | None = None
     file: dict[str, str] | None = None  # the path and hash of a user's own
 
     @property
     def frozen_role(self) -> Frozen | None:
         return next((role for role in self.roles.values() if isinstance(role, Frozen)), None)
+
+    @property
+    def helpers(self) -> list[str]:
+        return [name for name, role in self.roles.items() if isinstance(role, Helper)]
+
+    @property
+    def trained_role(self) -> str:
+        return next(name for name, role in self.roles.items() if isinstance(role, Trained))

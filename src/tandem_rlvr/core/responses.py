@@ -50,6 +50,7 @@ class Response(Rollout):
     parent: "Response | None" = None  # the response that this one verifies or revises
     grade: Grade | None = None  # once it has been graded
     agreement: Grade | None = None  # the same against a vote's label, in the answer's place
+    teacher_prompt_ids: list[int] | None = None  # if a teacher is to read it
     tokenizer: Tokenizer | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -74,7 +75,11 @@ class Response(Rollout):
     def record(self) -> dict[str, Any]:
         """Its line in a file of rollouts, as for a response that is not trained on. Its seed serves as its id."""
         grade = self.grade
-        stated = {"junior": self.junior, "detail": grade and grade.detail}
+        stated = {
+            "junior": self.junior,
+            "detail": grade and grade.detail,
+            "teacher_prompt_ids": self.teacher_prompt_ids,
+        }
         return {
             "problem_id": self.problem.id,
             "prompt_ids": self.prompt_ids,

@@ -29,6 +29,11 @@ def validation_score(row: dict[str, Any]) -> tuple[str, float] | None:
     return next(((key, row[key]) for k in (4, 2, 1) if (key := f"{SCORE_PREFIX}{k}") in row), None)
 
 
+def models_of(description: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """By role: the senior, its juniors, and the recipe's helpers."""
+    return {**description["models"], **description.get("helpers", {})}
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -48,6 +53,11 @@ class RunFolder:
         runs = [cls(best.parent) for best in root.glob("*/best.json")]
         return max(runs, key=lambda run: run.metrics_file.stat().st_mtime, default=None)
 
+    @classmethod
+    def that_saved(cls, weights: Path) -> "RunFolder | None":
+        run = cls(weights.parent.parent)
+        return run if re.fullmatch(r"global_step_\d+", weights.name) and run.description_file.exists() else None
+
     @property
     def description_file(self) -> Path:
         return self.path / "run.json"
@@ -60,8 +70,13 @@ class RunFolder:
     def log_file(self) -> Path:
         return self.path / "train.log"
 
-    def problems_file(self, purpose: str) -> Path:
-        return self.path / f"data/{purpose}.parquet"
+    @property
+    def built_file(self) -> Path:
+        return self.path / "data/built.json"
+
+    def problems_file(self, purpose: str, built: bool | None = False) -> Path:
+        """`built` asks for the rows that the run's recipe made of them."""
+        return self.path / f"data/{purpose}{'_rows' if built else ''}.parquet"
 
     def rollouts_file(self, step: int) -> Path:
         return self.path / f"rollouts/step_{step}.jsonl"
@@ -115,6 +130,18 @@ class RunFolder:
     def best_step(self) -> int | None:
         best = self.best()
         return best["step"] if best else None
+
+    def best_weights(self) -> Path:
+        """What a run folder stands for where a model is named."""
+        if (step := self.best_step()) is None:
+            raise TandemError(f"{self.path} has no save that was validated. Name a checkpoint under its hf/.")
+        if not self.has_weights(step):
+            exported = list(filter(self.has_weights, self.exported_steps()))
+            others = f"Name another, such as {self.weights(exported[-1])}." if exported else "It has no others."
+            raise TandemError(f"The weights of the best step are gone from {self.weights(step)}. {others}")
+        for doubt in self.doubts_about_best():
+            note(f"{self.path.name}, step {step}: {doubt}")
+        return self.weights(step)
 
     def saved_steps(self) -> list[int]:
         """Those that can be resumed from."""

@@ -11,6 +11,7 @@ from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.schedules import Schedule
 
 BUILT_IN_REWARD = "built-in"  # as a reward's path
+HELPERS = ("generator", "verifier", "reference_writer")  # the names that a Helper() may have
 Share = Annotated[float, Field(ge=0, le=1)]
 Files = str | tuple[str, ...]
 
@@ -83,6 +84,15 @@ class Tandem(Section):
     refine_protocol: Literal["coverrl", "stv"] | None = None
     mini_batch_rows: PositiveInt | None = None
     max_troubled_steps: PositiveInt = 5
+    builds_rows: bool | None = None
+    data_seed: int | None = None
+    generator: str | None = None
+    verifier: str | None = None
+    reference_writer: str | None = None
+    online: bool | None = None
+    distill_weight: NonNegativeFloat | None = None
+    distill_top_k: PositiveInt | None = None
+    max_teacher_prompt: PositiveInt | None = None
     team: Team | None
 
 
@@ -281,6 +291,33 @@ class Settings(Section):
         return self.team.junior_replicas if self.team and self.engine == "relay" else 0
 
     @property
+    def helpers(self) -> dict[str, str]:
+        """Each one's model, by its role."""
+        return {role: name for role in HELPERS if (name := getattr(self.tandem, role))}
+
+    @property
+    def served_helpers(self) -> list[str]:
+        """Those that write in episodes, each from an engine on cards of its own."""
+        return list(self.helpers) if self.tandem.online else []
+
+    @property
+    def frozen_engines(self) -> int:
+        return self.junior_engines + len(self.served_helpers)
+
+    @property
+    def hides_answers(self) -> bool:
+        """From an episode. Rows that a label-free recipe has built hold none but its own."""
+        return bool(self.tandem.label_free and not self.tandem.builds_rows)
+
+    @property
+    def distills(self) -> bool:
+        return bool(self.tandem.distill_weight)
+
+    @property
+    def teacher_prompt_tokens(self) -> int:
+        return self.tandem.max_teacher_prompt or 2 * self.data.max_prompt_length
+
+    @property
     def trainers(self) -> int:
         return self.trainer.n_gpus_per_node * self.trainer.nnodes
 
@@ -292,7 +329,7 @@ class Settings(Section):
 
     @property
     def cards_needed(self) -> int:
-        return self.trainers + self.junior_engines * self.rollout.tensor_model_parallel_size
+        return self.trainers + self.frozen_engines * self.rollout.tensor_model_parallel_size
 
     @property
     def cluster_address(self) -> str | None:
@@ -322,8 +359,9 @@ class Settings(Section):
 
     @property
     def has_reference_model(self) -> bool:
-        """Under LoRA the reference is the trained model without its adapter."""
-        return (self.actor.use_kl_loss or self.algorithm.use_kl_in_reward) and not self.model.lora_rank
+        """Under LoRA the reference is the trained model without its adapter, unless it is to be the teacher."""
+        has_kl_term = self.actor.use_kl_loss or self.algorithm.use_kl_in_reward
+        return self.distills or (has_kl_term and not self.model.lora_rank)
 
     @property
     def training_sampling(self) -> Sampling:

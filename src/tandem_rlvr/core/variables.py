@@ -11,6 +11,7 @@ from tandem_rlvr.core.errors import TandemError
 Command = Literal["train", "eval", "eval all"]
 ACTOR, ROLLOUT, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "model"))
 TEAM, REWARD = "tandem.team", "reward.custom_reward_function"
+GENERATOR = "tandem.generator"
 BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
 EVERYWHERE: tuple[Command, ...] = ("train", "eval", "eval all")
@@ -41,11 +42,23 @@ def _shared(name: str, kind: type, meaning: str, *keys: str) -> Variable:
 # Where two variables name one setting, the later wins.
 _DECLARED = (
     _setting("PROFILE", str, "auto, cpu, one-gpu or two-gpu"),
-    _setting("BASE_MODEL", str, "where senior and junior start", f"{MODEL}.path", f"{TEAM}.junior"),
+    _setting("BASE_MODEL", str, "where senior and junior start", f"{MODEL}.path", f"{TEAM}.junior", GENERATOR),
     _setting("POLICY_MODEL", str, "where the senior starts", f"{MODEL}.path"),
     _setting("JUNIOR_MODEL", str, "the frozen junior", f"{TEAM}.junior"),
     _setting("JUNIOR_POOL", str, "juniors, with commas between them; a rollout draws one", f"{TEAM}.pool"),
     _setting("JUNIOR_REFRESH", int, "steps after which the junior takes the senior's weights", f"{TEAM}.refresh_every"),
+    _setting("GENERATOR_MODEL", str, "stv: whose attempts the verifier learns to judge", GENERATOR),
+    _setting(
+        "REFERENCE_MODEL", str, "stv: who writes the reference solutions that are missing", "tandem.reference_writer"
+    ),
+    Variable(
+        "VERIFIER_MODEL",
+        str,
+        "who verifies, in vil and in refine; there by default the run's, else the model itself, or none",
+        ("tandem.verifier",),
+        "verifier",
+        ("train", "eval all"),
+    ),
     _shared("THINKING", bool, "turn on the model's thinking mode", "tandem.thinking"),
     _setting("TRAIN_FILES", str, "problem files, with commas between them", "data.train_files"),
     _setting("VAL_FILES", str, "those to validate on", "data.val_files"),
@@ -118,7 +131,6 @@ _DECLARED = (
     _flag("PHASES", "phases", "of solo, handoff, legibility and refine; by default those that suit the run"),
     _flag("REFINE_PROTOCOL", "protocol", "refine: coverrl or stv; by default the run's"),
     _flag("REFINE_ROUNDS", "rounds", "refine: attempts in a chain, at most"),
-    _flag("VERIFIER_MODEL", "verifier", "refine: who verifies; by default the model itself"),
     _flag("GPU_UTIL", "gpu_util", "an engine's share of its card"),
     Variable("SINGLE_GPU", bool, "use only the first card", commands=("eval all",)),
     _shared("ENFORCE_EAGER", bool, "compile nothing in the engines", f"{ROLLOUT}.enforce_eager"),

@@ -17,6 +17,8 @@ from tandem_rlvr.evaluation.targets import Target
 
 def phases_for(target: Target, asked: str | None, names_junior: bool, names_refinement: bool) -> list[str]:
     """By default a run whose recipe has a protocol is refined, and meets a junior only if it trained with one."""
+    if asked is None and target.own("generator"):  # a verifier, which solves nothing
+        asked = "refine"
     if asked is None:
         with_junior = names_junior or not target.own("refine_protocol") or target.own("team")
         is_refined = names_refinement or target.own("refine_protocol")
@@ -24,6 +26,10 @@ def phases_for(target: Target, asked: str | None, names_junior: bool, names_refi
     phases = [name.strip() for name in asked.split(",")]
     if not set(phases) <= set(PHASES):
         raise TandemError(f"PHASES={asked} must name some of {', '.join(PHASES)}, with commas between them.")
+    if target.own("generator") and "refine" in phases and len(set(phases)) > 1:
+        raise TandemError(
+            "This run trained a verifier, so refine is of its generator. Run other phases under another TAG."
+        )
     if set(phases) & set(WITH_JUNIOR) and "solo" not in phases:
         raise TandemError("Handoff is set against solo, and legibility scores its texts. Add solo to PHASES.")
     if names_junior and not set(phases) & set(WITH_JUNIOR):

@@ -1,66 +1,24 @@
-"""Samples saved as they finish, so that a killed evaluation neither redoes nor doubles any."""
+"""The journal of a result that is not yet whole."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.files import exclusive, json_line, read_journal
+from tandem_rlvr.core import journal
+from tandem_rlvr.core.files import exclusive, read_journal
 from tandem_rlvr.evaluation.results import read_header, require_same_settings
 
-Key = tuple[int, int]  # problem and sample
+Key = journal.Key
 
 
-class Journal:
-    """A line of settings, then a line a sample. Only each line's place in the file is kept in memory."""
-
+class Journal(journal.Journal):
     def __init__(self, path: Path, file: IO[bytes], settings: dict[str, Any]) -> None:
-        self._file = file
-        self._offsets: dict[Key, int] = {}
-        self._end = 0
-        file.seek(0)
-        lines = (line for line in file if line.endswith(b"\n"))  # a kill may have cut the last one short
-        try:
-            before = json.loads(first := next(lines, b"{}"))
-            self._end = len(first)
-            for line in lines:
-                record = json.loads(line)
-                self._offsets[record["idx"], record["sample_idx"]] = self._end
-                self._end += len(line)
-        except (ValueError, KeyError) as error:
-            raise TandemError(f"{path} is damaged after byte {self._end}. Cut it there, or delete it.") from error
+        super().__init__(path, file, settings)
         # Texts outlast the rule that graded them.
-        self.needs_regrading = bool(self._offsets) and before.get("grader") != settings.get("grader")
-        if self._offsets:
-            require_same_settings(path, before | {"grader": None}, settings | {"grader": None})
-            file.truncate(self._end)
-        else:
-            self._end = file.truncate(0)
-            self._write(settings)
-
-    def __contains__(self, key: Key) -> bool:
-        return key in self._offsets
-
-    def __getitem__(self, key: Key) -> dict[str, Any]:
-        self._file.seek(self._offsets[key])
-        return json.loads(self._file.readline())
-
-    def missing(self, keys: Sequence[Key], phase: str) -> list[Key]:
-        found = [key for key in keys if key not in self]
-        if len(found) < len(keys):
-            print(f"{phase}: resuming with {len(keys) - len(found)} of {len(keys)} samples saved", flush=True)
-        return found
-
-    def add(self, key: Key, record: dict[str, Any]) -> None:
-        self._offsets[key] = self._end
-        self._write({"idx": key[0], "sample_idx": key[1], **record})
-
-    def _write(self, record: dict[str, Any]) -> None:
-        self._end += self._file.write(json_line(record).encode())
-        self._file.flush()
+        self.needs_regrading = self.begun_with.get("grader") != settings.get("grader")
+        require_same_settings(path, self.begun_with | {"grader": None}, settings | {"grader": None})
 
 
 def _journal_path(out: Path) -> Path:

@@ -89,12 +89,26 @@ def _print_refine(header: results.Header) -> None:
     metrics, intervals = header["metrics"], header["intervals"]
     tables = {name: (own, intervals["by_benchmark"][name]) for name, own in metrics["by_benchmark"].items()}
     tables |= {"macro": (metrics, intervals)} if len(tables) > 1 else {}
-    keys = ("first_accuracy", "final_accuracy", "verifier_accuracy", "verifier_recall_on_wrong")
+    keys = ("first_accuracy", "final_accuracy", "verifier_accuracy", "verifier_recall_on_wrong", "leak_rate")
     rows = [[name, *(with_interval(values[key], ends[key]) for key in keys)] for name, (values, ends) in tables.items()]
     print(f"refine, by {header['protocol']}'s protocol: %, with 95% intervals")
-    print_table([["", "first accuracy", "final accuracy", "first verdict right", "wrong answers caught"], *rows])
-    for key in ("pass@1", "accepted"):
+    print_table(
+        [
+            [
+                "",
+                "first accuracy",
+                "final accuracy",
+                "first verdict right",
+                "wrong answers caught",
+                "answer given away",
+            ],
+            *rows,
+        ]
+    )
+    for key in ("pass@1", "accepted", "precision"):
         print(f"  {key} by round: {'  '.join(with_interval(each[key], None) for each in metrics['by_round'])}")
+    spent = (f"{metrics[f'{who}_tokens']:,.0f} by the {who}" for who in ("generator", "verifier"))
+    print(f"  tokens in a chain: {', '.join(spent)}")
     for warning in warnings(header):
         print(f"  warning: {warning}")
 

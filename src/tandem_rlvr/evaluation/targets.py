@@ -37,21 +37,11 @@ class Target:
         run = RunFolder(Path(name).expanduser().resolve()) if name else RunFolder.latest(checkpoint_root())
         if run is None:
             raise TandemError(f"No run in {checkpoint_root()} has a best checkpoint yet. Train one, or set MODEL.")
+        model = Model.find(str(run.path if run.description_file.exists() else name))
         if run.description_file.exists():
-            step = run.best_step()
-            if step is None:
-                raise TandemError(f"{run.path} has no save that was validated. Name a checkpoint under its hf/.")
-            if not run.has_weights(step):
-                exported = list(filter(run.has_weights, run.exported_steps()))
-                others = f"Name another, such as {run.weights(exported[-1])}." if exported else "It has no others."
-                raise TandemError(f"The weights of the best step are gone from {run.weights(step)}. {others}")
-            for doubt in run.doubts_about_best():
-                note(f"{run.path.name}, step {step}: {doubt}")
-            return cls(Model.find(str(run.weights(step))), run, step)
-        model = Model.find(str(name))
-        owner, number = RunFolder(model.folder.parent.parent), model.folder.name.removeprefix("global_step_")
-        if owner.description_file.exists() and number.isdigit():
-            return cls(model, owner, int(number))
+            return cls(model, run, run.best_step())
+        if owner := RunFolder.that_saved(model.folder):
+            return cls(model, owner, int(model.folder.name.removeprefix("global_step_")))
         return cls(model, names_revision=bool(model.hub_revision) and "@" in str(name))
 
     def with_thinking(self, asked: bool | None) -> "Target":
@@ -61,6 +51,11 @@ class Target:
     def own(self, key: str) -> Any:
         """Its run's setting `tandem.KEY`, if it has a run and that has one."""
         return self.run.description()["settings"]["tandem"].get(key) if self.run else None
+
+    def helper(self, role: str) -> Model | None:
+        """The model that its run had in that role."""
+        recorded = self.run and self.run.description().get("helpers", {}).get(role)
+        return _as_recorded(recorded, self.run, role).as_trained() if recorded and self.run else None
 
     @property
     def tag(self) -> str:
@@ -73,6 +68,8 @@ class Target:
         """That of a run with its own judge or another task than maths, or of a cpu run, whose model is too small."""
         if not self.run:
             return None
+        if self.own("builds_rows") and self.run.problems_file("test").exists():
+            return str(self.run.problems_file("test"))
         settings, has_other_task = self.run.description()["settings"], TASKS.keys() & self.run.description()["grader"]
         if settings["tandem"]["profile"] != "cpu" and not _own_judge(self.run) and not has_other_task:
             return None
@@ -80,6 +77,9 @@ class Target:
         return arithmetic.NAME if built_in else str(self.run.path / "data/validation.parquet")
 
     def default_benchmarks(self, of_protocol: str | None = None) -> str:
+        lacks_test = self.run and self.own("builds_rows") and not self.run.problems_file("test").exists()
+        if lacks_test and self.run:
+            raise TandemError(f"{self.run.path} had too few problems to keep any for a test. Name some in BENCHMARKS.")
         if self.run and self.own_task and (self.run.best() or {}).get("metric") == "last":
             raise TandemError(f"The problems of {self.run.path} have no answers to score by. Name some in BENCHMARKS.")
         usual = arithmetic.NAME if not self.run and hardware.device() == "cpu" else of_protocol or benchmarks.DEFAULT
@@ -96,7 +96,9 @@ class Target:
 
     def own_token_budget(self) -> int | None:
         if self.run and self.own_task not in (None, arithmetic.NAME):
-            return self.run.description()["settings"]["data"]["max_response_length"]
+            settings = self.run.description()["settings"]
+            of_generator = self.own("generator") and settings["recipe"].get("attempt_tokens")
+            return of_generator or settings["data"]["max_response_length"]
         return None
 
     def origin(self) -> dict[str, object]:
@@ -180,9 +182,13 @@ def juniors_of(run: RunFolder | None) -> list[Model]:
     """Those that the run began with. A control has none, and gets the model that it started from."""
     if not run:
         return [Model.find(base_model())]
-    models, juniors = run.description()["models"], {}
-    for recorded in [model for role, model in models.items() if role != "senior"] or [models["senior"]]:
-        junior = juniors[recorded["revision"]] = Model.find(recorded["name"], recorded["revision"])
-        if junior.revision != recorded["revision"]:
-            raise TandemError(f"{junior.name} has changed since {run.path} was trained. Name a junior.")
-    return list(juniors.values())
+    models = run.description()["models"]
+    juniors = [model for role, model in models.items() if role != "senior"] or [models["senior"]]
+    return list({each["revision"]: _as_recorded(each, run, "junior") for each in juniors}.values())
+
+
+def _as_recorded(recorded: dict[str, str], run: RunFolder, role: str) -> Model:
+    model = Model.find(recorded["name"], recorded["revision"])
+    if model.revision != recorded["revision"]:
+        raise TandemError(f"{model.name} has changed since {run.path} was trained. Name a {role}.")
+    return model

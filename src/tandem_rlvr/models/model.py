@@ -13,6 +13,7 @@ import jinja2
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.core.problem import Messages
+from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.stack import hardware
 
 PAPER_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
@@ -37,11 +38,13 @@ class Model:
 
     @classmethod
     def find(cls, name: str, hub_revision: str | None = None) -> "Model":
-        """A folder, a Hub id or `ID@REVISION`. `hub_revision` is for an id that names none.
+        """A folder, a run folder, a Hub id or `ID@REVISION`. `hub_revision` is for an id that names none.
 
         Fetches a Hub model's configuration and tokenizer. Its weights wait for `fetch_weights`.
         """
         folder = Path(name).expanduser()
+        if (run := RunFolder(folder.resolve())).description_file.exists() and not (folder / "config.json").exists():
+            folder = run.best_weights()
         if folder.exists() or name.startswith((".", "/", "~")):
             if not (folder / "config.json").is_file():
                 raise TandemError(f"Model {name} was not found: there is no {folder / 'config.json'}.")
@@ -126,6 +129,11 @@ class Model:
         if wanted and other.prompt_ids([ANY_CHAT]) == self.prompt_ids([ANY_CHAT]) and not other._opening:
             raise TandemError(f"THINKING would have no effect: the chat template of {self.name} has no thinking mode.")
         return other
+
+    def as_trained(self) -> "Model":
+        """A run's save thinks if it did in training."""
+        run = RunFolder.that_saved(self.folder)
+        return self.with_thinking(bool(run and run.description()["settings"]["tandem"].get("thinking")))
 
     def require_template_takes(self, chats: list[Messages]) -> None:
         """Tries one chat for each order of roles."""

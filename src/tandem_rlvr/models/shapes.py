@@ -60,5 +60,8 @@ class Shape:
 DEFAULT_SHAPES = {
     PAPER_MODEL: Shape(36, 2560, 9728, 4096, 1024, 151_936, tied=True, normalises_heads=True),
     "Qwen/Qwen3-1.7B-Base": Shape(28, 2048, 6144, 2048, 1024, 151_936, tied=True, normalises_heads=True),
+    "Qwen/Qwen3-1.7B": Shape(28, 2048, 6144, 2048, 1024, 151_936, tied=True, normalises_heads=True),
+    "Qwen/Qwen3-4B": Shape(36, 2560, 9728, 4096, 1024, 151_936, tied=True, normalises_heads=True),
+    "Qwen/Qwen3-8B": Shape(36, 4096, 12288, 4096, 1024, 151_936, tied=False, normalises_heads=True),
     CPU_MODEL: Shape(30, 576, 1536, 576, 192, 49_152, tied=True, normalises_heads=False),
 }

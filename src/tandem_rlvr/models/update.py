@@ -1,11 +1,12 @@
 """The tensors that one trainer holds, in bytes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tandem_rlvr.models.shapes import Shape
 
 FLOAT32 = 4  # bytes; weights, gradients and AdamW's moments are kept so, whatever the passes compute in
 LOGIT_BLOCK_ROWS = 1024
+TOP_K_COPIES = 16  # of a token's top log-probabilities, that a teacher's loss and its gradient may make; an allowance
 LARGEST_TREE = 2048  # of shared prefixes; it pays for every pair of its nodes, which beyond this can outweigh the gain
 
 
@@ -21,6 +22,8 @@ class Update:
     fused_optimizer: bool = True
     logprobs_in_blocks: bool = True
     shares_prefixes: bool = False
+    teacher_tokens: int = 0  # in one pass of a teacher, if there is one
+    top_k: int = 0
 
     @property
     def trained_parameters(self) -> int:
@@ -42,7 +45,7 @@ class Update:
     @property
     def peak(self) -> float:
         optimizer_copy = 0 if self.fused_optimizer else self.gradients
-        passing = max(self._at_output_layer, self._at_last_layer, self._at_embedding)
+        passing = max(self._at_output_layer, self._at_last_layer, self._at_embedding, self._in_teachers_pass)
         return self.state + self.gradients + max(passing, optimizer_copy)
 
     @property
@@ -71,7 +74,19 @@ class Update:
         block = 2 * FLOAT32 * min(self.scored_tokens, LOGIT_BLOCK_ROWS) * self.shape.vocabulary
         scoring = max(block, self._embedding_copy) if self.logprobs_in_blocks else 3 * logits
         final_norm = self.tokens * self.shape.width * (FLOAT32 + 2 * self.number_bytes)
-        return self._kept_activations + self._embedding_copy + final_norm + logits + scoring
+        return self._kept_activations + self._embedding_copy + final_norm + logits + scoring + self.lesson
+
+    @property
+    def lesson(self) -> int:
+        """What is kept of a teacher: its last hidden states and its output layer, and never its logits."""
+        each_token = self.shape.width * self.number_bytes + TOP_K_COPIES * FLOAT32 * (self.top_k + 1)
+        return self.scored_tokens * each_token + self._embedding_copy if self.teacher_tokens else 0
+
+    @property
+    def _in_teachers_pass(self) -> int:
+        """It comes before the student's, and keeps nothing for a backward pass."""
+        one_layer = replace(self, tokens=self.teacher_tokens)._layer_activations
+        return one_layer + 2 * self._embedding_copy + self.lesson if self.teacher_tokens else 0
 
     @property
     def _at_last_layer(self) -> int:

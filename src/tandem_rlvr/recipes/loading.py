@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.core.recipe import Frozen, Recipe, Trained
+from tandem_rlvr.core.recipe import Frozen, Helper, Recipe, Trained
+from tandem_rlvr.core.settings import HELPERS
 from tandem_rlvr.core.user_code import load_file
 from tandem_rlvr.recipes import BUILT_IN
 
@@ -17,10 +18,13 @@ FUNCTIONS = {
     "check": ("settings",),
     "metrics": ("rows",),
     "diagnose": ("rows",),
+    "build_rows": ("problems", "held_out", "workshop"),
+    "token_loss": ("student", "teacher", "settings"),
 }
+AWAITED = ("episode", "build_rows")
 TABLES = {**dict.fromkeys(("defaults", "gpu_defaults", "miniature_defaults"), "settings"), "step_line": "metrics"}
 PARTS = ("roles", *TABLES, *FUNCTIONS)
-UNSUPPORTED = ("trains", "advantages", "token_loss")
+UNSUPPORTED = ("trains", "advantages")
 
 
 def find_recipe(name: str, expected_sha256: str | None = None) -> Recipe:
@@ -46,10 +50,14 @@ def _recipe(name: str, defined: dict[str, Any], file: dict[str, str] | None) -> 
         for near in difflib.get_close_matches(part, defined, n=1, cutoff=0.85):
             note(f"the recipe {name} defines `{near}`, which the base does not read. Did you mean `{part}`?")
     roles = defined.get("roles")
-    kinds = Counter(map(type, roles.values())) if isinstance(roles, dict) else None
+    kinds = Counter(type(role) for role in roles.values() if role != Helper()) if isinstance(roles, dict) else None
     require(
         kinds in ({Trained: 1}, {Trained: 1, Frozen: 1}),
         "needs `roles`: a dict of one Trained(), and at most one Frozen()",
+    )
+    require(
+        all(name in HELPERS for name, role in defined["roles"].items() if role == Helper()),
+        f"has a Helper() that is named none of {', '.join(HELPERS)}",
     )
     for part, content in TABLES.items():
         table = defined.get(part, {})
@@ -60,10 +68,10 @@ def _recipe(name: str, defined: dict[str, Any], file: dict[str, str] | None) -> 
     require(inspect.iscoroutinefunction(defined.get("episode")), "needs `async def episode(problem, cast, step)`")
     for function, arguments in FUNCTIONS.items():
         if function in defined:
-            plain = function == "episode" or not inspect.iscoroutinefunction(defined[function])
+            is_async, kind = inspect.iscoroutinefunction(defined[function]), "an async" if function in AWAITED else "a"
             require(
-                plain and _takes(defined[function], arguments),
-                f"needs `{function}` to be a function of {', '.join(arguments)}",
+                is_async == (function in AWAITED) and _takes(defined[function], arguments),
+                f"needs `{function}` to be {kind} function of {', '.join(arguments)}",
             )
     return Recipe(name, file=file, **{part: defined[part] for part in PARTS if part in defined})
 

@@ -41,6 +41,9 @@ def pooled(evaluations: Sequence[Evaluation]) -> list[Arm]:
         thinking = any(header["settings"].get("thinking") for header in each.headers.values())
         refined = each.headers[REFINE]["settings"] if REFINE in each.headers else {}
         verifier = refined.get("verifier") != refined.get("model") and each.headers[REFINE]["verifier"]
+        if verifier and refined["verifier"] and each.run and each.run == RunFolder.that_saved(Path(verifier)):
+            verifier = "the run's own save"
+        verifier = verifier, refined.get("best_of_n"), refined.get("token_budget")
         by_settings[each.origin.get("arm_sha256") or each, bool(each.headers), thinking, verifier].append(each)
     groups = []
     for alike in by_settings.values():

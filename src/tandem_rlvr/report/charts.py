@@ -35,6 +35,8 @@ RECIPE_CURVES = {  # by what follows the recipe's name, so that recipes which lo
     "solve/label_accuracy": "label accuracy of what is trained on",
     "solve/reward_accuracy": "reward accuracy of solutions",
     "filtered_frac": "share filtered",
+    "distill_loss": "divergence from the teacher (nats)",
+    "wrong_caught": "wrong attempts caught",
 }
 TRAINING_CURVES |= {f"any recipe/{name}": title for name, title in RECIPE_CURVES.items()}
 MOST_POINTS = 200  # of a curve in the page
@@ -43,7 +45,7 @@ Point = tuple[float, ...]  # x and y, then the ends of a range if there is one
 
 @dataclass(frozen=True)
 class Chart:
-    kind: Literal["pass_at_k", "rows", "curves", "rounds"]
+    kind: Literal["pass_at_k", "rows", "curves", "rounds", "coverage"]
     title: str
     series: dict[int, list[Point]]  # by the arm's position
     seeds: dict[int, list[float]] = field(default_factory=dict)  # under "rows"
@@ -68,11 +70,24 @@ def by_round(comparison: Comparison, arms: Sequence[Arm], benchmark: str) -> lis
     charts: dict[str, Chart] = {}
     for measure in comparison.measures:
         for position, arm in enumerate(arms):
-            if measure.by_round and (cell := comparison.cell(arm, measure, benchmark)):
+            cell = measure.by_round and comparison.cell(arm, measure, benchmark)
+            if measure.by_round and cell and math.isfinite(cell.estimate[0]):
                 curve, number = measure.by_round
                 chart = charts.setdefault(curve, Chart("rounds", f"{curve} (%)", {}))
                 chart.series.setdefault(position, []).append(_point(number, cell))
+    if precision := charts.pop("precision", None):
+        charts["precision"] = _against_coverage(precision, charts["accepted"])
     return list(charts.values())
+
+
+def _against_coverage(precision: Chart, accepted: Chart) -> Chart:
+    """A point for each round."""
+    coverage = {(position, point[0]): point[1] for position, points in accepted.series.items() for point in points}
+    series = {
+        position: [(coverage[position, number], *values) for number, *values in points]
+        for position, points in precision.series.items()
+    }
+    return Chart("coverage", "precision: accepted chains that are right (%)", series)
 
 
 def legibility(comparison: Comparison, arms: Sequence[Arm], benchmark: str) -> list[Chart]:

@@ -50,7 +50,7 @@ def save(charts: Sequence[Chart], arms: Sequence[str], *files: Path) -> None:
     height = 0.9 + 0.28 * len(arms) if kind == "rows" else 2.7 + 0.2 * math.ceil(len(arms) / 3) / lines
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(max(6, 3.2 * columns), lines * height + 0.3), layout="constrained")
-        grid = figure.subplots(lines, columns, squeeze=False, sharey=kind != "curves").ravel()
+        grid = figure.subplots(lines, columns, squeeze=False, sharey=kind not in ("curves", "rounds")).ravel()
         for axes in grid[len(charts) :]:
             axes.remove()
         handles: dict[int, Any] = {}
@@ -83,7 +83,7 @@ def _draw(axes: Any, chart: Chart, position: int, arms: Sequence[str]) -> Any:
         return axes.plot(places, ys, **look)[0]
     axes.fill_between(xs, lows, highs, color=colour, alpha=0.15, linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.set_xlabel("round" if chart.kind == "rounds" else "step")
+    axes.set_xlabel({"rounds": "round", "coverage": "coverage: chains accepted (%)"}.get(chart.kind, "step"))
     every = max(1, len(xs) // 4)  # each arm's markers fall on other steps, so that tied curves both show
     return axes.plot(
         xs, ys, linestyle=DASHES[position % len(DASHES)], markevery=(position * every // len(arms), every), **look

@@ -17,7 +17,10 @@ OF_CHAINS = {  # each figure's name, and whether it is a headline
     "verifier_accuracy": ("first verdict right", True),
     "verifier_recall": ("right answers accepted", False),
     "verifier_recall_on_wrong": ("wrong answers caught", False),
+    "leak_rate": ("feedback that gives the answer away", False),
 }
+
+CURVES = (("accuracy", "pass@1", False), ("accepted", "accepted", None), ("precision", "precision", False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,14 +100,18 @@ def _of_chains(refined: Sequence[Evaluation]) -> list[Measure]:
         values: dict[Evaluation, PerProblem] = {
             each: {idx: (tally.benchmark, tally.sums(ratio)) for idx, tally in enumerate(each.chains)}
             for each in refined
+            if any(tally.sums(ratio)[1] for tally in each.chains)  # without a verifier, many are undefined
         }
         return Measure(name, "%", values, REFINE, ratio_within=True, is_share=True, **more)
 
     if not refined:
         return []
-    found = [measure(name, figures.RATIOS[key], headline=is_headline) for key, (name, is_headline) in OF_CHAINS.items()]
+    found = [
+        measure(name, figures.RATIOS[key], headline=is_headline, lower_is_better=key == "leak_rate")
+        for key, (name, is_headline) in OF_CHAINS.items()
+    ]
     for number in range(refined[0].headers[REFINE]["rounds"]):
-        for curve, key, direction in (("accuracy", "pass@1", False), ("accepted", "accepted", None)):
+        for curve, key, direction in CURVES:
             ratio, place = figures.at_round(number)[key], (curve, number)
             found.append(measure(f"{curve} at round {number}", ratio, by_round=place, lower_is_better=direction))
-    return found
+    return [each for each in found if each.values]

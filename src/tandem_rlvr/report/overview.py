@@ -21,7 +21,9 @@ def facts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> dict[str, l
         if header := seed.headers.get(REFINE):
             is_own = header["settings"]["verifier"] == header["settings"]["model"]
             who = "the model itself" if is_own else f"for {seed.name}, {header['verifier']}"
-            found["Verifiers"].append(f"{who}: {header['protocol']}'s protocol, {header['rounds']} round(s)")
+            budget = header["settings"].get("token_budget")
+            limits = ", best-of-N" * bool(header["settings"].get("best_of_n")) + f", {budget} tokens" * bool(budget)
+            found["Verifiers"].append(f"{who}: {header['protocol']}'s protocol, {header['rounds']} round(s){limits}")
             sizes = Counter(tally.benchmark for tally in seed.chains)
             found["Problems x samples"] += [f"{name}: {size:,} x {header['n']} chains" for name, size in sizes.items()]
         for part, tallies in seed.tallies.items():

@@ -29,7 +29,7 @@ class RunReader:
 
     @cached_property
     def _problems(self) -> dict[str, Problem]:
-        file = self.run.problems_file("validation" if self.validation else "train")
+        file = self.run.problems_file("validation" if self.validation else "train", self.run.built_file.exists())
         return (
             {problem.id: problem for problem in read_problems(str(file), answers_optional=True)}
             if file.exists()
@@ -53,6 +53,8 @@ class RunReader:
     def transcript(self, record: dict[str, Any], step: int) -> dict[str, Any]:
         """In the page's form. Records of the first release have neither parts nor a status."""
         problem, model = self._problems.get(record["problem_id"]), self._tokenizer
+        if record.get("role") == "verify" and not any(record["senior_mask"]) and self.run.description().get("helpers"):
+            model = None  # a helper's tokens may be others
         source, _, index = record["problem_id"].rpartition("/")
         parts = record.get("reward_parts") or {}
         return {

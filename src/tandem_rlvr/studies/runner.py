@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +26,7 @@ from tandem_rlvr.report.comparison import Comparison
 from tandem_rlvr.report.evaluations import evaluation_in
 from tandem_rlvr.report.writing import write_report
 from tandem_rlvr.stack.environment import CACHES
-from tandem_rlvr.studies.study_file import OF_THE_MACHINE, Cell, StudySpec, cells_of
+from tandem_rlvr.studies.study_file import OF_THE_MACHINE, OTHER_ARM, Cell, StudySpec, cells_of
 
 FORMAT_VERSION = 1
 PLACES = (*CACHES, "DATA_ROOT")  # which must not move with the commands' folder
@@ -39,6 +40,7 @@ class Study:
 
     def __post_init__(self) -> None:
         self.cells = cells_of(self.spec)
+        self._starts: dict[str, str] = {}  # each checked arm's starting model
 
     def run(self) -> Comparison:
         self.prepare()
@@ -76,9 +78,10 @@ class Study:
         They are of each arm's first seed, which if it has begun also shows any file that has changed under it.
         """
         evaluations: dict[str, tuple[Cell, str]] = {}
-        for cell in {cell.arm: cell for cell in reversed(self.cells)}.values():
+        for cell in (cell for cell in self.cells if cell.seed in (None, self.spec.seeds[0])):
             print(printable(f"Checking {cell.arm}"), flush=True)
             start = cell.spec.model or _senior_of(cell, self.spec.step, self._train(cell, "--dry-run"))
+            self._starts[cell.arm] = start
             if not all(self.is_done(each) for each in self.cells if each.arm == cell.arm):
                 evaluations.setdefault(sha256_of([start, cell.evaluate]), (cell, start))
         for cell, start in evaluations.values():
@@ -113,7 +116,8 @@ class Study:
         arms: dict[str, Arm] = {}
         for cell in self.cells:
             arms.setdefault(cell.arm, Arm(cell.label, [])).seeds.append(evaluation_in(self.results_of(cell)))
-        for arm in arms.values():
+        on_other_runs = {cell.arm for cell in self.cells if cell.needs}  # which differ by seed, as they should
+        for arm in (arm for name, arm in arms.items() if name not in on_other_runs):
             if len({seed.origin.get("arm_sha256") for seed in arm.seeds}) > 1:
                 raise TandemError(f"The runs of {arm.name} differ in more than their seeds. `tandem diff` shows how.")
         named = self.spec.arms.get(self.spec.baseline or "")
@@ -123,6 +127,10 @@ class Study:
 
     def _run_of(self, cell: Cell) -> RunFolder:
         return RunFolder(self.folder / "runs" / cell.name)
+
+    def _is_trained(self, cell: Cell) -> bool:
+        run = self._run_of(cell)
+        return run.has_begun() and run.steps_done() >= run.description()["settings"]["trainer"]["total_training_steps"]
 
     def _chosen_step(self, cell: Cell) -> int | None:
         run = self._run_of(cell)
@@ -159,13 +167,23 @@ class Study:
         self, cell: Cell, arguments: Sequence[str], variables: Mapping[str, str], log: IO[str] | None = None
     ) -> str:
         """Returns what a dry run printed."""
-        own = {
-            name: value.replace("{out}", str(self.folder))
-            for name, value in (self.spec.environment | dict(variables)).items()
-        }
+
+        def save_of(arm: re.Match[str]) -> str:
+            """In a dry run, its starting model stands in for one that is not trained yet."""
+            other = next(each for each in self.cells if (each.arm, each.seed) == (arm[1], cell.seed))
+            if "--dry-run" in arguments and not self._chosen_step(other):
+                return self._starts[other.arm]
+            if "--dry-run" not in arguments and not self._is_trained(other):
+                raise TandemError(f"{cell.name} needs {other.name}, which has not finished. Run that first.")
+            return str(self._run_of(other).weights(self._step(other)))
+
+        def filled(text: str) -> str:
+            return OTHER_ARM.sub(save_of, text).replace("{out}", str(self.folder))
+
+        own = {name: filled(value) for name, value in (self.spec.environment | dict(variables)).items()}
         # The kernel stops the command when we end, even by SIGKILL, so that it frees its folder for the rerun.
         command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "tandem_rlvr"]
-        command += [argument.replace("{out}", str(self.folder)) for argument in arguments]
+        command += map(filled, arguments)
         output = subprocess.PIPE if "--dry-run" in arguments else log
         ended = subprocess.run(
             command, env=self._environment | own, cwd=self.home, stdout=output, stderr=log, text=True

@@ -26,6 +26,7 @@ MUST_STATE = {
     "JUNIOR": ("BASE_MODEL", "POLICY_MODEL", "JUNIOR_MODEL", "JUNIOR_POOL"),
     "BENCHMARKS": ("TRAIN_FILES", "VAL_FILES"),
 }
+OTHER_ARM = re.compile(r"\{arm:(.*?)\}")  # in a value: the evaluated save of that arm's run on the same seed
 NAME = re.compile(r"\w[\w.-]{0,59}")
 
 
@@ -88,6 +89,11 @@ class Cell:
     @property
     def name(self) -> str:
         return self.arm if self.seed is None else f"{self.arm}_seed_{self.seed}"
+
+    @property
+    def needs(self) -> list[str]:
+        """The arms whose saves it names."""
+        return OTHER_ARM.findall(" ".join([*self.train.values(), *self.evaluate.values()]))
 
 
 def read_study(file: Path) -> StudySpec:
@@ -171,5 +177,9 @@ def _require_distinct_and_pairable(cells: list[Cell], study: StudySpec) -> None:
         cause = next((key for cell in cells for key in causes if key in cell.train), None)
         if cause and any(needed not in cell.evaluate and (needed != "JUNIOR" or _meets_junior(cell)) for cell in cells):
             raise TandemError(f"The study sets {cause}, so that all arms get the same it must set evaluate.{needed}.")
+    for position, cell in enumerate(cells):
+        earlier = {each.arm for each in cells[:position] if each.spec.recipe and each.seed == cell.seed}
+        if unknown := [arm for arm in cell.needs if arm not in earlier]:
+            raise TandemError(f"{cell.arm} names {{arm:{unknown[0]}}}. Both must be trained arms, and that one first.")
     if study.baseline and study.baseline not in {*study.arms, *(cell.arm for cell in cells)}:
         raise TandemError(f"The baseline {study.baseline} is none of: {', '.join(study.arms)}.")

@@ -7,6 +7,7 @@ from tandem_rlvr.core.problem import Messages, Problem
 from tandem_rlvr.tasks.code import task as code
 from tandem_rlvr.tasks.code.sandbox.pool import shared_pool
 from tandem_rlvr.tasks.constraints import task as constraints
+from tandem_rlvr.tasks.math import judging
 from tandem_rlvr.tasks.math import task as math
 from tandem_rlvr.tasks.text import ASK_TO_THINK
 from tandem_rlvr.tasks.verdict import Verdict
@@ -29,7 +30,7 @@ class Task(Protocol):
         """What decides its verdicts."""
 
 
-TASKS: dict[str, Task] = {"math": math, "code": code, "constraints": constraints}
+TASKS: dict[str, Task] = {"math": math, "code": code, "constraints": constraints, judging.NAME: judging}
 
 
 def task_of(problem: Problem) -> Task:

@@ -1,66 +1,54 @@
 """One chain: an attempt, its verification, and so on until one is accepted or the rounds run out."""
 
 import asyncio
-from dataclasses import dataclass, replace
+import math
 from typing import Any
 
-from tandem_rlvr.core.problem import Messages, Problem
-from tandem_rlvr.core.responses import Grade, Judge, Response, Sampler
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.responses import Grade, Judge, Response
 from tandem_rlvr.core.seeds import derive_seed
+from tandem_rlvr.core.speaker import Speaker
 from tandem_rlvr.core.writing.generation import Sampling
-from tandem_rlvr.core.writing.rollout import Writer
-from tandem_rlvr.evaluation.protocol import CONTEXT_MARGIN
 from tandem_rlvr.evaluation.refine.protocols import Protocol
 from tandem_rlvr.tasks.math.grading.extract import final_answer
 from tandem_rlvr.tasks.math.grading.grader import grade
+from tandem_rlvr.tasks.math.reviews import Review, gives_away
 
 Round = dict[str, Any]  # as refine.json has it
-FROM_GRADER = ("correct", "status", "repeats")  # its keys that `graded` adds
-
-
-@dataclass(frozen=True)
-class Speaker:
-    """A model in its engines. Only text passes between two, so their tokenizers may differ."""
-
-    sampler: Sampler
-    writer: Writer
-    context_tokens: int
-
-    async def answer(
-        self, problem: Problem, chat: Messages, sampling: Sampling, seed: int, parent: Response | None
-    ) -> Response | None:
-        """None if the chat leaves no room, as it is never cut."""
-        (ids,) = self.sampler.tokenizer.prompt_ids([chat])
-        if (budget := min(sampling.max_tokens, self.context_tokens - len(ids) - CONTEXT_MARGIN)) < 1:
-            return None
-        sampling = replace(sampling, max_tokens=budget)
-        return await self.sampler.write(self.writer, problem, ids, sampling, seed, parent=parent)
+FROM_GRADER = ("correct", "status", "repeats", "leaks")  # its keys that `graded` adds
+UNVERIFIED = Review(None, False, None)
 
 
 async def run_chain(
-    problem: Problem, protocol: Protocol, generator: Speaker, verifier: Speaker, sampling: Sampling, seed: int
+    problem: Problem, protocol: Protocol, generator: Speaker, verifier: Speaker | None, sampling: Sampling, seed: int
 ) -> list[Round]:
     """The first attempt depends on neither the verifier nor the protocol's prompts."""
     dialogue, rounds = protocol.dialogue, list[Round]()
-    attempt = await generator.answer(problem, problem.messages, sampling, seed, None)
+    attempt = await generator.answer(problem, problem.messages, sampling, seed)
     while attempt:
-        number, latest = len(rounds), _round(attempt)
+        number, latest, review, parent = len(rounds), _round(attempt), UNVERIFIED, attempt
         rounds.append(latest)
         if not protocol.is_verified(number):
             return rounds
-        chat, decoding = dialogue.to_verify(problem, attempt.text), protocol.verifier_sampling or sampling
-        verification = await verifier.answer(problem, chat, decoding, derive_seed("verify", seed, number), attempt)
-        if not verification:
-            break
-        review = dialogue.read(verification.text)
-        latest |= {"verdict": review.verdict, "accepted": review.accepts, "feedback": review.feedback}
-        latest |= {"verification": verification.text, "verifier_tokens": len(verification.token_ids)}
-        if review.accepts or len(rounds) == protocol.rounds:
+        if verifier:
+            chat, decoding = dialogue.to_verify(problem, attempt.text), protocol.verifier_sampling or sampling
+            found = await verifier.answer(problem, chat, decoding, derive_seed("verify", seed, number), parent=attempt)
+            if not found:
+                break
+            review, parent = dialogue.read(found.text), found
+            latest |= {"verdict": review.verdict, "accepted": review.accepts, "feedback": review.feedback}
+            latest |= {"verification": found.text, "verifier_tokens": len(found.token_ids)}
+        is_spent = sum(map(tokens_in, rounds)) >= (protocol.token_budget or math.inf)
+        if review.accepts or len(rounds) == protocol.rounds or is_spent:
             return rounds
-        chat = dialogue.to_revise(problem, attempt.text, review)
-        attempt = await generator.answer(problem, chat, sampling, derive_seed("revise", seed, number), verification)
+        chat = problem.messages if protocol.best_of_n else dialogue.to_revise(problem, attempt.text, review)
+        attempt = await generator.answer(problem, chat, sampling, derive_seed("revise", seed, number), parent=parent)
     rounds[-1]["out_of_room"] = True
     return rounds
+
+
+def tokens_in(each: Round) -> int:
+    return len(each["token_ids"]) + each["verifier_tokens"]
 
 
 def _round(attempt: Response) -> Round:
@@ -86,7 +74,9 @@ async def graded(rounds: list[Round], problem: Problem, judge: Judge) -> list[Ro
     texts = [each["text"] for each in rounds]
     repeats = await asyncio.to_thread(lambda: [False, *map(_has_same_answer, texts[1:], texts)])
     return [
-        each | {"correct": found.correct, "status": found.status, "repeats": again}
+        each
+        | {"correct": found.correct, "status": found.status, "repeats": again}
+        | {"leaks": gives_away(each["feedback"], problem.answer)}
         for each, found, again in zip(rounds, grades, repeats, strict=True)
     ]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.responses import UNANSWERED
-from tandem_rlvr.evaluation.refine.chains import Round
+from tandem_rlvr.evaluation.refine.chains import Round, tokens_in
 from tandem_rlvr.evaluation.scores import MACRO, problem_key, strata
 
 CELLS = ("right_accepted", "wrong_accepted", "wrong_rejected", "right_rejected")
@@ -28,6 +28,7 @@ RATIOS: dict[str, Ratio] = {
     "verifier_recall_on_wrong": ([FIRST[2]], FIRST[1:3]),
     "last_verdict_accuracy": ([LAST[0], LAST[2]], LAST),
     "repeated": (["wrong_again_alike"], ["wrong_to_wrong", "right_to_wrong"]),
+    "leak_rate": (["leaks"], ["feedback_on_wrong"]),
     "rounds": (["attempts"], ["chains"]),
     "generator_tokens": (["generator_tokens"], ["chains"]),
     "verifier_tokens": (["verifier_tokens"], ["chains"]),
@@ -43,6 +44,7 @@ def at_round(number: int) -> dict[str, Ratio]:
         "pass@1": ([f"right/{number}"], ["chains"]),
         "accepted": ([f"accepted/{number}"], ["chains"]),
         "precision": ([f"right_accepted/{number}"], [f"accepted/{number}"]),
+        "tokens": ([f"tokens/{number}"], ["chains"]),
     }
 
 
@@ -74,6 +76,7 @@ def _events(chain: Sequence[Round], rounds: int) -> Iterator[tuple[str, int]]:
     yield from {"chains": 1, "attempts": len(chain), "right/final": chain[-1]["correct"]}.items()
     for number in range(rounds):
         latest = chain[min(number, len(chain) - 1)]  # a chain that has ended keeps its answer and its verdict
+        yield f"tokens/{number}", sum(map(tokens_in, chain[: number + 1]))
         yield f"right/{number}", latest["correct"]
         yield f"accepted/{number}", bool(latest["accepted"])
         yield f"right_accepted/{number}", bool(latest["accepted"] and latest["correct"])
@@ -82,6 +85,8 @@ def _events(chain: Sequence[Round], rounds: int) -> Iterator[tuple[str, int]]:
         yield f"{which}/{side(each)}_{'accepted' if each['accepted'] else 'rejected'}", 1
     yield "verifications", len(verified)
     yield "no_verdict", sum(each["verdict"] is None for each in verified)
+    told = [each for each in verified if each["feedback"] and not (each["correct"] or each["accepted"])]
+    yield from {"feedback_on_wrong": len(told), "leaks": sum(each.get("leaks", 0) for each in told)}.items()
     for before, after in pairwise(chain):
         yield f"{side(before)}_to_{side(after)}", 1
         yield "wrong_again_alike", after["repeats"] and not after["correct"]

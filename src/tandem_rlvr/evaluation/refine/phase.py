@@ -11,6 +11,7 @@ from tandem_rlvr.core.errors import TandemError, printable
 from tandem_rlvr.core.jobs import run_all
 from tandem_rlvr.core.responses import Sampler
 from tandem_rlvr.core.seeds import rollout_seed
+from tandem_rlvr.core.speaker import Speaker
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.writers import Solo
 from tandem_rlvr.engines.local import LocalEngines
@@ -19,13 +20,14 @@ from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
 from tandem_rlvr.evaluation.plan import Plan, Selection
 from tandem_rlvr.evaluation.protocol import CONTEXT_MARGIN
 from tandem_rlvr.evaluation.refine import figures
-from tandem_rlvr.evaluation.refine.chains import Speaker, graded, run_chain
+from tandem_rlvr.evaluation.refine.chains import graded, run_chain
 from tandem_rlvr.evaluation.refine.protocols import Protocol
 from tandem_rlvr.evaluation.sampled import Hardware, about_problem, provenance
 from tandem_rlvr.evaluation.targets import Target
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.math.reviews import Review
 
+NO_VERIFIER = "none"
 GROWTH = 2  # a text may take this many times its tokens when it is tokenised again, perhaps by the other model
 
 
@@ -34,11 +36,15 @@ class Refinement:
     plan: Plan
     protocol: Protocol
     generator: Model
-    verifier: Model
+    verifier: Model | None
     contexts: tuple[int, int]  # the generator's and the verifier's
 
     @classmethod
-    def checked(cls, generator: Model, verifier: Model, selection: Selection, protocol: Protocol) -> "Refinement":
+    def checked(
+        cls, generator: Model, verifier: Model | None, selection: Selection, protocol: Protocol
+    ) -> "Refinement":
+        if not verifier and (protocol.best_of_n or protocol.name != "stv"):
+            raise TandemError("--verifier none is a baseline of --protocol stv, and leaves best-of-N nobody to choose.")
         plan = Plan.make(selection, generator)
         if other := next((item for item in plan.items if item.problem.task != "math"), None):
             raise TandemError(
@@ -57,14 +63,14 @@ class Refinement:
 
         contexts = (
             context(generator, to_revise, attempt + verification, attempt),
-            context(verifier, dialogue.to_verify(longest, ""), attempt, verification),
+            context(verifier or generator, dialogue.to_verify(longest, ""), attempt, verification),
         )
-        is_one = generator.revision == verifier.revision
+        is_one = not verifier or generator.revision == verifier.revision
         return cls(plan, protocol, generator, verifier, (max(contexts),) * 2 if is_one else contexts)
 
     def settings(self) -> dict[str, Any]:
-        models = {"model": self.generator.revision, "verifier": self.verifier.revision}
-        thinking = {"verifier_thinking": self.verifier.thinking}
+        models = {"model": self.generator.revision, "verifier": self.verifier and self.verifier.revision}
+        thinking = {"verifier_thinking": self.verifier and self.verifier.thinking}
         return {"phase": "refine", **models, **self.plan.settings(), **self.protocol.settings(), **thinking}
 
 
@@ -72,16 +78,15 @@ def refine(target: Target, job: Refinement, out: Path, machine: Hardware) -> Non
     plan, settings, rounds = job.plan, job.settings(), job.protocol.rounds
     if results.is_done(out, settings):
         return
-    print(
-        printable(f"refine: protocol {job.protocol.name}, {rounds} round(s), verifier {job.verifier.name}"), flush=True
-    )
+    verifier = job.verifier.name if job.verifier else NO_VERIFIER
+    print(printable(f"refine: protocol {job.protocol.name}, {rounds} round(s), verifier {verifier}"), flush=True)
     with journal_for(out, settings) as journal:
         engines = LocalEngines(out.with_suffix(".log"), job.contexts[0], machine.gpu_share, machine.single_gpu)
         asyncio.run(_sample(job, journal, engines))
         header = {
             "phase": "refine",
             "model": job.generator.name,
-            "verifier": job.verifier.name,
+            "verifier": verifier,
             "protocol": job.protocol.name,
             "rounds": rounds,
             "benchmarks": plan.benchmarks,
@@ -91,7 +96,9 @@ def refine(target: Target, job: Refinement, out: Path, machine: Hardware) -> Non
             "sampling": asdict(plan.sampling),
             **figures.summary([figures.ChainTally.of(gen, rounds) for gen in _gens(plan, journal)], rounds),
             "settings": settings,
-            "provenance": provenance(target.origin(), model=job.generator, verifier=job.verifier),
+            "provenance": provenance(
+                target.origin(), model=job.generator, **({"verifier": job.verifier} if job.verifier else {})
+            ),
         }
         results.write_result(out, header, "gens", _gens(plan, journal))
 
@@ -106,17 +113,20 @@ async def _sample(job: Refinement, journal: Journal, engines: LocalEngines) -> N
 
     async def sample(generator: Speaker, verifier: Speaker, key: Key) -> None:
         item, seed = plan.items[key[0]], rollout_seed(plan.selection.seed, 0, f"refine/{key[0]}", key[1])
-        chain = await run_chain(item.problem, job.protocol, generator, verifier, item.sampling, seed)
+        chain = await run_chain(
+            item.problem, job.protocol, generator, verifier if job.verifier else None, item.sampling, seed
+        )
         journal.add(key, {"chain": await graded(chain, item.problem, judge)})
 
     with engines:
-        if job.generator.revision == job.verifier.revision:
+        models = job.generator, job.verifier or job.generator
+        if models[0].revision == models[1].revision:
             served = (Replicas(await engines.replicas(job.generator)),) * 2
         else:
-            served = await engines.pairs(job.generator, job.verifier, job.contexts[1])
+            served = await engines.pairs(*models, job.contexts[1])
         generator, verifier = (
             Speaker(Sampler(model, judge), Solo(replicas), context)
-            for model, replicas, context in zip((job.generator, job.verifier), served, job.contexts, strict=True)
+            for model, replicas, context in zip(models, served, job.contexts, strict=True)
         )
         done = len(keys) - len(missing)
         await run_all(

@@ -18,6 +18,8 @@ class Protocol:
     sampling: Sampling
     verifier_sampling: Sampling | None = None  # by default the generator's
     benchmarks: str | None = None
+    best_of_n: bool = False  # a rejection brings a fresh attempt, which sees no feedback
+    token_budget: int | None = None  # of both models together, past which a chain makes no further attempt
 
     def is_verified(self, round_number: int) -> bool:
         return self.verifies_last or round_number < max(1, self.rounds - 1)
@@ -28,6 +30,8 @@ class Protocol:
             "rounds": self.rounds,
             "prompts": asdict(self.dialogue),
             "verifier_sampling": self.verifier_sampling and asdict(self.verifier_sampling),
+            "best_of_n": self.best_of_n,
+            "token_budget": self.token_budget,
         }
 
 

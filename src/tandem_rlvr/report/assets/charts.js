@@ -61,7 +61,7 @@ function curves(chart, series, width) {
       label(left - 4, y.at(tick) + 4, "end", tickText(tick)),
     ]),
     ...x.ticks.map((tick) => label(x.at(tick), height - 20, "middle", tick)),
-    label((left + right) / 2, height - 4, "middle", { pass_at_k: "k", rounds: "round" }[chart.kind] ?? "step"),
+    label((left + right) / 2, height - 4, "middle", { pass_at_k: "k", rounds: "round", coverage: "coverage: chains accepted (%)" }[chart.kind] ?? "step"),
   ];
   series.forEach(([arm, some], place) => {
     const share = (place + 0.5) / series.length;

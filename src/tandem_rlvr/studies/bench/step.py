@@ -20,6 +20,7 @@ COMPARISONS = {
     "step_vs_stock": ("paragraph", "stock"),
     "step_vs_stock_without_cpu_savings": ("paragraph_without_cpu_savings", "stock"),
     "coverrl_vs_control": ("coverrl", "coverrl_control"),
+    "stv_vs_control": ("stv", "stv_control"),
 }
 
 
@@ -39,8 +40,9 @@ OVERRIDES = {
         "actor_rollout_ref.rollout.agent.num_workers=1",
     ],
     "coverrl": [],
+    "stv": [],
 }
-DRIVERS = {"tandem_grpo": "step_driver", "coverrl": "coverrl_driver"}
+DRIVERS = {"tandem_grpo": "step_driver", "coverrl": "coverrl_driver", "stv": "stv_driver"}
 
 
 def bench_step(recipes: Sequence[str], repeats: int, out: Path) -> None:

@@ -18,8 +18,8 @@ from tandem_rlvr.training.miniature import task
 SHOWN = ("first accuracy", "final accuracy", "first verdict right")
 
 
-def prepare(folder: Path) -> None:
-    miniature.build()
+def prepare(folder: Path, with_verifier: bool = False) -> None:
+    miniature.build(with_verifier)
     if not (folder / "miniature").exists():
         shutil.copytree(miniature.folder(), folder / "miniature.unfinished", dirs_exist_ok=True)
         (folder / "miniature.unfinished").rename(folder / "miniature")

@@ -22,7 +22,7 @@ def write(report: Comparison, out: Path) -> str:
     return write_table(Comparison(arms, measures), out)
 
 
-def write_table(found: Comparison, out: Path) -> str:
+def write_table(found: Comparison, out: Path, suffix: str = "") -> str:
     """All its measures, as summary.md and figure.png."""
     arms, measures = found.arms, found.measures
     cells = {arm: [cell for measure in measures if (cell := found.cell(arm, measure))] for arm in arms}
@@ -32,11 +32,11 @@ def write_table(found: Comparison, out: Path) -> str:
     rows += [[f"{arm.name} - {arms[0].name}", *(cell.difference_text for cell in cells[arm])] for arm in arms[1:]]
     rows += [[f"{arm.name}, by seed", *(cell.seeds_text for cell in cells[arm])] for arm in arms if arm.seeds[1:]]
     text = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    with replacing(out / "summary.md") as temporary:
+    with replacing(out / f"summary{suffix}.md") as temporary:
         temporary.write_text(text)
     panels = [charts.rows(title, [cells[arm][column] for arm in arms]) for column, title in enumerate(titles)]
-    figures.save(panels, [arm.name for arm in arms], out / "figure.png")
-    return f"{text}\nThis is in {out}/summary.md, beside figure.png and report.html."
+    figures.save(panels, [arm.name for arm in arms], out / f"figure{suffix}.png")
+    return f"{text}\nThis is in {out}/summary{suffix}.md, beside figure{suffix}.png and report.html."
 
 
 def _shorthand(seed: Evaluation) -> PerProblem:

@@ -95,3 +95,26 @@ class Feedback:
     def to_revise(self, problem: Problem, attempt: str, review: Review) -> Messages:
         request = f"{self.before_feedback}{review.feedback or self.notice}{self.after_feedback}"
         return _then(problem.messages, attempt, request)
+
+
+@dataclass(frozen=True)
+class Privileged:
+    """What STV's teacher is told beyond what its student is."""
+
+    before_reference: str = "\n\nFor your eyes alone, a right solution:\n"
+    if_right: str = "\n\nThe attempt's final answer is right."
+    if_wrong: str = "\n\nThe attempt's final answer is wrong."
+    caution: str = (
+        " Use that solution only to judge. Criticise the attempt on its own terms, and never mention the solution."
+    )
+
+    def to_verify(self, student_prompt: Messages, reference: str, is_right: bool) -> Messages:
+        asked, request = student_prompt[-1]["content"], Feedback.request
+        told = f"{self.before_reference}{reference}{self.if_right if is_right else self.if_wrong}{self.caution}"
+        return [{"role": "user", "content": f"{asked.removesuffix(request)}{told}{request}"}]
+
+
+def gives_away(feedback: str | None, gold: str) -> bool:
+    """Whether the feedback states the gold, as it is spelled, and not as part of a longer number or word."""
+    spelled = r"\s*".join(map(re.escape, "".join(gold.strip("$ ").split())))
+    return bool(spelled and feedback and re.search(rf"(?<![\w.-])(?<!\d,){spelled}(?!\w|[.,]\d)", feedback))

@@ -25,10 +25,11 @@ class Vote:
 
     @classmethod
     async def among(cls, responses: Sequence[Response]) -> "Vote":
-        return await asyncio.to_thread(cls._counted, [each.text for each in responses if final_answer(each.text)])
+        return await asyncio.to_thread(cls.of_texts, [each.text for each in responses])
 
     @classmethod
-    def _counted(cls, texts: Sequence[str]) -> "Vote":
+    def of_texts(cls, texts: Sequence[str]) -> "Vote":
+        texts = list(filter(final_answer, texts))
         answers = [str(final_answer(text)) for text in texts]
         uses, text_of = Counter(answers), dict(zip(answers, texts, strict=True))
         leaders: dict[str, str] = {}  # for each spelling, the commonest of its answer

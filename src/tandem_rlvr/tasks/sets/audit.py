@@ -1,7 +1,6 @@
 """Finding what is wrong with a training set: conflicts, failing references, long prompts and benchmark problems."""
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,9 +13,8 @@ from tandem_rlvr.tasks.code.judge import BrokenTests, judge
 from tandem_rlvr.tasks.code.sandbox.pool import shared_pool
 from tandem_rlvr.tasks.code.tests import Tests
 from tandem_rlvr.tasks.math.grading.grader import grade
+from tandem_rlvr.tasks.sets.twins import twins
 
-NEAR_DUPLICATE_SIMILARITY = 0.6
-SHINGLE_WORDS = 5
 TEMPLATE_BYTES = 400  # a generous bound on what a chat template adds
 
 
@@ -69,13 +67,14 @@ def failing_references(problems: Sequence[Problem]) -> list[Finding]:
         return [Finding([p], f"{problems[p].place}: {why}") for p, why in zip(positions, faults, strict=True) if why]
 
 
+def most_tokens(problem: Problem) -> int:
+    """A bound on its prompt's, since a token is at least a byte."""
+    return sum(len(message["content"].encode()) + TEMPLATE_BYTES for message in problem.messages)
+
+
 def overlong(problems: Sequence[Problem], find_model: Callable[[], Model], max_tokens: int) -> list[Finding]:
-    """A token is at least a byte, so only long prompts are tokenised, and with none the model is not needed."""
-    suspects = [
-        position
-        for position, problem in enumerate(problems)
-        if sum(len(message["content"].encode()) + TEMPLATE_BYTES for message in problem.messages) > max_tokens
-    ]
+    """Only long prompts are tokenised, and with none the model is not needed."""
+    suspects = [position for position, problem in enumerate(problems) if most_tokens(problem) > max_tokens]
     if not suspects:
         return []
     model, findings = find_model(), []
@@ -88,25 +87,10 @@ def overlong(problems: Sequence[Problem], find_model: Callable[[], Model], max_t
 
 
 def near_duplicates(problems: Sequence[Problem], benchmarks: Sequence[Problem]) -> list[Finding]:
-    """Problems whose word 5-grams overlap a benchmark problem's, by Jaccard similarity."""
-    theirs = [_shingles(problem) for problem in benchmarks]
-    holders = defaultdict(list)
-    for number, shingles in enumerate(theirs):
-        for shingle in shingles:
-            holders[shingle].append(number)
     findings = []
-    for position, problem in enumerate(problems if benchmarks else ()):
-        ours = _shingles(problem)
-        for number, shared in Counter(n for shingle in ours for n in holders.get(shingle, ())).items():
-            similarity = shared / (len(ours) + len(theirs[number]) - shared)
-            if similarity >= NEAR_DUPLICATE_SIMILARITY:
-                twin = benchmarks[number]
-                answers = "same answer" if _same_answer(problem, twin) else "another answer"
-                message = f"{problem.place}: {twin.source} {twin.place} (similarity {similarity:.2f}, {answers})"
-                findings.append(Finding([position], message))
+    for position, twin, similarity in twins(problems, benchmarks):
+        problem = problems[position]
+        answers = "same answer" if _same_answer(problem, twin) else "another answer"
+        message = f"{problem.place}: {twin.source} {twin.place} (similarity {similarity:.2f}, {answers})"
+        findings.append(Finding([position], message))
     return findings
-
-
-def _shingles(problem: Problem) -> set[tuple[str, ...]]:
-    words = re.findall(r"[^\W_]+", problem.question.casefold())
-    return set(zip(*(words[offset:] for offset in range(SHINGLE_WORDS)), strict=False)) or {tuple(words)}

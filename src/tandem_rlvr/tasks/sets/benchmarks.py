@@ -13,6 +13,7 @@ from tandem_rlvr.core.files import require_no_input
 from tandem_rlvr.core.locations import command, data_root
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.seeds import derive_seed
+from tandem_rlvr.core.workshop import BIN
 from tandem_rlvr.tasks.reading.parquet import require_rebuildable, write_parquet
 from tandem_rlvr.tasks.reading.reader import (
     AS_PUBLISHED,
@@ -173,7 +174,10 @@ def load_sets(
 
 
 def _by_task(label: str, problems: list[Problem]) -> list[tuple[str, list[Problem]]]:
-    """A file that mixes tasks is a benchmark for each."""
+    """A file that mixes tasks is a benchmark for each, and one that a recipe has binned for each bin."""
+    if all(isinstance(problem.columns.get(BIN), str) for problem in problems):
+        bins = dict.fromkeys(problem.columns[BIN] for problem in problems)
+        return [(name, [each for each in problems if each.columns[BIN] == name]) for name in bins]
     tasks = dict.fromkeys(problem.task for problem in problems)
     return [(f"{label}_{t}" if len(tasks) > 1 else label, [p for p in problems if p.task == t]) for t in tasks]
 

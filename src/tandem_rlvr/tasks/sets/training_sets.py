@@ -15,7 +15,7 @@ from tandem_rlvr.tasks.sets import audit, benchmarks
 
 DEEPSCALER = "agentica-org/DeepScaleR-Preview-Dataset"
 DEEPSCALER_ROWS = 40_309
-MATH_TRAIN, MATH_ON_HUB = "math_train", "DigitalLearningGmbH/MATH-lighteval:train"
+ON_HUB = {"math_train": "DigitalLearningGmbH/MATH-lighteval:train", "dapo": "open-r1/DAPO-Math-17k-Processed:train"}
 
 
 @dataclass(frozen=True)
@@ -142,15 +142,15 @@ def build_deepscaler(
         print(f"Wrote {len(problems):,} problems to {folder / f'{name}.parquet'}")
 
 
-def math_train_file() -> Path:
-    return data_root() / MATH_TRAIN / "train.parquet"
+def built_file(name: str) -> Path:
+    return data_root() / name / "train.parquet"
 
 
-def build_math_train() -> None:
-    """All of it. The few problems whose solution boxes nothing have no answer."""
+def build_from_hub(name: str) -> None:
+    """All of it. The few problems of MATH whose solution boxes nothing have no answer."""
     try:
-        file = read_problem_file(MATH_ON_HUB, replace(AS_PUBLISHED, answers_optional=True))
+        file = read_problem_file(ON_HUB[name], replace(AS_PUBLISHED, answers_optional=True))
     except HubUnavailable as error:
-        raise error.with_remedy("give a local copy of MATH's training set as TRAIN_FILES") from error
-    problems = [replace(each, source=MATH_TRAIN, index=index) for index, each in enumerate(file.problems)]
-    write_parquet(math_train_file(), problems)
+        raise error.with_remedy("give a local copy of it as TRAIN_FILES") from error
+    problems = [replace(each, source=name, index=index) for index, each in enumerate(file.problems)]
+    write_parquet(built_file(name), problems)

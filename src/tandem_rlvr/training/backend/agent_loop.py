@@ -6,6 +6,7 @@ It runs in the trainer's process. In verl's own workers an exception is only log
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 from tandem_rlvr.core.episodes import Episode, diagnosis, run_episode
@@ -15,6 +16,7 @@ from tandem_rlvr.core.recipe import Cast, Recipe
 from tandem_rlvr.core.responses import Response, Sampler
 from tandem_rlvr.core.seeds import rollout_seed
 from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.speaker import Speaker
 from tandem_rlvr.core.writing.rollout import Writer
 from tandem_rlvr.tasks.math.vote import Vote
 from tandem_rlvr.training.backend.team import Team
@@ -77,11 +79,15 @@ class AgentLoop:
 
         return self._runner.run(gathered())
 
+    @cached_property
+    def _helpers(self) -> dict[str, Speaker]:
+        return self.team.speakers(self.training.judge)
+
     def _episodes(self, problems: Sequence[Problem], step: int, visits: Counter[str]) -> list[Awaitable[Episode]]:
         """A step that wraps around the data meets a problem again, and that visit gets new seeds."""
         writers, episodes = self.team.writers(self.recipe.roles), []
         for problem in problems:
-            cast = Cast(self.settings, self.training, writers, problem, step, visits[problem.id])
+            cast = Cast(self.settings, self.training, writers, problem, step, visits[problem.id], self._helpers)
             episodes.append(run_episode(self.recipe, problem, cast, step, visits[problem.id]))
             visits[problem.id] += 1
         return list(episodes)

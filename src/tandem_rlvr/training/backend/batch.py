@@ -17,6 +17,7 @@ from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.training.config.checks import NEEDS_PLAIN_LOSS
 
 SENIOR_MASK, IS_PADDING = "tandem_senior_mask", "tandem_is_padding"
+TEACHER_PROMPT, NO_TEACHER = "tandem_teacher_prompt", -1  # a field, and its one id in a row that has none
 MOST_WEIGHTS = 8  # distinct ones in a step, each of which takes the loss once more
 
 
@@ -90,7 +91,7 @@ class Batch:
     def may_skip_equal_groups(self) -> bool:
         """Only while the loss is advantage times something, token by token."""
         settings, actor = self.settings, self.settings.actor
-        other_terms = actor.use_kl_loss or actor.entropy_coeff or actor.calculate_sum_pi_squared
+        other_terms = actor.use_kl_loss or actor.entropy_coeff or actor.calculate_sum_pi_squared or settings.distills
         return settings.tandem.savings and settings.loss_is_plain and actor.use_dynamic_bsz and not other_terms
 
     def keys_with_a_gradient(self) -> list[str]:
@@ -129,6 +130,8 @@ class Batch:
             fields |= {mask_of_weight(number): (weights == weight).long() for number, weight in enumerate(self.weights)}
         if self.trains_on_junior:
             fields[SENIOR_MASK] = torch.tensor(response.senior_mask)
+        if self.settings.distills:
+            fields[TEACHER_PROMPT] = torch.tensor(response.teacher_prompt_ids or [NO_TEACHER])
         if self.padding:
             fields[IS_PADDING] = torch.tensor([int(key in self.padding)])
         return fields

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.runs import RunFolder, models_of
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.stack import environment, hardware
 from tandem_rlvr.training.launch.processes import WORKER_VARIABLES
@@ -76,7 +76,7 @@ def _join(settings: Settings, run: RunFolder, runtime: dict[str, Any]) -> None:
         if time.monotonic() > deadline:
             raise TandemError(f"The Ray cluster at {settings.cluster_address} {obstacle}")
         time.sleep(1)
-    paths = [str(run.description_file), *(model["folder"] for model in run.description()["models"].values())]
+    paths = [str(run.description_file), *(model["folder"] for model in models_of(run.description()).values())]
     check = ray.remote(num_cpus=0)(_check_node)
     places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in ray.nodes() if _has_cards(node))
     ray.get([check.options(scheduling_strategy=place).remote(settings.device, paths) for place in places])
@@ -98,7 +98,7 @@ def _obstacle(settings: Settings) -> str | None:
 def shortage(settings: Settings, free_by_node: list[dict[str, float]]) -> str | None:
     """Ray would wait for ever for what a cluster lacks."""
     trainers, groups = settings.trainer.n_gpus_per_node, settings.trainer.nnodes
-    junior_size, juniors = settings.rollout.tensor_model_parallel_size, settings.junior_engines
+    junior_size, juniors = settings.rollout.tensor_model_parallel_size, settings.frozen_engines
     nodes = [(int(node.get("GPU", 0)), int(node.get("CPU", 0))) for node in free_by_node]
     unplaced, room_for_juniors = groups, 0
     for cards, cpus in nodes:
@@ -108,11 +108,12 @@ def shortage(settings: Settings, free_by_node: list[dict[str, float]]) -> str | 
     cpus_needed = CPUS_PER_TRAINER * trainers * groups + QUEUE_CPUS
     if not unplaced and room_for_juniors >= juniors and sum(cpus for _, cpus in nodes) >= cpus_needed:
         return None
+    frozen = "frozen models" if settings.served_helpers else "juniors"
     found = ", ".join(f"{cards} GPU(s) and {cpus} CPU(s)" for cards, cpus in nodes)
     return (
         f"has too little free. Its nodes have {found}. "
         f"The run needs {trainers} GPU(s) and {CPUS_PER_TRAINER * trainers} CPUs on each of {groups} node(s), "
-        f"{juniors * junior_size} more GPU(s) for juniors, and {QUEUE_CPUS} more CPUs."
+        f"{juniors * junior_size} more GPU(s) for {frozen}, and {QUEUE_CPUS} more CPUs."
     )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tandem_rlvr.core.recipe import Recipe
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.runs import RunFolder, models_of
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.recipes.loading import find_recipe
 from tandem_rlvr.tasks.rewards import Reward, rewards_of
@@ -14,7 +14,7 @@ from tandem_rlvr.training.config.trees import plain, typed
 class Job:
     run: RunFolder
     settings: Settings
-    model_folders: dict[str, str]  # senior and junior
+    model_folders: dict[str, str]  # by role
     recipe: Recipe
     reward: Reward
     validation_reward: Reward
@@ -22,12 +22,17 @@ class Job:
     @classmethod
     def of(cls, run: RunFolder) -> "Job":
         """A user's recipe or reward that has changed since the launcher checked it is refused."""
-        description = run.description()
-        settings, file = typed(plain(description["settings"])), description["recipe"]
+        description, (settings, recipe) = run.description(), settings_and_recipe(run)
         return cls(
             run,
             settings,
-            {role: model["folder"] for role, model in description["models"].items()},
-            find_recipe(file["path"], file["sha256"]) if file else find_recipe(settings.tandem.arm),
+            {role: model["folder"] for role, model in models_of(description).items()},
+            recipe,
             *rewards_of(settings, description["reward_sha256"], description["val_reward_sha256"]),
         )
+
+
+def settings_and_recipe(run: RunFolder) -> tuple[Settings, Recipe]:
+    description = run.description()
+    settings, file = typed(plain(description["settings"])), description["recipe"]
+    return settings, find_recipe(file["path"], file["sha256"]) if file else find_recipe(settings.tandem.arm)

@@ -7,8 +7,10 @@ from typing import Any
 import ray
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.recipe import Frozen, Trained
-from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.recipe import Helper, Role, Trained
+from tandem_rlvr.core.responses import Judge, Sampler
+from tandem_rlvr.core.settings import HELPERS, Settings
+from tandem_rlvr.core.speaker import Speaker
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.rollout import Writer
 from tandem_rlvr.core.writing.schedules import Schedule
@@ -19,12 +21,13 @@ from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.training.backend.servers import FrozenServer, RemoteEngine, result_of
 
+HELPERS_ROOM = 2048  # tokens
 MAX_REQUESTS = 10_000  # Ray's limit on an actor's concurrent calls; the engine does its own queueing
 
 
 def frozen_options(settings: Settings, model_folders: Mapping[str, str], role: str = "junior") -> EngineOptions:
     """A junior's engine is set up as the senior's is. Those of a pool divide its share of a card."""
-    rollout, juniors = settings.rollout, len(model_folders) - 1
+    rollout, juniors = settings.rollout, len(settings.team.juniors) if settings.team and role not in HELPERS else 1
     shared = {name: getattr(rollout, name) for name in ("dtype", "max_num_seqs", "max_num_batched_tokens")}
     shared |= {"tensor_parallel_size": rollout.tensor_model_parallel_size}
     if settings.device == "cpu":
@@ -34,11 +37,17 @@ def frozen_options(settings: Settings, model_folders: Mapping[str, str], role: s
     return EngineOptions(
         model=model_folders[role],
         device=settings.device,
-        max_model_len=rollout.max_model_len,
+        max_model_len=_helpers_context(settings, model_folders[role]) if role in HELPERS else rollout.max_model_len,
         eager=rollout.enforce_eager,
         gpu_memory_share=rollout.gpu_memory_utilization / juniors,
         overrides=shared | rollout.engine_kwargs["vllm"],
     )
+
+
+def _helpers_context(settings: Settings, folder: str) -> int:
+    """It reads a whole exchange of the senior's, perhaps in shorter tokens, and then writes."""
+    wanted = 2 * settings.rollout.max_model_len + HELPERS_ROOM
+    return min(wanted, Model.find(folder).config.get("max_position_embeddings", wanted))
 
 
 def start_frozen(members: list[EngineOptions], cards: int) -> tuple[Any, Any]:
@@ -59,6 +68,8 @@ class Team:
         self.seniors: list[RemoteEngine] = []
         self.juniors: list[RemoteEngine] = []
         self._junior_roles = list(settings.team.juniors) if settings.team else []
+        self.helpers: list[RemoteEngine] = []
+        self._starting_helpers: dict[str, tuple[Any, Any]] = {}
         self._starting: list[tuple[Any, Any]] = []
         self._junior_fingerprints: list[Any] = []
 
@@ -68,13 +79,20 @@ class Team:
         for _ in range(self.settings.junior_engines):
             members = [frozen_options(self.settings, self.model_folders, role) for role in self._junior_roles]
             self._starting.append(start_frozen(members, cards))
+        for role in self.settings.served_helpers:
+            self._starting_helpers[role] = start_frozen(
+                [frozen_options(self.settings, self.model_folders, role)], cards
+            )
 
     def assemble(self, senior_servers: Sequence[Any], tokenizer: Any) -> None:
         self.seniors = [RemoteEngine("senior", server) for server in senior_servers]
         for actor, started in self._starting:
             result_of("junior", started)
             self.juniors += [RemoteEngine(role, actor, member) for member, role in enumerate(self._junior_roles)]
-        self._junior_fingerprints = self._fingerprint_juniors()
+        for role, (actor, started) in self._starting_helpers.items():
+            result_of(role, started)
+            self.helpers.append(RemoteEngine(role, actor))
+        self._junior_fingerprints, self._helper_fingerprints = _fingerprints(self.juniors), _fingerprints(self.helpers)
         seniors = Replicas(self.seniors)
         self.solo = self.in_turns = Solo(seniors)
         if team := self.settings.team:
@@ -87,14 +105,27 @@ class Team:
                 self.in_turns = Paired(seniors, team.schedule, vocabulary)
                 self.junior_solo = Paired(seniors, Schedule("bernoulli", senior_probability=0), vocabulary)
 
-    def writers(self, roles: Mapping[str, Trained | Frozen]) -> dict[frozenset[str], Writer]:
+    def writers(self, roles: Mapping[str, Role]) -> dict[frozenset[str], Writer]:
         """For each role alone, and for the two together."""
-        roles = {name: role for name, role in roles.items() if self.settings.team or isinstance(role, Trained)}
+        roles = {
+            name: role for name, role in roles.items() if (self.settings.team and role != Helper()) or role == Trained()
+        }
         alone = {
             frozenset([name]): self.solo if isinstance(role, Trained) else self.junior_solo
             for name, role in roles.items()
         }
         return {frozenset(roles): self.in_turns} | alone
+
+    def speakers(self, judge: Judge) -> dict[str, Speaker]:
+        """The helpers, by role."""
+        return {
+            engine.role: Speaker(
+                Sampler(Model.find(folder := self.model_folders[engine.role]).as_trained(), judge),
+                Solo(Replicas([engine]), by_senior=False),
+                _helpers_context(self.settings, folder),
+            )
+            for engine in self.helpers
+        }
 
     def verify(self, step: int) -> None:
         """The senior's engines must hold the weights after `step`, and a junior those that it last loaded."""
@@ -103,8 +134,10 @@ class Team:
                 raise TandemError(f"The senior's engine holds the weights of step {held}, not those of step {step}.")
         holders = self.seniors if self.settings.engine == "paired" else []
         intact = all(all(engine.call("call_workers", "second_model_is_intact")) for engine in holders)
-        if not intact or self._fingerprint_juniors() != self._junior_fingerprints:
+        if not intact or _fingerprints(self.juniors) != self._junior_fingerprints:
             raise TandemError("The junior's weights have changed and no longer equal its checkpoint.")
+        if _fingerprints(self.helpers) != self._helper_fingerprints:
+            raise TandemError("A helper's weights have changed and no longer equal its checkpoint.")
 
     def refresh_junior(self, folder: Path, is_present_senior: bool) -> None:
         """Gives the junior one of the senior's saves. A resumed run's senior may have moved on from it."""
@@ -118,11 +151,16 @@ class Team:
         self._junior_fingerprints = loaded if self.juniors else []
 
     def check_health(self) -> None:
-        for engine in self.seniors + self.juniors:
+        for engine in self.engines:
             engine.call("check_health")
 
-    def _fingerprint_juniors(self) -> list[Any]:
-        return [junior.call("call_workers", "weights_fingerprint") for junior in self.juniors]
+    @property
+    def engines(self) -> list[RemoteEngine]:
+        return self.seniors + self.juniors + self.helpers
+
+
+def _fingerprints(engines: Sequence[RemoteEngine]) -> list[Any]:
+    return [engine.call("call_workers", "weights_fingerprint") for engine in engines]
 
 
 def _one_of(writers: Sequence[Writer]) -> Writer:

@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from tensordict import TensorDict
 from verl.single_controller.ray import ResourcePoolManager
 from verl.trainer.ppo.rollout_corr_helper import compute_offpolicy_metrics
+from verl.trainer.ppo.utils import Role
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_partitions
 from verl.utils.tensordict_utils import list_of_dict_to_tensordict
@@ -31,10 +32,13 @@ from tandem_rlvr.training.backend.job import Job
 from tandem_rlvr.training.backend.team import Team
 from tandem_rlvr.training.backend.worker.fsdp_engine import (
     FORWARD_SAVINGS,
+    HEAD_ON_MASK_ONLY,
+    LOGPROBS_IN_BLOCKS,
     SKIP_ZERO_ADVANTAGE,
     TOKEN_WEIGHTS,
     PolicyWorker,
 )
+from tandem_rlvr.training.backend.worker.teacher import DISTILL_LOSS
 from tandem_rlvr.training.progress import health, model_card
 from tandem_rlvr.training.progress.metrics import validation_metrics
 from tandem_rlvr.training.progress.recorder import Recorder
@@ -69,6 +73,8 @@ class Trainer(PPOTrainerSync):
         self.agent_loop = AgentLoop(job.settings, job.recipe, self.team, *samplers)
         self.recorder = Recorder(job.run, job.settings, job.recipe, self.model, say)
         self.forward_savings = dict.fromkeys(FORWARD_SAVINGS, job.settings.tandem.savings)
+        if job.settings.distills:  # the teacher's loss builds on these
+            self.forward_savings |= {HEAD_ON_MASK_ONLY: True, LOGPROBS_IN_BLOCKS: True}
 
     # Starting
 
@@ -78,17 +84,22 @@ class Trainer(PPOTrainerSync):
 
     def _init_resource_pool_mgr(self) -> None:
         super()._init_resource_pool_mgr()
-        self.role_worker_mapping = dict.fromkeys(self.role_worker_mapping, ray.remote(PolicyWorker))
         stock = self.resource_pool_manager
+        if self.settings.distills:  # the teacher is the reference model, which verl builds only for a KL term
+            stock.mapping[Role.ActorRolloutRef] = stock.mapping[next(iter(self.role_worker_mapping))]
+        roles = [Role.ActorRolloutRef] if self.settings.distills else self.role_worker_mapping
+        self.role_worker_mapping = dict.fromkeys(roles, ray.remote(PolicyWorker))
         self.resource_pool_manager = EagerPools(stock.resource_pool_spec, stock.mapping, then=self.team.start_junior)
 
     def on_init_end(self) -> None:
         self.team.assemble(self.llm_server_manager.server_handles, self.model.tokenizer)
         super().on_init_end()
+        if self.settings.distills:
+            self.actor_rollout_wg.appoint_teacher(str(self.run.path))
         self.team.verify(self.global_steps)
         if step := self._junior_step(self.global_steps):
             self.team.refresh_junior(self.run.weights(step), is_present_senior=step == self.global_steps)
-        actors = [*self.actor_rollout_wg.workers, *(engine.actor for engine in self.team.seniors + self.team.juniors)]
+        actors = [*self.actor_rollout_wg.workers, *(engine.actor for engine in self.team.engines)]
         ray.get([actor.__ray_call__.remote(shared_memory.unlink_own) for actor in actors])
 
     def on_train_begin(self) -> None:
@@ -159,6 +170,12 @@ class Trainer(PPOTrainerSync):
     def _compute_advantage(self, rows: Rows, metrics: Metrics) -> Rows:
         needed = self._needing_a_pass(rows)
         super()._compute_advantage(needed, metrics)
+        if own := {key: row for key in needed.keys if (row := self.batch.rows[key]).advantage is not None}:
+            by_token = [row.advantage * (self.batch.token_weights(key) > 0).float() for key, row in own.items()]
+            values = torch.nested.as_nested_tensor(by_token, layout=torch.jagged)
+            tq.kv_batch_put(
+                list(own), rows.partition_id, TensorDict({"advantages": values, "returns": values}, len(own))
+            )
         if self.batch.trains_on_junior:  # verl would compare the senior with the junior's sampler too
             names = ["old_log_probs", "rollout_log_probs", SENIOR_MASK]
             data = tq.kv_batch_get(needed.keys, needed.partition_id, names).to_padded_tensor()
@@ -175,6 +192,9 @@ class Trainer(PPOTrainerSync):
         models.actor.ppo_mini_batch_size, models.rollout.n = len(self.batch.mini_batches[0]), 1
         rows = super()._update_actor(rows, metrics)
         health.require_finite_loss(metrics)
+        if self.settings.distills:
+            metrics[f"{self.settings.tandem.arm}/{DISTILL_LOSS}"] = metrics.pop(f"actor/{DISTILL_LOSS}")
+            self.actor_rollout_wg.require_teacher_intact()
         return rows
 
     def _read_back(self, rows: Rows) -> None:
@@ -204,7 +224,8 @@ class Trainer(PPOTrainerSync):
     # Recording
 
     def _validate(self) -> Metrics:
-        problems = read_problems(str(self.run.problems_file("validation")), answers_optional=True)
+        file = self.run.problems_file("validation", self.settings.tandem.builds_rows)
+        problems = read_problems(str(file), answers_optional=True)
         groups = self.agent_loop.validate(problems, self.team.solo)
         responses = [response for group in groups for response in group]
         health.GraderWatch(self.settings.tandem.max_grader_failure_share).require_working(responses)

@@ -1,6 +1,7 @@
 """Refusing, before Ray starts, settings and hardware under which a run would fail or be silently wrong."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.recipe import Recipe
@@ -44,6 +45,16 @@ FIXED = {
     f"{ROLLOUT}.logprobs_mode": ("processed_logprobs", "the trainer's log-probabilities are at the same temperature"),
     f"{ROLLOUT}.data_parallel_size": (1, "each replica's cache is budgeted by itself"),
 }
+FOR_A_TEACHER = {
+    "actor_rollout_ref.model.use_remove_padding": True,
+    "actor_rollout_ref.model.use_fused_kernels": False,
+    f"{ACTOR}.use_fused_kernels": False,
+    f"{ACTOR}.ulysses_sequence_parallel_size": 1,
+    f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size": 1,
+    f"{ACTOR}.fsdp_config.pad_to_length": False,
+    f"{ACTOR}.calculate_sum_pi_squared": False,
+    f"{ACTOR}.loss_agg_mode": "token-mean",
+}
 OUR_ENGINE_ARGUMENTS = ("scheduler_cls", "worker_cls", "hf_overrides", "additional_config", "speculative_config")
 
 
@@ -85,6 +96,7 @@ def check_settings(settings: Settings, recipe: Recipe) -> None:
         ),
         ("hf_model" in actor.checkpoint.save_contents, f"{ACTOR}.checkpoint.save_contents must keep hf_model."),
         *_option_rules(settings, recipe),
+        *(_teachers_rules(settings, values) if settings.distills else ()),
     ):
         if not valid:
             raise TandemError(message)
@@ -159,6 +171,15 @@ def _option_rules(settings: Settings, recipe: Recipe) -> Iterator[tuple[object, 
         )
     if settings.junior_weight:
         yield settings.can_weigh_tokens, f"JR_TKN_WEIGHT {NEEDS_PLAIN_LOSS}"
+
+
+def _teachers_rules(settings: Settings, values: dict[str, Any]) -> Iterator[tuple[object, str]]:
+    for key, needed in FOR_A_TEACHER.items():
+        yield values.get(key, needed) == needed, f"A teacher's loss reads the packed logits, so {key} must be {needed}."
+    yield (
+        not settings.algorithm.filter_groups.enable,
+        "DYNAMIC_SAMPLING would drop the groups that are all wrong, where the teacher has the most to teach.",
+    )
 
 
 def check_sharding(settings: Settings, models: Iterable[Model]) -> None:

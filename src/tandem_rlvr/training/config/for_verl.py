@@ -18,7 +18,9 @@ def verl_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, 
     OmegaConf.set_struct(config, True)
     models, trainer, saved = config.actor_rollout_ref, config.trainer, run.saved_steps()
     models.model.path = model_folders["senior"]
-    config.data.train_files, config.data.val_files = (str(run.problems_file(name)) for name in ("train", "validation"))
+    config.data.train_files, config.data.val_files = (
+        str(run.problems_file(name, settings.tandem.builds_rows)) for name in ("train", "validation")
+    )
     trainer.resume_mode = "resume_path" if saved else "disable"
     trainer.resume_from_path = str(run.resume_state(saved[-1])) if saved else None
     trainer.max_actor_ckpt_to_keep = None  # verl prunes the old save before the new one is whole; the run folder after

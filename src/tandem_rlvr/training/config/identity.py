@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tandem_rlvr.core.runs import models_of
+from tandem_rlvr.core.settings import HELPERS
 from tandem_rlvr.core.variables import ACTOR, REWARD, ROLLOUT, TEAM
 from tandem_rlvr.training.config import stored
 
@@ -37,7 +39,14 @@ MAY_CHANGE = (
     *(f"actor_rollout_ref.{part}.log_prob_max_token_len_per_gpu" for part in ("ref", "rollout")),  # copies of the first
     *(f"{ACTOR}.fsdp_config.{part}_offload" for part in ("param", "optimizer")),
 )
-BY_CONTENT = ("actor_rollout_ref.model.path", f"{TEAM}.junior", f"{TEAM}.pool", "data.train_files", "data.val_files")
+BY_CONTENT: tuple[str, ...] = (
+    "actor_rollout_ref.model.path",
+    f"{TEAM}.junior",
+    f"{TEAM}.pool",
+    "data.train_files",
+    "data.val_files",
+)
+BY_CONTENT += tuple(f"tandem.{role}" for role in HELPERS)
 
 
 def identity(description: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +55,7 @@ def identity(description: dict[str, Any], other: dict[str, Any]) -> dict[str, An
     found = {
         key: value for key, value in fixed if not key.startswith(MAY_CHANGE) and key not in BY_CONTENT and value != {}
     }
-    found |= {f"the {role}'s weights": model["revision"] for role, model in description["models"].items()}
+    found |= {f"the {role}'s weights": model["revision"] for role, model in models_of(description).items()}
     for name, problems in description["data"].items():
         found[f"the {name} problems"] = problems["sha256"][:16]
         if "columns_sha256" in problems and "columns_sha256" in other["data"][name]:

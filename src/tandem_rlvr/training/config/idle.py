@@ -12,7 +12,7 @@ from tandem_rlvr.tasks.rewards import COMPOSITE
 # A reason, and how the keys that it covers begin.
 ALWAYS_IDLE = {
     "it has no critic": "critic. trainer.max_critic algorithm.gamma algorithm.lam",
-    "it has no teacher": "distillation.",
+    "verl's own teacher is not used": "distillation.",
     "REWARD gives every reward": """reward_model. sandbox_fusion.
         reward.num_workers reward.reward_model reward.reward_manager reward.sandbox_fusion""",
     "our own agent loop writes every rollout": f"""skip. {ROLLOUT}.multi_turn {ROLLOUT}.agent {ROLLOUT}.trace
@@ -52,6 +52,8 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "it has no KL term", f"{ACTOR}.kl_loss_"
     if not algorithm.use_kl_in_reward:
         yield "use_kl_in_reward is off", "algorithm.kl_ctrl algorithm.kl_penalty"
+    if not settings.distills:
+        yield "it does not distil", "tandem.distill_top_k tandem.max_teacher_prompt"
     if not settings.has_reference_model:
         yield "it has no reference model", "actor_rollout_ref.ref."
     if not algorithm.filter_groups.enable:

@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from tandem_rlvr.core.recipe import Recipe
-from tandem_rlvr.core.variables import ACTOR, MODEL, TEAM, read_variable
+from tandem_rlvr.core.variables import ACTOR, GENERATOR, MODEL, TEAM, read_variable
 from tandem_rlvr.training import miniature
 from tandem_rlvr.training.config.requests import key_of
 
@@ -27,8 +27,8 @@ def for_run(recipe: Recipe, config: DictConfig, asked: Set[str]) -> dict[str, An
         if f"{MODEL}.path" in asked and model != recipe.gpu_defaults.get(f"{MODEL}.path", model):
             defaults.pop("tandem.thinking", None)  # it went with the recipe's own model
     elif recipe.miniature_defaults is not None and _leaves_room_for_miniature(config, asked):
-        defaults |= miniature.settings() | dict(recipe.miniature_defaults)
-    if defaults.get("tandem.mini_batch_rows") and f"{ACTOR}.ppo_mini_batch_size" in asked:
+        defaults |= miniature.settings(trains_verifier="generator" in recipe.helpers) | dict(recipe.miniature_defaults)
+    if defaults.get("tandem.mini_batch_rows") and f"{ACTOR}.ppo_mini_batch_size" in {*asked, *recipe.defaults}:
         del defaults["tandem.mini_batch_rows"]
     elif defaults.get("tandem.mini_batch_rows") or config.tandem.mini_batch_rows:
         defaults[f"{ACTOR}.ppo_mini_batch_size"] = 1  # which any TRAIN_BATCH is a multiple of
@@ -39,5 +39,6 @@ def _leaves_room_for_miniature(config: DictConfig, asked: Set[str]) -> bool:
     """It reads no other problems, and no other model reads its tokens."""
     team = config.tandem.team
     named = {f"{MODEL}.path": config.actor_rollout_ref.model.path, "data.train_files": config.data.train_files}
+    named |= {GENERATOR: config.tandem.generator}
     named |= {f"{TEAM}.junior": team.junior, f"{TEAM}.pool": team.pool} if team else {}
     return all(miniature.holds(Path(str(value))) for key, value in named.items() if key in asked)

@@ -25,7 +25,7 @@ from tandem_rlvr.stack.install import has_flash_attention
 from tandem_rlvr.tasks.composite import Weights
 from tandem_rlvr.tasks.rewards import COMPOSITE
 from tandem_rlvr.tasks.sets import arithmetic
-from tandem_rlvr.training.config import older_names, recipe_defaults, requests, stored
+from tandem_rlvr.training.config import helpers, older_names, recipe_defaults, requests, stored
 from tandem_rlvr.training.config.trees import flattened, require_valid, typed
 
 OVERLAYS = Path(__file__).parent / "profiles"
@@ -50,7 +50,7 @@ class Draft:
     """Settings of which a few still depend on the models and the problems. Nothing else can change one."""
 
     def __init__(self, recipe: Recipe, overrides: Sequence[str]) -> None:
-        given = requests.from_variables()
+        given = helpers.by_role(recipe, requests.from_variables())
         self.asked = frozenset(given) | {requests.key_of(override) for override in overrides}  # by the user
         profile, has_junior = _profile(), recipe_defaults.has_junior(recipe, overrides)
         plain = _composed(recipe, profile, has_junior, recipe.defaults, given, overrides)
@@ -60,6 +60,7 @@ class Draft:
         self.asked |= older_names.carry_over(self._config, self.asked)
         self.chosen = self.asked | defaults.keys()  # as against our own defaults
         require_valid(self._tree(), DERIVED)
+        helpers.require_consistent(recipe, self._config)
         trainer = self._config.trainer
         folder = trainer.default_local_dir or checkpoint_root() / str(trainer.experiment_name)
         self.run = RunFolder(Path(folder).expanduser().absolute())
@@ -77,7 +78,7 @@ class Draft:
         if engine:
             config.tandem.team.engine = engine
         if "trainer.n_gpus_per_node" not in self.chosen:
-            cards = 1 if engine == "relay" else config.trainer.n_gpus_per_node
+            cards = 1 if engine == "relay" or config.tandem.online else config.trainer.n_gpus_per_node
             config.trainer.n_gpus_per_node = max(cards, rollout.tensor_model_parallel_size)
         if self._eager_by_engine:
             rollout.enforce_eager = engine == "paired"  # its CUDA graphs have not been checked on a GPU
@@ -85,9 +86,11 @@ class Draft:
         sync, needed = rollout.checkpoint_engine, (4 * senior.embedding >> 20) + 1
         sync.update_weights_bucket_megabytes = max(sync.update_weights_bucket_megabytes, needed)
 
-    def settle_problems(self, training_problems: int, val_files: str | Sequence[str] | None) -> None:
-        """verl stops at whichever of steps and epochs comes first, and without a last save if it is the epochs."""
+    def settle_validation(self, val_files: str | Sequence[str] | None) -> None:
         self._config.data.val_files = val_files
+
+    def settle_length(self, training_problems: int) -> None:
+        """verl stops at whichever of steps and epochs comes first, and without a last save if it is the epochs."""
         trainer, steps_per_epoch = self._config.trainer, training_problems // self._config.data.train_batch_size
         if "trainer.total_epochs" in self.chosen:
             limit = trainer.total_training_steps if "trainer.total_training_steps" in self.chosen else math.inf
@@ -147,6 +150,7 @@ def _composed(
     config.merge_with(*(OmegaConf.load(OVERLAYS / f"{name}.yaml") for name in overlays))
     OmegaConf.set_struct(config, True)
     _update(config, _defaults(recipe.name, profile))
+    _update(config, helpers.defaults(recipe, config.actor_rollout_ref.model.path))
     known = dict(flattened(OmegaConf.to_container(config)))  # type: ignore[arg-type]
     for key in (*recipe.defaults, *recipe.gpu_defaults, *(recipe.miniature_defaults or ())):
         if not key.startswith("recipe.") and (has_junior or not (recipe.frozen_role and key.startswith(TEAM))):

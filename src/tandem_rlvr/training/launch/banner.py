@@ -19,6 +19,11 @@ def banner(plan: Plan) -> str:
     def how_often(steps: int) -> str:
         return f"every {steps}" if steps > 0 else "never"
 
+    is_open = plan.is_waiting_for_rows and "trainer.total_epochs" in plan.draft.chosen
+    by_steps, by_epochs = f"{trainer.total_training_steps} steps", f"{trainer.total_epochs} epochs"
+    length = (
+        by_epochs + f", or {by_steps}" * ("trainer.total_training_steps" in plan.draft.chosen) if is_open else by_steps
+    )
     most_rows = settings.tandem.mini_batch_rows
     mini_batch = f"about {most_rows} rows or fewer" if most_rows else f"{actor.ppo_mini_batch_size} problems"
     is_verified = plan.reward.choice == CORRECTNESS
@@ -30,12 +35,21 @@ def banner(plan: Plan) -> str:
         "profile": f"{settings.tandem.profile}: {cards}, {settings.trainers} trainer(s), {rollout.dtype}, "
         f"{attention} attention",
         "cluster": settings.cluster_address and f"Ray at {settings.cluster_address}, {trainer.nnodes} node(s)",
-        "senior": settings.model.path,
-        "junior": _juniors(team) if team else "none: the model writes alone",
+        plan.recipe.trained_role if settings.helpers else "senior": settings.model.path,
+        "junior": _juniors(team) if team else not settings.helpers and "none: the model writes alone",
+        **{
+            role.partition("_")[0]: f"{name} (frozen{', online' * bool(settings.tandem.online)})"
+            for role, name in settings.helpers.items()
+        },
+        "teacher": settings.distills
+        and f"the starting weights, over the student's top {settings.tandem.distill_top_k} tokens, "
+        f"with weight {settings.tandem.distill_weight:g}",
         "schedule": team and team.schedule,
         "engine": team and f"{team.engine} ({plan.engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
         "reward": "the recipe's own; answers reach only diagnostics and validation"
         if settings.tandem.label_free
+        else "whether the verdict is true"
+        if settings.tandem.generator
         else ("correctness" if is_verified and plan.data and plan.data.tasks != {"math"} else str(plan.reward.choice))
         + (f" ({plan.reward.weights})" if plan.reward.weights else "")
         + (f"; in validation {plan.validation_reward.choice}" if settings.tandem.val_reward else ""),
@@ -46,7 +60,7 @@ def banner(plan: Plan) -> str:
         "each step": f"{settings.data.train_batch_size} problems x {rollout.n} rollouts of up to "
         f"{settings.data.max_response_length} tokens, temperature {rollout.temperature}",
         "update": f"{settings.algorithm.adv_estimator}, mini-batches of {mini_batch}, learning rate {actor.optim.lr:g}",
-        "length": f"{trainer.total_training_steps} steps; saves {how_often(trainer.save_freq)}, validates "
+        "length": f"{length}; saves {how_often(trainer.save_freq)}, validates "
         f"{how_often(trainer.test_freq)} (alone, {rollout.val_kwargs.n} samples, temperature {validation.temperature})",
         "run folder": trainer.default_local_dir,
     }

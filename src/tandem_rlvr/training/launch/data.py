@@ -59,8 +59,8 @@ def is_unbuilt(entry: str) -> bool:
     """Whether reading this entry would first download it and write it under DATA_ROOT."""
     if entry == "deepscaler":
         return not all((data_root() / f"deepscaler/{name}.parquet").exists() for name in ("train", "heldout"))
-    if entry == training_sets.MATH_TRAIN:
-        return not training_sets.math_train_file().exists()
+    if entry in training_sets.ON_HUB:
+        return not training_sets.built_file(entry).exists()
     return benchmarks.is_unbuilt(entry)
 
 
@@ -85,10 +85,10 @@ def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunDat
             partial(_load, val_files, "validation", model, settings),
         ]
     )
-    if settings.tandem.label_free and (other := next((p for p in train if p.task != "math"), None)):
-        raise TandemError(
-            f"A vote needs answers to compare, and {other.source}, {other.place}, is a {other.task} problem."
-        )
+    revises = settings.tandem.refine_protocol and settings.tandem.builds_rows
+    if (settings.tandem.label_free or revises) and (other := next((p for p in train if p.task != "math"), None)):
+        need = "Verifying and revising need boxed answers" if revises else "A vote needs answers to compare"
+        raise TandemError(f"{need}, and {other.source}, {other.place}, is a {other.task} problem.")
     read = len(train)
     if not val_files:
         if len({problem.key for problem in train}) == 1:
@@ -106,10 +106,10 @@ def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunDat
         validation = _after_examples(validation, shown, "validation", model, settings)
     if settings.reward.custom_reward_function == COMPOSITE:
         asks = bool(composite.Weights.parse(settings.tandem.reward_weights).think) and not settings.tandem.thinking
-        train = _short("train problems, asked to think", composite.prepared(train, asks), model, settings)
+        train = short_enough("train problems, asked to think", composite.prepared(train, asks), model, settings)
     train = train[: data.train_max_samples] if data.train_max_samples > 0 else train
     validation = validation[: data.val_max_samples] if data.val_max_samples > 0 else validation
-    if len(train) < data.train_batch_size:
+    if len(train) < data.train_batch_size and not settings.tandem.builds_rows:
         others = f" The other {read - len(train)} are held out, examples or past a limit." if read > len(train) else ""
         raise TandemError(
             f"There are {len(train)} training problems, fewer than TRAIN_BATCH={data.train_batch_size}.{others} "
@@ -137,7 +137,9 @@ def _load(files: str | Sequence[str] | None, purpose: Purpose, model: Model, set
     names = entries(files or [])
     found = read_together(partial(_read, name, purpose, settings) for name in names)
     kept = [
-        each for name, problems in zip(names, found, strict=True) for each in _short(name, problems, model, settings)
+        each
+        for name, problems in zip(names, found, strict=True)
+        for each in short_enough(name, problems, model, settings)
     ]
     if not kept:
         raise TandemError(
@@ -149,7 +151,9 @@ def _load(files: str | Sequence[str] | None, purpose: Purpose, model: Model, set
 def _after_examples(
     problems: list[Problem], shown: Messages, purpose: str, model: Model, settings: Settings
 ) -> list[Problem]:
-    kept = _short(f"{purpose} problems with their examples", examples.shown_before(problems, shown), model, settings)
+    kept = short_enough(
+        f"{purpose} problems with their examples", examples.shown_before(problems, shown), model, settings
+    )
     if not kept:
         raise TandemError(
             f"No {purpose} problem is left: each is an example, or is over "
@@ -159,7 +163,7 @@ def _after_examples(
     return kept
 
 
-def _short(name: str, problems: list[Problem], model: Model, settings: Settings) -> list[Problem]:
+def short_enough(name: str, problems: list[Problem], model: Model, settings: Settings) -> list[Problem]:
     limit = settings.data.max_prompt_length
     overlong = audit.overlong(problems, lambda: model, limit)
     if overlong:
@@ -184,9 +188,9 @@ def _read(entry: str, purpose: Purpose, settings: Settings) -> list[Problem]:
         )
     if entry.removesuffix(":train") == training_sets.DEEPSCALER:
         return read_published(entry)
-    if entry == training_sets.MATH_TRAIN:
+    if entry in training_sets.ON_HUB:
         if is_unbuilt(entry):
-            training_sets.build_math_train()
-        entry = str(training_sets.math_train_file())
+            training_sets.build_from_hub(entry)
+        entry = str(training_sets.built_file(entry))
     read = read_problems if purpose == "train" else benchmarks.load_one
     return read(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward, answers_optional=answers_optional)

@@ -77,11 +77,11 @@ def _on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
     advice = f"{smaller}, set LORA_RANK, or lower PPO_MAX_TOKEN."
     yield Need("GPU, update", footprint.during_update(share_bytes), _free(card), _on(card), advice)
     yield Need("GPU, weight sync", footprint.during_sync, _free(card), _on(card), f"{smaller}, or leave OFFLOAD on.")
-    if "junior" in footprint.engines:
+    for role in list(footprint.engines)[1:]:
         card = min(cards[settings.trainers :], key=_free)
-        advice = _lower_share(card, 0, footprint.smallest_engine("junior"))
-        yield Need("GPU, junior", share * card.memory_bytes, _free(card), _on(card), advice)
-        yield _engine(footprint, "junior", share * card.memory_bytes)
+        advice = _lower_share(card, 0, footprint.smallest_engine(role))
+        yield Need(f"GPU, {role}", share * card.memory_bytes, _free(card), _on(card), advice)
+        yield _engine(footprint, role, share * card.memory_bytes)
 
 
 def _engine(footprint: Footprint, role: str, share_bytes: float, remark: str = "") -> Need:
@@ -124,9 +124,13 @@ def _on_host(footprint: Footprint) -> Iterator[Need]:
         )
         advice = "Weights travel through it. Give a container a larger --shm-size."
         yield Need("shared memory", buckets, free, f"free in {shared_memory.FOLDER}", advice)
-    run = RunFolder(Path(settings.trainer.default_local_dir))
+    yield on_disk(footprint)
+
+
+def on_disk(footprint: Footprint) -> Need:
+    run = RunFolder(Path(footprint.settings.trainer.default_local_dir))
     written = machine.size_of(run.path.glob("global_step_*/"))  # the run's own states make room for their successors
-    yield Need(
+    return Need(
         "disk",
         max(0, footprint.disk(run.saved_steps()) - written),
         machine.free_disk(run.path),

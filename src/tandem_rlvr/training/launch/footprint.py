@@ -1,8 +1,8 @@
 """What a run's settings ask of cards, host memory and disk, in bytes. docs/RESOURCES.md has the method."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tandem_rlvr.core.settings import Generation, Settings, Sharding
@@ -30,11 +30,15 @@ class Footprint:
     senior: Shape
     juniors: Sequence[Shape]
     prompt_tokens: int  # of the longest prompt
+    helpers: Mapping[str, Shape] = field(default_factory=dict)  # those with an engine, by role
 
     @cached_property
     def update(self) -> Update:
         model, actor = self.settings.model, self.settings.actor
-        savings, response = self.settings.tandem.savings, self.settings.data.max_response_length
+        savings, response = (
+            self.settings.tandem.savings or self.settings.distills,
+            self.settings.data.max_response_length,
+        )
         if self.settings.data.train_files == arithmetic.NAME:  # its answers have one form, far below the budget
             response = min(response, arithmetic.ANSWER_TOKENS)
         rows = self.settings.tandem.mini_batch_rows or actor.ppo_mini_batch_size * self._rollout.n
@@ -43,6 +47,7 @@ class Footprint:
         distinct = min(tokens, math.ceil(rows / self._rollout.n) * self.prompt_tokens + rollouts * response)
         shares = savings and model.override_config["attn_implementation"] == "sdpa" and distinct <= LARGEST_TREE
         precision = (getattr(actor.fsdp_config, "mixed_precision", None) or {}).get("param_dtype", self._rollout.dtype)
+        teachers_row = self.settings.teacher_prompt_tokens + response
         return Update(
             self.senior,
             tokens=distinct if shares else tokens,
@@ -54,6 +59,8 @@ class Footprint:
             fused_optimizer=bool((actor.optim.override_optimizer_config or {}).get("fused")),
             logprobs_in_blocks=savings,
             shares_prefixes=shares,
+            teacher_tokens=self.settings.distills * min(rollouts * teachers_row, max(tokens, teachers_row)),
+            top_k=self.settings.tandem.distill_top_k or 0,
         )
 
     @property
@@ -63,11 +70,10 @@ class Footprint:
     @property
     def engines(self) -> dict[str, list[Shape]]:
         """The models on each role's cards. Those of a pool have an engine each, and equal parts of the share."""
-        if not self.juniors:
-            return {"senior": [self.senior]}
-        if self.settings.engine == "paired":
-            return {"senior": [self.senior, *self.juniors]}
-        return {"senior": [self.senior], "junior": list(self.juniors)}
+        helpers = {role: [shape] for role, shape in self.helpers.items()}
+        if not self.juniors or self.settings.engine == "paired":
+            return {"senior": [self.senior, *self.juniors]} | helpers
+        return {"senior": [self.senior], "junior": list(self.juniors)} | helpers
 
     # On one card
 
@@ -129,8 +135,9 @@ class Footprint:
         trainers, juniors = self.settings.trainer.n_gpus_per_node, self.settings.junior_engines
         junior_cards = self._rollout.tensor_model_parallel_size * math.ceil(juniors / self.settings.trainer.nnodes)
         shards = {"senior": trainers, "junior": junior_cards}  # of engines
+        shards |= dict.fromkeys(self.helpers, self._rollout.tensor_model_parallel_size)
         shared, trainer, engine = FORKED_PROCESSES if self.settings.forks_workers else FRESH_PROCESSES
-        running = trainers + junior_cards * len(self.juniors)
+        running = trainers + junior_cards * len(self.juniors) + sum(shards[role] for role in self.helpers)
         processes = shared + trainer * trainers + engine * running
         has_reference = self.settings.has_reference_model
         if self.settings.device == "cpu":
@@ -147,7 +154,7 @@ class Footprint:
     def _cpu_engine(self, role: str) -> float:
         held = self.engines[role]
         caches = [junior_cpu_cache_bytes(self.senior, shape) for shape in held]
-        caches = caches if role == "junior" else [CPU_CACHE_BYTES * len(held)]
+        caches = [CPU_CACHE_BYTES * len(held)] if role == "senior" else caches
         asked = self._rollout.engine_kwargs["vllm"].get("kv_cache_memory_bytes")
         return CPU_ENGINE_COPIES * self.engine_weights(role) + sum(asked or cache for cache in caches)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -10,11 +11,12 @@ from tandem_rlvr.core.errors import printable
 from tandem_rlvr.core.files import exclusive, is_among, require_no_input, write_json
 from tandem_rlvr.core.problem import Problem, columns_hash, content_hash
 from tandem_rlvr.core.runs import FORMAT_VERSION, RunFolder
+from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import versions
 from tandem_rlvr.tasks.reading.parquet import write_parquet
 from tandem_rlvr.tasks.task import verifiers
 from tandem_rlvr.training.config.for_verl import require_verl_accepts, verl_config
-from tandem_rlvr.training.launch import data, fit, processes, resume, supervisor
+from tandem_rlvr.training.launch import building, data, fit, processes, resume, supervisor
 from tandem_rlvr.training.launch.banner import banner
 from tandem_rlvr.training.launch.preflight import Plan, Preflight, busy
 
@@ -50,10 +52,20 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
         print(fit.table(plan.needs), flush=True)
         if settings.tandem.check_fit:
             fit.require(plan.needs)
-    for model in plan.models.values():
+    for model in (*plan.models.values(), *plan.helpers.values()):
         model.fetch_weights()
 
     with exclusive(run.path / ".lock", busy(run)) as lock:
+        rows = None
+        if plan.is_waiting_for_rows:
+            resume.require_same_run(run, _describe(plan, prepared), settings)
+            print("Building its rows. What is sampled for them is kept, and a rerun goes on from there.", flush=True)
+            by_role = {plan.recipe.trained_role: plan.models["senior"], **plan.helpers}
+            rows = building.build(plan.recipe, settings, prepared, by_role, plan.validation_reward)
+            plan = plan.with_rows(len(rows.train))
+            settings = plan.settings
+            if settings.tandem.check_fit:  # only now is the number of saves known
+                fit.require([fit.on_disk(replace(plan.footprint, settings=settings))])
         description = _describe(plan, prepared)
         resume.require_same_run(run, description, settings)
         if (done := run.steps_done()) >= settings.trainer.total_training_steps:
@@ -66,6 +78,8 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
         write_json(run.description_file, description)  # first, as it marks the folder as ours
         for name in copies:
             write_parquet(run.problems_file(name), prepared.problems[name])
+        if rows:
+            rows.write(run)
         print(f"{f'Resuming after step {done}' if done else 'Starting'}; the first step is a few minutes away.")
         supervisor.run_driver(driver, run, processes.driver_variables(settings, run, plan.gpus), lock)
     return run
@@ -84,12 +98,19 @@ def _copies_to_write(plan: Plan, prepared: data.RunData) -> list[str]:
 def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
     """What run.json holds."""
     columns_are_read = (
-        plan.recipe.file or plan.reward.function or plan.validation_reward.function or plan.reward.weights
+        plan.recipe.file
+        or plan.reward.function
+        or plan.validation_reward.function
+        or plan.reward.weights
+        or plan.recipe.build_rows
     )
 
     def summary(problems: list[Problem]) -> dict[str, Any]:
         columns = {"columns_sha256": columns_hash(problems)} if columns_are_read else {}
         return {"problems": len(problems), "sha256": content_hash(problems)} | columns
+
+    def located(models: dict[str, Model]) -> dict[str, Any]:
+        return {role: model.identity() | {"folder": str(model.folder)} for role, model in models.items()}
 
     return {
         "format_version": FORMAT_VERSION,
@@ -101,7 +122,8 @@ def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
         "recipe": plan.recipe.file,
         "reward_sha256": plan.reward.sha256,
         "val_reward_sha256": plan.validation_reward.sha256,
-        "models": {role: model.identity() | {"folder": str(model.folder)} for role, model in plan.models.items()},
+        "models": located(plan.models),
+        **({"helpers": located(plan.helpers)} if plan.helpers else {}),
         "data": {name: summary(problems) for name, problems in prepared.problems.items()},
         "examples": prepared.examples,
         "settings": plan.settings.as_tree(),

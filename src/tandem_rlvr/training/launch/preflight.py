@@ -1,8 +1,9 @@
 """Every check that loads no weights. A launch and a dry run go through the same ones."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
@@ -22,7 +23,7 @@ from tandem_rlvr.tasks.task import isolation
 from tandem_rlvr.training import miniature
 from tandem_rlvr.training.config import checks, idle
 from tandem_rlvr.training.config.resolve import Draft
-from tandem_rlvr.training.launch import data, fit, hardware_checks, resume
+from tandem_rlvr.training.launch import building, data, fit, hardware_checks, resume
 from tandem_rlvr.training.launch.footprint import Footprint
 
 
@@ -41,6 +42,14 @@ class Plan:
     gpus: list[hardware.Gpu]
     needs: list[fit.Need]
     isolation: dict[str, list[str]]  # the sandbox's layers, if the run judges code
+    helpers: dict[str, Model]  # by role
+    footprint: Footprint
+    draft: Draft
+    is_waiting_for_rows: bool  # then its length is not settled
+
+    def with_rows(self, count: int) -> "Plan":
+        self.draft.settle_length(count)
+        return replace(self, settings=self.draft.settings(), is_waiting_for_rows=False)
 
 
 class Preflight:
@@ -63,17 +72,25 @@ class Preflight:
         reward, validation_reward = rewards_of(settings)
         lacks_miniature = self._lacks_miniature(settings)
         models = {} if lacks_miniature else self._find_models(settings, draft.run)
-        shapes = {
-            role: Shape.of(models[role]) if models else DEFAULT_SHAPES.get(name, miniature.SHAPE)
-            for role, name in _names(settings).items()
-        }
+        helpers = _find_helpers(settings, draft.run) if models else {}
+        shapes = _shapes(_names(settings), models, miniature.SHAPE)
+        served = _shapes(settings.helpers, helpers, shapes["senior"])
         engine, engine_reason = _engine(settings, models)
         draft.settle_models(engine, shapes["senior"])
         prepared = None if lacks_miniature else self._read_problems(draft, models.get("senior"))
+        rows = (
+            building.rows_begun_with(draft.run) if recipe.build_rows else prepared and len(prepared.problems["train"])
+        )
+        if rows:
+            draft.settle_length(rows)
+        elif recipe.build_rows and self.dry:
+            self.remarks.append("Not checked: the rows that the first launch builds, and so the steps in an epoch.")
 
         settings = draft.settings()
         checks.check_settings(settings, recipe)
-        checks.check_sharding(settings, models.values())
+        checks.check_sharding(
+            settings, [*models.values(), *(helpers[role] for role in settings.served_helpers if helpers)]
+        )
         with self._on_this_machine():
             if settings.device == "gpu":
                 hardware_checks.check_card_count(settings, gpus)
@@ -83,12 +100,16 @@ class Preflight:
         layers = {}
         with self._on_this_machine():
             layers = isolation(prepared.tasks if prepared else ())
-        prompt = prepared.longest_prompt(models["senior"]) if prepared else settings.data.max_prompt_length
-        senior, *juniors = shapes.values()
-        needs = fit.needs(Footprint(settings, senior, juniors, prompt), gpus)
-        return Plan(
-            recipe, settings, draft.run, reward, validation_reward, models, prepared, engine_reason, gpus, needs, layers
+        prompt = (
+            prepared.longest_prompt(models["senior"])
+            if prepared and not recipe.build_rows
+            else settings.data.max_prompt_length
         )
+        senior, *juniors = shapes.values()
+        served = {role: served[role] for role in settings.served_helpers}
+        footprint = Footprint(settings, senior, juniors, prompt, served)
+        found = models, prepared, engine_reason, gpus, fit.needs(footprint, gpus), layers, helpers, footprint
+        return Plan(recipe, settings, draft.run, reward, validation_reward, *found, draft, not rows)
 
     @contextmanager
     def _on_this_machine(self) -> Iterator[None]:
@@ -115,34 +136,35 @@ class Preflight:
 
     def _lacks_miniature(self, settings: Settings) -> bool:
         """A launch that needs it builds it, and a dry run does not."""
-        if not miniature.holds(Path(settings.model.path)) or miniature.folder().exists():
+        named = [Path(name) for name in (settings.model.path, *settings.helpers.values())]
+        if not (lacking := [path for path in named if miniature.holds(path) and not path.exists()]):
             return False
         if self.dry:
             self.remarks.append("Not checked: the miniature and its problems, which the first launch builds.")
         else:
-            miniature.build()
+            miniature.build(with_verifier=any(path.name == miniature.VERIFIER for path in lacking))
         return self.dry
 
     def _find_models(self, settings: Settings, run: RunFolder) -> dict[str, Model]:
         """Empty only for a dry run of a default model that the Hub does not supply here."""
-        names, begun_with = _names(settings), resume.models_begun_with(run)
-
-        def find(role: str) -> Model:
-            recorded = begun_with.get(role, {})
-            return Model.find(names[role], recorded["revision"] if recorded.get("name") == names[role] else None)
-
+        names = _names(settings)
         is_one_model = len(set(names.values())) == 1
         try:
-            senior = find("senior")
+            senior = resume.model_of(run, "senior", names["senior"])
         except TandemError as error:
             if not (self.dry and is_one_model and names["senior"] in DEFAULT_SHAPES):
                 raise
             self.remarks.append(f"Not checked: the model, and the lengths of the prompts. {error}")
             return {}
-        models = {role: senior if is_one_model or role == "senior" else find(role) for role in names}
+        models = {
+            role: senior if is_one_model or role == "senior" else resume.model_of(run, role, name)
+            for role, name in names.items()
+        }
         for model in models.values():
             require_same_token_ids(senior, model)
             model.require_context(settings.rollout.max_model_len)
+        if settings.distills:
+            _require_room_for_teacher(settings, senior)
         if settings.team and settings.team.schedule.name == "word":
             _ = Vocabulary(senior.tokenizer).word_starts  # which refuses a tokenizer that marks none
         if settings.team and settings.team.refresh_every:
@@ -161,7 +183,7 @@ class Preflight:
             return None
         prepared = resume.problems_begun_with(draft) or data.prepare(settings, val_files, senior)
         senior.require_template_takes([problem.messages for found in prepared.problems.values() for problem in found])
-        draft.settle_problems(len(prepared.problems["train"]), prepared.val_files)
+        draft.settle_validation(prepared.val_files)
         return prepared
 
 
@@ -180,6 +202,26 @@ def _check_dump_folders(settings: Settings) -> None:
             raise TandemError(f"{folder} is a file, where samples are to be written into a folder.")
         for file in folder.glob("[0-9]*.jsonl"):
             require_no_input(file, inputs)
+
+
+def _find_helpers(settings: Settings, run: RunFolder) -> dict[str, Model]:
+    return {role: resume.model_of(run, role, name).as_trained() for role, name in settings.helpers.items()}
+
+
+def _require_room_for_teacher(settings: Settings, model: Model) -> None:
+    room = model.config.get("max_position_embeddings", math.inf) - settings.data.max_response_length
+    if settings.teacher_prompt_tokens > room:
+        raise TandemError(
+            f"A teacher's prompt may have {settings.teacher_prompt_tokens} tokens, and beside a response {model.name} "
+            f"holds {room}. Set tandem.max_teacher_prompt={room}."
+        )
+
+
+def _shapes(names: dict[str, str], found: dict[str, Model], otherwise: Shape) -> dict[str, Shape]:
+    """A dry run may not have found them."""
+    return {
+        role: Shape.of(found[role]) if found else DEFAULT_SHAPES.get(name, otherwise) for role, name in names.items()
+    }
 
 
 def _names(settings: Settings) -> dict[str, str]:

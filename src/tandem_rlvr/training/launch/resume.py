@@ -4,9 +4,10 @@ import os
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.runs import RunFolder, models_of
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.variables import label
+from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.reading.reader import READER_RULE, read_problems
 from tandem_rlvr.tasks.sets import arithmetic
 from tandem_rlvr.training.config.identity import identity
@@ -15,9 +16,10 @@ from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.launch import data
 
 
-def models_begun_with(run: RunFolder) -> dict[str, dict[str, str]]:
-    """Each role's name and revision, so that a run keeps its weights wherever a branch or a pin has moved."""
-    return run.description()["models"] if run.has_begun() else {}
+def model_of(run: RunFolder, role: str, name: str) -> Model:
+    """A run that has begun keeps its weights, wherever a branch or a pin has moved."""
+    recorded = models_of(run.description()).get(role, {}) if run.has_begun() else {}
+    return Model.find(name, recorded["revision"] if recorded.get("name") == name else None)
 
 
 def problems_begun_with(draft: Draft) -> data.RunData | None:

@@ -2,16 +2,19 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core.locations import data_root
-from tandem_rlvr.core.variables import ACTOR, MODEL
+from tandem_rlvr.core.variables import ACTOR, GENERATOR, MODEL
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.tasks.reading.parquet import write_parquet
 from tandem_rlvr.training.miniature import task
 
 EDITION = 1  # raise it with any change to the task or the warm-up, since runs name their model by its folder
+VERIFIER = "verifier"  # a second model in that folder, which is taught on from the first
 SHAPE = Shape(3, 64, 192, 64, 64, 128, tied=False, normalises_heads=True)  # for a dry run before it is built
 
 
@@ -23,9 +26,9 @@ def holds(path: Path) -> bool:
     return path.expanduser().resolve().is_relative_to(folder().resolve())
 
 
-def settings() -> dict[str, Any]:
-    return {
-        f"{MODEL}.path": str(folder() / "model"),
+def settings(trains_verifier: bool = False) -> dict[str, Any]:
+    return ({GENERATOR: str(folder() / "model")} if trains_verifier else {}) | {
+        f"{MODEL}.path": str(folder() / (VERIFIER if trains_verifier else "model")),
         "data.train_files": str(folder() / "train.parquet"),
         "data.val_files": str(folder() / "validation.parquet"),
         "data.train_batch_size": 16,
@@ -40,18 +43,27 @@ def settings() -> dict[str, Any]:
     }
 
 
-def build() -> None:
-    """Unless it is there. The folder appears only once it is whole."""
-    if folder().exists():
-        return
-    from tandem_rlvr.training.miniature.warm_up import warm_up
+def build(with_verifier: bool = False) -> None:
+    """What is not there yet."""
+    if not folder().exists():
+        from tandem_rlvr.training.miniature.warm_up import warm_up
 
-    print(f"Building the miniature in {folder()}, which takes a few minutes and is kept", flush=True)
-    folder().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished_", dir=folder().parent) as scratch:
-        made = Path(scratch, "miniature")
-        for split in task.SPLITS:
-            write_parquet(made / f"{split}.parquet", task.problems(split))
-        warm_up(made / "model")
-        if not folder().exists():  # another launch may have been quicker
-            os.rename(made, folder())
+        with _appearing_whole(folder()) as made:
+            for split in task.SPLITS:
+                write_parquet(made / f"{split}.parquet", task.problems(split))
+            warm_up(made / "model")
+    if with_verifier and not (folder() / VERIFIER).exists():
+        from tandem_rlvr.training.miniature.verifier import warm_up_verifier
+
+        with _appearing_whole(folder() / VERIFIER) as made:
+            warm_up_verifier(folder() / "model", made)
+
+
+@contextmanager
+def _appearing_whole(place: Path) -> Iterator[Path]:
+    print(f"Building the miniature in {place}, which takes a few minutes and is kept", flush=True)
+    place.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unfinished_", dir=place.parent) as scratch:
+        yield (made := Path(scratch, "miniature"))
+        if not place.exists():  # another launch may have been quicker
+            os.rename(made, place)

@@ -91,7 +91,11 @@ def solution(steps: list[Step]) -> str:
 def checked(steps: list[Step], draws: random.Random) -> tuple[str, list[Step]]:
     """A check's text, and the steps that it fails."""
     failed = [step for step in steps if draws.random() < (FAILS_TRUE if step.is_true else 1 - PASSES_FALSE)]
-    return "".join(f"{step} {'no' if step in failed else 'ok'}" for step in steps), failed
+    return marked(steps, failed), failed
+
+
+def marked(steps: list[Step], failed: list[Step]) -> str:
+    return "".join(f"{step} {'no' if step in failed else 'ok'}" for step in steps)
 
 
 def words() -> list[str]:

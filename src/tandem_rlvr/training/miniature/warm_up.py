@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -25,20 +25,26 @@ PHRASES = [*astuple(OneChat()), *astuple(Feedback()), *VERDICTS.values(), *(f" {
 Lesson = tuple[Messages, str, bool]  # a chat, its next reply, and whether its earlier replies are taught too
 
 
-def tokenizer() -> Any:
-    phrases = "|".join(re.escape(phrase).replace("\\\n", r"\n") for phrase in PHRASES)
+def tokenizer(*further_phrases: str) -> Any:
+    phrases = "|".join(re.escape(phrase).replace("\\\n", r"\n") for phrase in (*PHRASES, *further_phrases))
     pattern = rf"{phrases}| \\boxed\{{\d+\}}| [-+]?\d+| ok| no| [=?]|start|not|\n\n"
-    return teaching.word_tokenizer([*task.words(), " ?", *PHRASES], pattern, CHAT_TEMPLATE)
+    return teaching.word_tokenizer([*task.words(), " ?", *PHRASES, *further_phrases], pattern, CHAT_TEMPLATE)
 
 
 def warm_up(folder: Path, updates: int = UPDATES) -> None:
     words, draws, chains = tokenizer(), random.Random(0), task.taught_chains()
-    model = teaching.untaught_model(words, seed=0, positions=POSITIONS)
 
-    def next_batch() -> tuple[torch.Tensor, torch.Tensor]:
+    def next_lessons() -> list[Lesson]:
         lessons = _with_feedback if draws.random() < FEEDBACK_SHARE else _in_one_chat
-        rows = [_row(words, *lesson) for chain in draws.sample(chains, BATCH) for lesson in lessons(chain, draws)]
-        ids, labels = ([torch.tensor(row[part]) for row in rows[:BATCH]] for part in (0, 1))
+        return [lesson for chain in draws.sample(chains, BATCH) for lesson in lessons(chain, draws)][:BATCH]
+
+    teach(teaching.untaught_model(words, seed=0, positions=POSITIONS), words, updates, next_lessons, folder)
+
+
+def teach(model: Any, words: Any, updates: int, next_lessons: Callable[[], list[Lesson]], folder: Path) -> None:
+    def next_batch() -> tuple[torch.Tensor, torch.Tensor]:
+        rows = [_row(words, *lesson) for lesson in next_lessons()]
+        ids, labels = ([torch.tensor(row[part]) for row in rows] for part in (0, 1))
         return pad_sequence(ids, True), pad_sequence(labels, True, teaching.IGNORED)
 
     teaching.teach(model, "miniature", updates, next_batch)
@@ -61,11 +67,16 @@ def _in_one_chat(chain: task.Chain, draws: random.Random) -> Iterator[Lesson]:
 def _with_feedback(chain: task.Chain, draws: random.Random) -> Iterator[Lesson]:
     dialogue, problem, steps = Feedback(), task.problem(chain), task.worked(chain, draws)
     attempt, (check, failed) = task.solution(steps), task.checked(steps, draws)
-    verification = check + VERDICTS[not failed] + "".join(f"not{step}" for step in failed[:1])
+    verification = with_verdict(check, failed)
     yield dialogue.to_verify(problem, attempt), verification, False
     if failed:
         revision = task.worked(chain, draws, frozenset([failed[0].change]))
         yield dialogue.to_revise(problem, attempt, dialogue.read(verification)), task.solution(revision), False
+
+
+def with_verdict(check: str, failed: list[task.Step]) -> str:
+    """In STV's form. The feedback names the first step that failed."""
+    return check + VERDICTS[not failed] + "".join(f"not{step}" for step in failed[:1])
 
 
 def _row(words: Any, chat: Messages, reply: str, teaches_all: bool) -> tuple[list[int], list[int]]:

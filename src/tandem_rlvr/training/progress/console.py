@@ -52,6 +52,8 @@ def step_lines(
         lines.append(f"  warning: {empty} batch(es) left nothing to train on, and further problems were drawn")
     if overlong := row["tandem/overlong_prompts"]:
         lines.append(f"  warning: {overlong} prompt(s) of the recipe were over MAX_PROMPT, and got no response")
+    if untaught := row.get("tandem/overlong_teacher_prompts"):
+        lines.append(f"  warning: {untaught} row(s) had no teacher, whose prompt was over tandem.max_teacher_prompt")
     if failures := sum(
         row.get(f"{p}/grader_{kind}", 0) for p in ("tandem", "val-aux", "val-team") for kind in ("timeouts", "errors")
     ):

@@ -10,6 +10,7 @@ from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
 from tandem_rlvr.core.recipe import Row
 from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
 from tandem_rlvr.tasks.code.judge import FAILURES
+from tandem_rlvr.tasks.math import judging
 from tandem_rlvr.tasks.task import task_of
 
 
@@ -59,6 +60,7 @@ def sampling_metrics(episodes: Sequence[Episode], batch_size: int) -> dict[str, 
         "tandem/empty_batches": next(place for place, each in enumerate(episodes) if each.groups) // batch_size,
         "tandem/sampled_reward": fmean(row.reward for group in groups for row in group),
         "tandem/overlong_prompts": sum(episode.overlong_prompts for episode in episodes),
+        "tandem/overlong_teacher_prompts": sum(episode.overlong_teacher_prompts for episode in episodes),
         **_chat_cache(responses),
     } | ({"tandem/sampled_accuracy": fmean(grade.correct for grade in grades)} if grades else {})
 
@@ -81,7 +83,8 @@ def validation_metrics(
     for group in (group for group in groups if group[0].grade):
         right[group[0].problem.source].append(sum(grade.correct for grade in _grades(group)))
     metrics: dict[str, float] = {}
-    for k in powers_of_two(samples) if right else ():
+    is_a_guess_away = groups[0][0].problem.task == judging.NAME  # a coin would get 94% at pass@4
+    for k in powers_of_two(1 if is_a_guess_away else samples) if right else ():
         scores = {source: fmean(pass_at_k(samples, c, k) for c in counts) for source, counts in right.items()}
         scores["macro_avg"] = fmean(scores.values())
         metrics |= {f"{core}/{source}/acc/pass@{k}": score for source, score in scores.items()}

@@ -24,6 +24,8 @@ def write(run: RunFolder, settings: Settings, step: int, folder: Path) -> None:
     method = (
         "It took turns with a junior, as in Tandem RLVR (arXiv:2606.28166)." if settings.team else "It wrote alone."
     )
+    if settings.tandem.generator:
+        method = "It is a verifier, which judges attempts at maths problems, as in STV (arXiv:2605.30290)."
     rewards = "without labels" if settings.tandem.label_free else "with verifiable rewards"
     with replacing(folder / "README.md") as temporary:
         temporary.write_text(
@@ -53,6 +55,7 @@ def _facts(run: RunFolder, settings: Settings, step: int) -> dict[str, Any]:
         "Step": f"{step} of {settings.trainer.total_training_steps}, seed {settings.tandem.seed}",
         "Started from": models.pop("senior"),
         "Junior": "; ".join(models.values()),
+        **{role.replace("_", " ").capitalize(): _named(each) for role, each in description.get("helpers", {}).items()},
         "Junior refreshed": team and team.refresh_every and f"every {team.refresh_every} step(s)",
         "Schedule": team and hashed(str(team.schedule), team.schedule.sha256),
         "Recipe's settings": ", ".join(f"{key} {value}" for key, value in settings.recipe.items() if value is not None),

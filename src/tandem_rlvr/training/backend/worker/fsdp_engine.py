@@ -3,21 +3,25 @@
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from verl.single_controller.base.decorator import Dispatch, register
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id, get_device_name
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
+from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.stack import rendezvous
-from tandem_rlvr.training.backend.batch import IS_PADDING
+from tandem_rlvr.training.backend.batch import IS_PADDING, TEACHER_PROMPT
+from tandem_rlvr.training.backend.job import settings_and_recipe
 from tandem_rlvr.training.backend.worker import lora, packed_attention
 from tandem_rlvr.training.backend.worker.logprobs import TokenScores
+from tandem_rlvr.training.backend.worker.teacher import DISTILL_LOSS, Lesson, Teacher
 from tandem_rlvr.training.backend.worker.weighted_loss import with_weights
 from tandem_rlvr.training.progress import health
 
@@ -33,6 +37,8 @@ FORWARD_SAVINGS = (ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY, LOGPROBS_IN_BLOCKS)
 class PolicyEngine(FSDPEngineWithLMHead):
     _head_positions: torch.Tensor | None = None  # of the micro-batch in hand, within its packed tokens
     _packed_length = 0
+    teacher: Teacher | None = None
+    _lesson: Lesson | None = None
 
     def initialize(self) -> None:
         torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention compiles anew for every sequence length
@@ -71,6 +77,32 @@ class PolicyEngine(FSDPEngineWithLMHead):
 
         return super().forward_backward_batch(tu.index_select_tensor_dict(data, kept), loss_over_all_tokens)
 
+    def forward_step(self, micro_batch: Any, loss_function: Callable[..., Any], forward_only: bool) -> Any:
+        if forward_only or not self.teacher or TEACHER_PROMPT not in micro_batch:
+            return super().forward_step(micro_batch, loss_function, forward_only)
+        micro_batch, most = micro_batch.to(get_device_id()), torch.distributed.ReduceOp.MAX
+        self._lesson = self.teacher.read(micro_batch, lambda passes: int(self._across_ranks(passes, most)))
+        return super().forward_step(micro_batch, self.teacher.added_to(loss_function), forward_only)
+
+    def autocast(self) -> torch.autocast:
+        """As in verl's `forward_step`."""
+        return torch.autocast(get_device_name(), self._autocast_dtype, enabled=self._autocast_dtype != torch.float32)
+
+    def inputs_for(
+        self, sequences: Sequence[torch.Tensor], masks: Sequence[torch.Tensor], like: Any
+    ) -> tuple[dict[str, Any], torch.Tensor]:
+        """The model's inputs, laid out as the micro-batch `like`'s are, and which outputs predict the masks' tokens."""
+        positions = [torch.arange(len(each), device=each.device) for each in sequences]
+        fields = {"input_ids": sequences, "position_ids": positions, "response_mask": masks}
+        nested = {name: torch.nested.as_nested_tensor(list(rows), layout=torch.jagged) for name, rows in fields.items()}
+        flags = {flag: tu.get_non_tensor_data(like, flag, False) for flag in FORWARD_SAVINGS}
+        inputs, _ = self.prepare_model_inputs(tu.get_tensordict(nested, flags | {"temperature": 1.0}))
+        return inputs, self._outputs_for(nested["input_ids"].offsets(), masks)
+
+    def _outputs_for(self, offsets: torch.Tensor, masks: Sequence[torch.Tensor]) -> torch.Tensor:
+        assert self._head_positions is not None
+        return torch.searchsorted(self._head_positions, _predicting_positions(offsets, masks))
+
     def optimizer_step(self) -> float:
         """verl skips an update whose gradient is not finite, and trains on. Only float16's scaler expects those."""
         norm = super().optimizer_step()
@@ -95,8 +127,10 @@ class PolicyEngine(FSDPEngineWithLMHead):
             for flag in (ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY)
         )
         offsets, config = micro_batch["input_ids"].offsets(), self.module.config
-        self._head_positions = _predicting_positions(offsets, micro_batch["response_mask"]) if lean_head else None
-        if lean_head:
+        self._head_positions = None
+        if lean_head:  # position 0 keeps the head in the graph if no other does
+            predicting = _predicting_positions(offsets, micro_batch["response_mask"].unbind())
+            self._head_positions = torch.cat([offsets[:1], predicting]).unique()
             self._packed_length = int(offsets[-1])
             inputs["logits_to_keep"] = self._head_positions
             for name in ("input_ids_rmpad_rolled", "temperature_rmpad"):
@@ -116,9 +150,20 @@ class PolicyEngine(FSDPEngineWithLMHead):
         if not (asks(LOGPROBS_IN_BLOCKS) and has_packed_logits) or asks("calculate_sum_pi_squared"):
             return super().prepare_model_outputs(output, output_args, micro_batch, logits_processor_func)
         labels, temperatures = output_args["input_ids_rmpad_rolled"], output_args["temperature_rmpad"]
-        chosen, entropy = TokenScores.apply(output.logits.squeeze(0), labels, temperatures, asks("calculate_entropy"))
+        logits, offsets, padding = output.logits.squeeze(0), micro_batch["input_ids"].offsets(), output_args["pad_size"]
+        lesson, self._lesson = self._lesson, None
+        if self.teacher and lesson:
+            top_k = min(self.teacher.settings.tandem.distill_top_k or 0, logits.shape[1])
+            labels = torch.cat([labels[:, None], logits.detach().topk(top_k, sorted=False).indices], dim=1)
+        chosen, entropy = TokenScores.apply(logits, labels, temperatures, asks("calculate_entropy"))
         scores = {"log_probs": chosen} | ({"entropy": entropy} if asks("calculate_entropy") else {})
-        offsets, padding = micro_batch["input_ids"].offsets(), output_args["pad_size"]
+        if self.teacher and lesson:
+            taught = self._outputs_for(offsets, lesson.masks)
+            losses = self.teacher.losses(chosen[taught, 1:], lesson.logprobs(labels[taught, 1:], temperatures[taught]))
+            scores |= {
+                "log_probs": chosen[:, 0],
+                DISTILL_LOSS: chosen.new_zeros(len(chosen)).index_put((taught,), losses),
+            }
         return {
             name: torch.nested.nested_tensor_from_jagged(self._gather_and_unpad_packed(values, padding), offsets)
             for name, values in scores.items()
@@ -131,10 +176,10 @@ class PolicyEngine(FSDPEngineWithLMHead):
         return values.new_zeros(self._packed_length).index_put((self._head_positions,), values)
 
 
-def _predicting_positions(offsets: torch.Tensor, masks: Any) -> torch.Tensor:
-    """A token is predicted at the position before it. Position 0 keeps the head in the graph if no other does."""
-    rows = zip(offsets[1:], masks.unbind(), strict=True)
-    return torch.cat([offsets[:1], *(end - len(mask) - 1 + mask.nonzero().view(-1) for end, mask in rows)]).unique()
+def _predicting_positions(offsets: torch.Tensor, masks: Sequence[torch.Tensor]) -> torch.Tensor:
+    """A token is predicted at the position before it."""
+    rows = zip(offsets[1:], masks, strict=True)
+    return torch.cat([end - len(mask) - 1 + mask.nonzero().view(-1) for end, mask in rows])
 
 
 class PolicyWorker(ActorRolloutRefWorker):
@@ -144,3 +189,13 @@ class PolicyWorker(ActorRolloutRefWorker):
         if os.environ["RANK"] == "0":
             self._rendezvous = rendezvous.open_on_loopback(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
         super().__init__(*arguments, **keywords)
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def appoint_teacher(self, run_path: str) -> None:
+        settings, recipe = settings_and_recipe(RunFolder(Path(run_path)))
+        assert recipe.token_loss
+        self.actor.engine.teacher = Teacher(self.ref.engine, recipe.token_loss, settings)
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def require_teacher_intact(self) -> None:
+        self.actor.engine.teacher.require_intact()

@@ -12,7 +12,7 @@ from tandem_rlvr.models.update import LOGIT_BLOCK_ROWS
 
 
 class TokenScores(torch.autograd.Function):
-    """Each row's log-probability of its label and, if asked for, its entropy. Computes in float32."""
+    """Each row's log-probability of its label, or its labels, and if asked for its entropy. Computes in float32."""
 
     @staticmethod
     def forward(
@@ -20,10 +20,10 @@ class TokenScores(torch.autograd.Function):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         context.save_for_backward(logits, labels, temperatures)
         context.set_materialize_grads(False)
-        chosen, entropy = (logits.new_zeros(len(logits), dtype=torch.float32) for _ in range(2))
+        chosen, entropy = (logits.new_zeros(size, dtype=torch.float32) for size in (labels.shape, len(logits)))
         for rows in _blocks(logits):
             logprobs = _logprobs(logits[rows], temperatures[rows])
-            chosen[rows] = logprobs.gather(1, labels[rows, None])[:, 0]
+            chosen[rows] = logprobs.gather(1, _columns(labels[rows])).view_as(chosen[rows])
             if with_entropy:
                 entropy[rows] = _entropy(logprobs)
             del logprobs  # before the next block is made
@@ -33,16 +33,21 @@ class TokenScores(torch.autograd.Function):
     def backward(context: Any, of_chosen: torch.Tensor | None, of_entropy: torch.Tensor | None) -> tuple[Any, ...]:
         """Writes the gradient over the logits, which nothing reads again."""
         logits, labels, temperatures = context.saved_tensors
-        of_chosen = torch.zeros_like(temperatures) if of_chosen is None else of_chosen
+        labels = _columns(labels)
+        of_chosen = torch.zeros_like(labels, dtype=torch.float32) if of_chosen is None else _columns(of_chosen)
         for rows in _blocks(logits):
             logprobs = _logprobs(logits[rows], temperatures[rows])
-            factor = of_chosen[rows, None]
+            factor = of_chosen[rows].sum(1, keepdim=True)
             if of_entropy is not None:
                 factor = (logprobs + _entropy(logprobs)[:, None]).mul_(of_entropy[rows, None]).add_(factor)
-            gradient = logprobs.exp_().mul_(factor).neg_().scatter_add_(1, labels[rows, None], of_chosen[rows, None])
+            gradient = logprobs.exp_().mul_(factor).neg_().scatter_add_(1, labels[rows], of_chosen[rows])
             logits[rows] = gradient.div_(temperatures[rows, None])
             del logprobs, factor, gradient
         return logits, None, None, None
+
+
+def _columns(values: torch.Tensor) -> torch.Tensor:
+    return values if values.dim() == 2 else values[:, None]
 
 
 def _blocks(logits: torch.Tensor) -> Iterator[slice]:

@@ -18,6 +18,15 @@ tandem:
   refine_protocol: null  # coverrl or stv, if evaluation is to verify and revise by default
   mini_batch_rows: null  # responses in an optimiser update, in MINI_BATCH's place
   max_troubled_steps: 5  # in a row, of which the recipe's `diagnose` complains; then the run stops
+  builds_rows: null  # true if the recipe makes what it trains on from the problems; it is filled in
+  data_seed: null  # of what is sampled for that; by default 0, so that all seeds of a run share it
+  generator: null  # these three are the models of a recipe's Helper() roles
+  verifier: null
+  reference_writer: null
+  online: null  # true if they write in episodes too, each on cards of its own
+  distill_weight: null  # of a recipe's `token_loss`; by default 1, and 0 does without the teacher
+  distill_top_k: null  # the student's likeliest tokens, which that loss is over; by default 100
+  max_teacher_prompt: null  # tokens; by default twice MAX_PROMPT
   team: null  # see team.yaml
 
 recipe: {}  # a recipe's own settings
