@@ -1,6 +1,7 @@
 """Chains on a scripted model, their figures, and GPQA."""
 
 import asyncio
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,13 @@ import pytest
 from tandem_rlvr import TandemError, read_result
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.core.responses import Sampler
+from tandem_rlvr.core.speaker import Speaker
 from tandem_rlvr.core.writing.generation import Completion, Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.writers import Solo
 from tandem_rlvr.evaluation.all_phases import phases_for
-from tandem_rlvr.evaluation.refine.chains import Speaker, graded, run_chain
+from tandem_rlvr.evaluation.refine import figures
+from tandem_rlvr.evaluation.refine.chains import graded, run_chain
 from tandem_rlvr.evaluation.refine.protocols import chosen
 from tandem_rlvr.evaluation.regrade import regrade
 from tandem_rlvr.evaluation.targets import Target
@@ -33,9 +36,11 @@ def saying(texts):
     return model
 
 
-def chain(protocol, generator, verifier, rounds=None, context=9999):
-    speakers = (Speaker(Sampler(Letters(), Reward()), each, context) for each in (generator, verifier))
-    sampled = asyncio.run(run_chain(PROBLEM, chosen(protocol, rounds, {}), *speakers, Sampling(1), 0))
+def chain(protocol, generator, verifier, rounds=None, context=9999, **baseline):
+    speakers = (each and Speaker(Sampler(Letters(), Reward()), each, context) for each in (generator, verifier))
+    sampled = asyncio.run(
+        run_chain(PROBLEM, replace(chosen(protocol, rounds, {}), **baseline), *speakers, Sampling(1), 0)
+    )
     return asyncio.run(graded(sampled, PROBLEM, Reward()))
 
 
@@ -59,6 +64,25 @@ def test_stv_verifies_every_round_and_keeps_only_the_latest_attempt():
     last = generator.prompts["solve"][-1]
     assert box("7.0") in last and box(7) not in last and "step 2" in last and "VERDICT" not in last
     assert len(chain("stv", saying([box(7)]), saying([NO, "No idea"]))) == 2
+
+
+def test_without_a_verifier_every_attempt_is_revised_on_a_bare_notice():
+    rounds = chain("stv", generator := saying([box(1)]), None, rounds=3)
+    assert [each["verification"] for each in rounds] == [None] * 3
+    assert ["final answer is wrong" in prompt for prompt in generator.prompts["solve"]] == [False, True, True]
+
+
+def test_best_of_n_sees_no_feedback_and_a_budget_ends_a_chain():
+    rounds = chain("stv", generator := saying([box(7)]), saying([NO]), rounds=9, best_of_n=True)
+    assert len(rounds) == 9 == len({each["seed"] for each in rounds}) and len(set(generator.prompts["solve"])) == 1
+    each = len(rounds[0]["token_ids"]) + rounds[0]["verifier_tokens"]
+    assert len(chain("stv", saying([box(7)]), saying([NO]), rounds=9, token_budget=2 * each + 1)) == 3
+
+
+def test_the_leak_rate_is_over_the_feedback_on_wrong_attempts():
+    rounds = chain("stv", saying([box(7), box(7), box(1)]), saying([f"{NO} gives 1", NO, f"{NO} gives 1"]), rounds=3)
+    tally = figures.ChainTally.of({"chains": [rounds], "benchmark": "b", "messages": PROBLEM.messages}, 3)
+    assert tally.sums(figures.RATIOS["leak_rate"]) == (1, 2)
 
 
 def test_a_chat_that_outgrows_the_context_ends_the_chain_and_says_so():

@@ -41,6 +41,20 @@ def kl_term(new, base, trained=slice(None)):
     return (gaps.exp() - gaps - 1).clamp(-10, 10).mean()
 
 
+def divergence(student_logits, teacher_logits, top_k, a):
+    """STV's D at each token, in plain probabilities and in float64."""
+    p, q = (each.double().softmax(-1) for each in (student_logits, teacher_logits.detach()))
+    likeliest = p.topk(top_k).indices
+    p, q = (each.gather(1, likeliest) for each in (p, q))
+    p, q = (torch.cat([each, 1 - each.sum(1, keepdim=True).clamp(max=math.exp(-1e-7))], 1) for each in (p, q))
+
+    def kl(one, other):
+        return (one * (one / other).log()).sum(1)
+
+    m = (1 - a) * p + a * q
+    return kl(q, p) if a == 0 else kl(p, q) if a == 1 else (1 - a) * kl(p, m) + a * kl(q, m)
+
+
 def trained_records(run, step):
     return [record for record in read_lines(run.rollouts_file(step)) if record.get("group", "") is not None]
 
@@ -49,11 +63,11 @@ def group_of(record):
     return record.get("group") or record.get("problem_id")  # the first release named no groups
 
 
-def advantages(records):
+def advantages(records, scaled=True):
     gains = []
     for _, group in groupby(records, key=group_of):
         rewards = torch.tensor([float(record["reward"]) for record in group])
-        gains.append((rewards - rewards.mean()) / (rewards.std() + 1e-6))
+        gains.append((rewards - rewards.mean()) / (rewards.std() + 1e-6 if scaled else 1))
     return torch.cat(gains)
 
 
@@ -81,8 +95,11 @@ def loss(new, old, advantage, masks, clip_above=0.2):
     return total / (sum(map(sum, masks)) or 1)
 
 
-def retrain(senior, run, steps, junior_weight=0, kl_coef=0, clip_above=0.2, rows=None):
-    """The weights that the run's own rollouts should have led to, with every rollout passed through the model."""
+def retrain(senior, run, steps, junior_weight=0, kl_coef=0, clip_above=0.2, rows=None, gains=advantages, term=None):
+    """The weights that the run's own rollouts should have led to, with every rollout passed through the model.
+
+    `term` gives a further loss, from the model, the one that it started as, and a mini-batch's records.
+    """
     config = run.description()["settings"]["actor_rollout_ref"]
     temperature = config["rollout"]["temperature"]
     count = run.description()["settings"]["data"]["train_batch_size"] // config["actor"]["ppo_mini_batch_size"]
@@ -96,8 +113,9 @@ def retrain(senior, run, steps, junior_weight=0, kl_coef=0, clip_above=0.2, rows
         for part in mini_batches_of_rows(records, rows) if rows else mini_batches(records, count):
             optimizer.zero_grad()
             new = [logprobs(model, record, temperature) for record in records[part]]
-            policy_loss = loss(new, old[part], advantages(records)[part], masks[part], clip_above)
+            policy_loss = loss(new, old[part], gains(records)[part], masks[part], clip_above)
             trained = torch.cat(list(map(torch.tensor, masks[part]))) > 0
+            policy_loss = policy_loss + (term(model, base, records[part]) if term else 0)
             (policy_loss + kl_coef * kl_term(new, anchors[part], trained)).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()

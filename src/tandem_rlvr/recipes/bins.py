@@ -47,7 +47,7 @@ async def hard_ones(
         if not kept:
             raise TandemError(
                 f"None of {len(asked)} {kind} problems has a pass rate below recipe.hard_below. "
-                f"Raise that from {options['hard_below']}, take harder problems, or keep them all with recipe.bin_samples=0."
+                f"Raise that from {options['hard_below']}, take harder problems, or set recipe.bin_samples=0."
             )
     return train, *validation_and_test(others, options["test_per_bin"])
 
