@@ -23,12 +23,18 @@ SIGNATURES = {
     "read_result": "(file)",
     "sample": "(problems, senior, junior, *, schedule=None, n=1, temperature=0.6, max_tokens=3000, seed=0, "
     "log='engines.log', thinking=None)",
-    "Row": "(response, reward, group='solve', weights=None, notes=<factory>, parts=<factory>)",
+    "Row": "(response, reward, group='solve', weights=None, notes=<factory>, parts=<factory>, advantage=None, "
+    "teacher=None)",
     "Schedule": "(name='paragraph', senior_probability=0.5, max_gap_tokens=32, chunk_size=1, first_writer=None, "
     "sha256=None)",
     "Trained": "()",
     "Frozen": "(optional=False)",
     "Cast.write": "(self, *by, messages=None, n=None, max_tokens=None, role='solve', parent=None)",
+    "Helper": "()",
+    "Cast.ask": "(self, helper, messages, temperature, max_tokens, role, parent)",
+    "Workshop.sample": "(self, stage, by, problems, n, temperature, max_tokens)",
+    "Workshop.report": "(self, what, count)",
+    "Vote.of_texts": "(texts)",
     "Cast.grade": "(self, responses)",
     "Vote.among": "(responses)",
     "Vote.count": "(self, response)",

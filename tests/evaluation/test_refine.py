@@ -121,8 +121,8 @@ def test_figures_follow_their_definitions(tmp_path):
     result = read_json(make_refinement(tmp_path / "x/refine.json", problems, rounds=3))
     own = result["metrics"]["by_benchmark"]["a"]
     assert own["by_round"] == [
-        {"pass@1": 0.5, "accepted": 0.5, "precision": 0.5},
-        *[{"pass@1": 0.5, "accepted": 0.75, "precision": 2 / 3}] * 2,
+        {"pass@1": 0.5, "accepted": 0.5, "precision": 0.5, "tokens": 5},
+        *({"pass@1": 0.5, "accepted": 0.75, "precision": 2 / 3, "tokens": spent} for spent in (7.5, 8.75)),
     ]
     assert set(own["confusion"].values()) == {8} and (own["rounds"], own["repeated"]) == (7 / 4, 1 / 2)
     assert own["transitions"] == {"wrong_to_right": 8, "wrong_to_wrong": 8, "right_to_right": 0, "right_to_wrong": 8}
