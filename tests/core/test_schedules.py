@@ -122,7 +122,7 @@ def test_sentencepiece_tokens_keep_their_spaces():
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
-    pieces = ["\u2581a", "\u2581", "\n", "b", "\u2581\n"]
+    pieces = ["\u2581a", "\u2581", "\n", "b", "\u2581\n", "1"]
     backend = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces]))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     vocabulary = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=backend))

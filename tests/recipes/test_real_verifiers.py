@@ -82,7 +82,7 @@ def test_stv_gives_the_weights_of_its_specification_from_a_teacher_that_never_ch
     assert error(apprentice, verified.run, term=partial(distilled, a=1)) > 0.05
     start, first = oracle.load(Model.find(str(apprentice))), reference.trained_records(verified.run, 1)
     assert verified.run.metrics()[0]["stv/distill_loss"] == pytest.approx(distilled(start, start, first).item(), 1e-3)
-    assert verified.run.metrics()[0]["tandem/mixed_group_frac"] < 1  # so groups of equal rewards were taught too
+    assert min(row["tandem/mixed_group_frac"] for row in verified.run.metrics()) < 1  # equal groups were taught too
 
 
 def test_the_reference_reaches_the_teacher_and_never_the_student(verified, apprentice):

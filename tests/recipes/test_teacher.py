@@ -22,15 +22,15 @@ def teacher(a=0.5, weight=1.0):
 @pytest.mark.parametrize("top_k", [100, 300])
 @pytest.mark.parametrize("a", [0, 0.25, 0.5, 1])
 def test_the_loss_and_its_gradient_are_the_plain_ones(a, top_k):
-    torch.manual_seed(0)
-    logits, hidden, head = 3 * torch.randn(1100, 300), torch.randn(1100, 8), torch.randn(300, 8)  # two blocks
+    torch.manual_seed(0)  # float32 knows a remainder to about 1e-7, so these leave far more than that, or none
+    logits, hidden, head = 2 * torch.randn(1100, 300), torch.randn(1100, 8), torch.randn(300, 8)  # two blocks
     ours, plain = logits.clone().requires_grad_(), logits.clone().requires_grad_()
     likeliest, temperatures = logits.topk(top_k).indices, torch.full([1100], 0.8)
     student = TokenScores.apply(ours * 1, likeliest, temperatures, False)[0]
     found = teacher(a).losses(student, Lesson([], hidden, (head, None)).logprobs(likeliest, temperatures))
     expected = reference.divergence(plain / 0.8, hidden @ head.T / 0.8, top_k, a)
     (found.mean() + expected.mean()).backward()
-    assert (found - expected).norm() < 1e-3 * expected.norm()  # float32 knows a small remainder only roughly
+    assert (found - expected).norm() < 1e-4 * expected.norm()
     assert (ours.grad - plain.grad).norm() < 1e-3 * plain.grad.norm()
 
 

@@ -126,7 +126,7 @@ def test_a_faulty_episode_stops_the_run_with_its_cause(draw, tmp_path, body, mes
         (EMPTY, "needs `roles`"),
         (HEAD + EMPTY + "roles['second'] = Trained()", "one Trained"),
         (HEAD + EMPTY.removeprefix("async "), "async def episode"),
-        (HEAD + "async def episode(problem): ...", "a function of problem, cast, step"),
+        (HEAD + "async def episode(problem): ...", "an async function of problem, cast, step"),
         (HEAD + EMPTY + "def advantages(rows, state): ...", "would not call"),
         (
             HEAD + EMPTY + "defaults = {'data.train_batchsize': 2}",
