@@ -12,6 +12,7 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.recipe import Cast, Recipe, Row
 from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.user_code import blaming
 
 Group = Sequence[Row]
@@ -19,7 +20,7 @@ Group = Sequence[Row]
 
 def is_mixed(group: Group) -> bool:
     """Whether its rewards differ, or a row has an advantage of its own. Only then does it give a gradient."""
-    return len({row.reward for row in group}) > 1 or any(row.advantage for row in group)
+    return len({row.reward for row in group}) > 1 or any(any(row.token_advantages) for row in group)
 
 
 def is_informative(group: Group) -> bool:
@@ -38,6 +39,14 @@ class Episode:
 
     def with_mixed_groups_only(self) -> "Episode":
         return replace(self, groups={name: group for name, group in self.groups.items() if is_informative(group)})
+
+    def with_rows(self, new: Mapping[int, Row]) -> "Episode":
+        """`new` has replacements, by the `id` of their responses."""
+
+        def replaced(rows: Sequence[Row]) -> list[Row]:
+            return [new.get(id(row.response), row) for row in rows]
+
+        return replace(self, rows=replaced(self.rows), groups={n: replaced(rows) for n, rows in self.groups.items()})
 
     def records(self, advantages: Mapping[int, float | list[float]]) -> Iterator[dict[str, Any]]:
         """A record for each response. `advantages` has those of the rows that were trained on, by seed."""
@@ -71,7 +80,9 @@ async def run_episode(recipe: Recipe, problem: Problem, cast: Cast, step: int, v
             if row.teacher and cast.settings.distills:
                 cast.show_teacher(row)
     for name, group in groups.items():
-        if len(group) == 1 and group[0].advantage is None:  # verl would give it its raw reward as an advantage
+        if (
+            len(group) == 1 and group[0].advantage is None and not recipe.advantages
+        ):  # verl would give it its raw reward as an advantage
             raise TandemError(
                 f"The recipe {recipe.name} returned a group of one row, {name}, which has nothing to be compared "
                 "with. Give such a row group=None, or leave it out."
@@ -80,6 +91,24 @@ async def run_episode(recipe: Recipe, problem: Problem, cast: Cast, step: int, v
     others = sorted((each for each in cast.responses if each.seed not in in_rows), key=lambda each: each.seed)
     overlong = cast.overlong_prompts, cast.overlong_teacher_prompts
     return Episode([*(row.response for row in rows), *others], rows, dict(groups), *overlong)
+
+
+def own_advantages(
+    recipe: Recipe, episodes: Sequence[Episode], step: int, settings: Settings, state: dict[str, Any]
+) -> dict[int, Row]:
+    """What the recipe's `advantages` makes of a step's rows, by the `id` of their responses. It may change `state`."""
+    if not recipe.advantages:
+        return {}
+    groups = [group for episode in episodes for group in episode.groups.values()]
+    with blaming(f"The advantages of the recipe {recipe.name} failed"):
+        rows = list(recipe.advantages(groups, step, settings, state))
+        json.dumps(state, allow_nan=False)  # now, and not at a save that may be hours away
+    given = [id(row.response) for group in groups for row in group]
+    if [isinstance(row, Row) and row.advantage is not None and id(row.response) for row in rows] != given:
+        raise TandemError(f"The advantages of {recipe.name} must return all its rows in order, each with an advantage.")
+    if fault := next((fault for row in rows for fault in _row_faults(row)), None):
+        raise TandemError(f"The advantages of the recipe {recipe.name} returned {fault}.")
+    return dict(zip(given, rows, strict=True))
 
 
 def diagnosis(recipe: Recipe, episodes: Sequence[Episode]) -> str | None:
@@ -105,26 +134,38 @@ def _faults(rows: Any, cast: Cast, recipe: Recipe) -> Iterator[str]:
         if id(row.response) not in unused:
             yield "a response twice, or one that cast.write did not give it in this episode"
         unused.remove(id(row.response))
-        if not _is_finite(row.reward):
-            yield f"the reward {repr(row.reward)[:60]}, which is no finite number"
-        if row.advantage is not None and not _is_finite(row.advantage):
-            yield f"the advantage {repr(row.advantage)[:60]}, which is no finite number"
         if row.group is not None and row.response.tokenizer is not cast.tokenizer:
-            yield "a helper's response to train on"
+            is_idle = cast.settings.tandem.trains_verifier
+            yield (
+                f"a response to train on that is not the {cast.trains}'s"
+                if is_idle
+                else "a helper's response to train on"
+            )
         if row.teacher and not recipe.token_loss:
             yield "a row with a teacher, though it has no `token_loss`"
-        if not all(map(_is_finite, row.parts.values())):
-            yield f"the parts {repr(row.parts)[:60]}, of which one is no finite number"
-        if row.weights is not None and len(row.weights) != len(row.response.token_ids):
-            yield f"{len(row.weights)} weights for a response of {len(row.response.token_ids)} tokens"
-        if not all(_is_finite(weight) and weight >= 0 for weight in set(row.token_weights)):
-            yield "a weight that is negative or no finite number"
-        if taken := row.notes and sorted(row.notes.keys() & row.response.record().keys()):
-            yield f"a note named {taken[0]!r}, which is a key of the record itself"
-        try:
-            json.dumps(dict(row.notes), allow_nan=False)
-        except (TypeError, ValueError) as error:
-            yield f"notes that are not JSON ({error})"
+        yield from _row_faults(row)
+
+
+def _row_faults(row: Row) -> Iterator[str]:
+    tokens = len(row.response.token_ids)
+    if not _is_finite(row.reward):
+        yield f"the reward {repr(row.reward)[:60]}, which is no finite number"
+    if not all(map(_is_finite, row.token_advantages)):
+        yield f"the advantage {repr(row.advantage)[:60]}, which is no finite number"
+    if row.advantage is not None and len(row.token_advantages) != tokens:
+        yield f"{len(row.token_advantages)} advantages for a response of {tokens} tokens"
+    if not all(map(_is_finite, row.parts.values())):
+        yield f"the parts {repr(row.parts)[:60]}, of which one is no finite number"
+    if row.weights is not None and len(row.weights) != tokens:
+        yield f"{len(row.weights)} weights for a response of {tokens} tokens"
+    if not all(_is_finite(weight) and weight >= 0 for weight in set(row.token_weights)):
+        yield "a weight that is negative or no finite number"
+    if taken := row.notes and sorted(row.notes.keys() & row.response.record().keys()):
+        yield f"a note named {taken[0]!r}, which is a key of the record itself"
+    try:
+        json.dumps(dict(row.notes), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        yield f"notes that are not JSON ({error})"
 
 
 def _is_finite(value: object) -> bool:

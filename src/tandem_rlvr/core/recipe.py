@@ -10,8 +10,9 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Messages, Problem
 from tandem_rlvr.core.responses import Grade, Response, Sampler
 from tandem_rlvr.core.seeds import derive_seed, rollout_seed
-from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.settings import VERIFIER, Settings
 from tandem_rlvr.core.speaker import Speaker
+from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.core.workshop import Built, Workshop
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.rollout import Writer
@@ -19,7 +20,7 @@ from tandem_rlvr.core.writing.rollout import Writer
 
 @dataclass(frozen=True)
 class Trained:
-    """The role of the model that learns. It starts from POLICY_MODEL."""
+    """The role of a model that learns. It starts from POLICY_MODEL; a second, named verifier, from VERIFIER_MODEL."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,19 @@ class Row:
     weights: Sequence[float] | None = None  # of each token in the loss; by default 1 for the trained model's, else 0
     notes: Mapping[str, Any] = field(default_factory=dict)  # for the response's record
     parts: Mapping[str, float] = field(default_factory=dict)  # the reward's components, if the recipe makes it
-    advantage: float | None = None  # in place of the one that its group would give it
+    advantage: float | Sequence[float] | None = None  # in place of its group's: for all tokens, or for each
     teacher: Messages | None = None  # the prompt after which the teacher reads this response, for `token_loss`
 
     @property
     def token_weights(self) -> Sequence[float]:
         return self.response.senior_mask if self.weights is None else self.weights
+
+    @property
+    def token_advantages(self) -> Sequence[float]:
+        """Its own, if it has any."""
+        if isinstance(self.advantage, Sequence):
+            return self.advantage
+        return [] if self.advantage is None else [self.advantage] * len(self.response.token_ids)
 
 
 class Cast:
@@ -67,12 +75,15 @@ class Cast:
         step: int,
         visit: int = 0,
         helpers: Mapping[str, Speaker] | None = None,
+        trains: str = "",
+        verifier: tuple[Settings, Sampler] | None = None,
     ) -> None:
-        self.settings = settings
+        self.settings, self.trains = settings, trains  # the role that learns in this step
         self.problem = problem.without_answer() if settings.hides_answers else problem
         self.roles = tuple(sorted(frozenset().union(*writers)))  # those that take part
         self._sampler, self._writers, self._step, self._visit = sampler, writers, step, visit
-        self._helpers, self.tokenizer = helpers or {}, sampler.tokenizer
+        self._helpers, self._verifier = helpers or {}, verifier
+        self.tokenizer = (verifier[1] if verifier and trains == VERIFIER else sampler).tokenizer  # that role's
         self._calls: Counter[tuple[int, ...]] = Counter()  # responses asked for, by parent and prompt
         self._own_prompt = sampler.tokenizer.prompt_ids([problem.messages])[0]
         self.responses: list[Response] = []
@@ -89,24 +100,27 @@ class Cast:
     ) -> list[Response]:
         """`n` responses, by default ROLLOUT_N, to the problem or to `messages`. Two roles write each in turns.
 
-        A prompt of over MAX_PROMPT tokens gets none, and is counted.
+        A prompt of over MAX_PROMPT tokens gets none, and is counted. A second trained model has limits of its own.
         """
         if (writer := self._writers.get(frozenset(by))) is None:
             known = list(self.roles)
             raise TandemError(f"cast.write{by} must name one or both of the recipe's roles, which are {known}.")
-        sampling = self.settings.training_sampling
+        settings, sampler = self._verifier if self._verifier and by == (VERIFIER,) else (self.settings, self._sampler)
+        sampling = settings.training_sampling
         if max_tokens is not None:
             if max_tokens > sampling.max_tokens:
                 raise TandemError(f"cast.write asks for {max_tokens} tokens, over MAX_RESPONSE={sampling.max_tokens}.")
             sampling = replace(sampling, max_tokens=max_tokens)
-        prompt_ids = self._own_prompt if messages is None else self._sampler.tokenizer.prompt_ids([messages])[0]
-        if len(prompt_ids) > self.settings.data.max_prompt_length:
+        prompt_ids = self._own_prompt
+        if messages is not None or sampler is not self._sampler:
+            (prompt_ids,) = sampler.tokenizer.prompt_ids([self.problem.messages if messages is None else messages])
+        if len(prompt_ids) > settings.data.max_prompt_length:
             self.overlong_prompts += 1
             return []
         seeds = self._seeds(prompt_ids, parent, self.settings.rollout.n if n is None else n)
         responses = await asyncio.gather(
             *(
-                self._sampler.write(writer, self.problem, prompt_ids, sampling, seed, role=role, parent=parent)
+                sampler.write(writer, self.problem, prompt_ids, sampling, seed, role=role, parent=parent)
                 for seed in seeds
             )
         )
@@ -164,10 +178,14 @@ class Recipe:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     gpu_defaults: Mapping[str, Any] = field(default_factory=dict)
     miniature_defaults: Mapping[str, Any] | None = None
+    defaults_with: Mapping[tuple[str, Any], Mapping[str, Any]] = field(default_factory=dict)
     check: Callable[[Settings], None] = lambda settings: None
     metrics: Callable[[Sequence[Row]], Mapping[str, float]] = lambda rows: {}
     step_line: Mapping[str, str] = field(default_factory=dict)
     diagnose: Callable[[Sequence[Row]], str | None] = lambda rows: None
+    warn_about: Callable[[Sequence[Row]], str | None] = lambda rows: None
+    trains: Callable[[int, Settings], str] | None = None
+    advantages: Callable[[Sequence[Sequence[Row]], int, Settings, dict[str, Any]], Sequence[Row]] | None = None
     build_rows: Callable[[Sequence[Problem], Sequence[Problem], Workshop], Coroutine[Any, Any, Built]] | None = None
     token_loss: Callable[[Any, Any, Settings], Any] | None = None
     file: dict[str, str] | None = None  # the path and hash of a user's own
@@ -182,4 +200,22 @@ class Recipe:
 
     @property
     def trained_role(self) -> str:
-        return next(name for name, role in self.roles.items() if isinstance(role, Trained))
+        """The first, if there are two."""
+        trained = [name for name, role in self.roles.items() if isinstance(role, Trained)]
+        return min(trained, key=lambda name: name == VERIFIER)
+
+    @property
+    def has_second_trained(self) -> bool:
+        return sum(isinstance(role, Trained) for role in self.roles.values()) > 1
+
+    def role_at(self, step: int, settings: Settings) -> str:
+        """The one that learns in that step."""
+        with blaming(f"The trains of the recipe {self.name} failed"):
+            role = self.trains(step, settings) if self.trains else self.trained_role
+        if role not in (known := [self.trained_role, *([VERIFIER] if settings.tandem.trains_verifier else [])]):
+            raise TandemError(f"The recipe {self.name} trains {role!r} at step {step}, which is none of {known}.")
+        return role
+
+    def verifier_steps(self, last: int, settings: Settings) -> int:
+        """How many of the steps up to that one train a second model."""
+        return sum(self.role_at(step + 1, settings) != self.trained_role for step in range(last))

@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from tandem_rlvr.core.files import (
 )
 
 FORMAT_VERSION = 1
+VERIFIER_WEIGHTS = "hf_verifier"
+FIRST_MODELS_UPDATES = "tandem/generator_updates"  # so far, in a run that trains two
 SCORE_PREFIX = "val-core/macro_avg/acc/pass@"
 AGREEMENT = "val-aux/agreement"  # among the samples of validation problems that have no answer
 
@@ -89,15 +92,22 @@ class RunFolder:
         first = [0] if validation and self.validation_file(0).exists() else []
         return first + self._steps("validation" if validation else "rollouts", "step_", r"\.jsonl")
 
-    def weights(self, step: int) -> Path:
-        return self.path / f"hf/global_step_{step}"
+    def weights(self, step: int, verifier: bool = False) -> Path:
+        """`verifier` asks for those of a second trained model."""
+        return self.path / f"{VERIFIER_WEIGHTS if verifier else 'hf'}/global_step_{step}"
 
     def resume_state(self, step: int) -> Path:
         return self.path / f"global_step_{step}"
 
-    def unfinished_weights(self, step: int) -> Path:
+    def trainer_state(self, step: int, verifier: bool = False) -> Path:
+        return self.resume_state(step) / ("verifier" if verifier else "actor")
+
+    def recipe_state(self, step: int) -> Path:
+        return self.resume_state(step) / "recipe_state.json"
+
+    def unfinished_weights(self, step: int, verifier: bool = False) -> Path:
         """Where verl leaves them, until `commit_save`."""
-        return self.resume_state(step) / "actor/huggingface"
+        return self.trainer_state(step, verifier) / "huggingface"
 
     def description(self) -> dict[str, Any]:
         description = read_json(self.description_file)
@@ -171,7 +181,8 @@ class RunFolder:
     def commit_save(self, step: int, keep: int | None) -> None:
         """Call once the step's metrics are written. Older resume states go only after the new one is whole."""
         state = self.resume_state(step)
-        files = (path for path in state.rglob("*") if self.unfinished_weights(step) not in path.parents)
+        weights = {self.unfinished_weights(step, verifier) for verifier in (False, True)}
+        files = (path for path in state.rglob("*") if weights.isdisjoint(path.parents))
         listing = "".join(f"{path.relative_to(state)}\n" for path in files if path.is_file())
         with replacing(state / "complete") as marker:
             marker.write_text(listing)
@@ -182,10 +193,10 @@ class RunFolder:
 
     def finish_saves(self) -> None:
         """Move each whole save's weights to hf/, from where nothing ever removes them, and name the best."""
-        for step in self.saved_steps():
-            if self.unfinished_weights(step).exists() and step not in self.exported_steps():
-                self.weights(step).parent.mkdir(exist_ok=True)
-                self.unfinished_weights(step).rename(self.weights(step))
+        for step, verifier in product(self.saved_steps(), (True, False)):  # hf/ last, as it shows a step as done
+            if self.unfinished_weights(step, verifier).exists() and not self.weights(step, verifier).is_dir():
+                self.weights(step, verifier).parent.mkdir(exist_ok=True)
+                self.unfinished_weights(step, verifier).rename(self.weights(step, verifier))
         self._name_best()
 
     def rewind(self) -> int:
@@ -195,6 +206,9 @@ class RunFolder:
         for step in self.exported_steps():
             if step > last:
                 self._set_aside(step)
+        for step in self._steps(VERIFIER_WEIGHTS, "global_step_"):
+            if step > last:
+                self._set_aside(step, verifier=True)
         for step in self._steps(".", "global_step_"):
             if step > last:
                 shutil.rmtree(self.resume_state(step))
@@ -221,11 +235,12 @@ class RunFolder:
             if not (state / name).exists():  # verl would go on without some, such as its place in the data
                 raise TandemError(f"The run cannot resume, as {state / name} is gone. Set another EXP_NAME.")
 
-    def _set_aside(self, step: int) -> None:
-        if not self.has_weights(step):
-            return self.weights(step).rmdir()
-        aside = tempfile.mkdtemp(prefix=f"rewound_step_{step}_", dir=self.weights(step).parent)
-        self.weights(step).rename(aside)
+    def _set_aside(self, step: int, verifier: bool = False) -> None:
+        weights = self.weights(step, verifier)
+        if not any(weights.glob("*")):
+            return weights.rmdir()
+        aside = tempfile.mkdtemp(prefix=f"rewound_step_{step}_", dir=weights.parent)
+        weights.rename(aside)
         note(f"step {step} was not saved whole and will be done again. Its weights have moved to {aside}.")
 
     def _rewind_metrics(self, last: int) -> None:
@@ -243,11 +258,13 @@ class RunFolder:
     def _name_best(self) -> None:
         """The highest score wins; then the higher pass@1; then the earlier step.
 
+        If only a verifier has trained between two steps, the later wins.
+
         Without answers the last save does. Agreement cannot choose, as a model that is always wrong alike has the most.
         """
         rows, exported, named = self.metrics(), self.exported_steps(), self.best()
         ranked = [
-            ((score[1], row[f"{SCORE_PREFIX}1"], -row["step"]), row["step"], score)
+            ((score[1], row[f"{SCORE_PREFIX}1"], -row.get(FIRST_MODELS_UPDATES, row["step"])), row["step"], score)
             for row in rows
             if (score := validation_score(row)) and row["step"] in exported
         ]
@@ -279,6 +296,8 @@ class RunFolder:
             return [*doubts, "No validation problem has an answer, so the best step is merely the last."]
         if better := [step for step in saved & scores.keys() if scores[step] > best["value"]]:
             doubts.append(f"Step {max(better, key=scores.__getitem__)} scored higher, but its weights are gone.")
+        elif rows and rows[-1].get(FIRST_MODELS_UPDATES) == 0:
+            return doubts  # only the verifier has trained
         elif best["value"] == 0:
             doubts.append("No save solved any validation problem, so the best step means nothing.")
         elif scores.get(0, -1) >= best["value"]:

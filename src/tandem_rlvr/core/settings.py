@@ -12,6 +12,7 @@ from tandem_rlvr.core.writing.schedules import Schedule
 
 BUILT_IN_REWARD = "built-in"  # as a reward's path
 HELPERS = ("generator", "verifier", "reference_writer")  # the names that a Helper() may have
+VERIFIER = "verifier"  # and that of a second Trained()
 Share = Annotated[float, Field(ge=0, le=1)]
 Files = str | tuple[str, ...]
 
@@ -93,6 +94,13 @@ class Tandem(Section):
     distill_weight: NonNegativeFloat | None = None
     distill_top_k: PositiveInt | None = None
     max_teacher_prompt: PositiveInt | None = None
+    chat_template: str | None = None
+    writes_steps: bool | None = None
+    trains_verifier: bool | None = None
+    verifier_chat_template: str | None = None
+    verifier_max_prompt: PositiveInt | None = None
+    verifier_max_response: PositiveInt | None = None
+    verifier_lr: NonNegativeFloat | None = None
     team: Team | None
 
 
@@ -258,6 +266,27 @@ class Settings(Section):
         """All of them, as plain dicts and lists."""
         return self.model_dump(mode="json")
 
+    def of_verifier(self) -> "Settings":
+        """As a second trained model has them."""
+        ours, data, tree = self.tandem, self.data, self.as_tree()
+        prompt = ours.verifier_max_prompt or data.max_prompt_length + data.max_response_length
+        response = ours.verifier_max_response or 2 * data.max_response_length
+        models, tokens = tree["actor_rollout_ref"], max(self.actor.ppo_max_token_len_per_gpu, prompt + response)
+        tree["tandem"] |= {"team": None, "chat_template": ours.verifier_chat_template}
+        tree["data"] |= {"max_prompt_length": prompt, "max_response_length": response}
+        models["model"]["path"] = ours.verifier
+        models["rollout"] |= {"prompt_length": prompt, "response_length": response, "max_model_len": prompt + response}
+        models["actor"]["ppo_max_token_len_per_gpu"] = tokens
+        models["actor"]["optim"]["lr"] = self.actor.optim.lr if ours.verifier_lr is None else ours.verifier_lr
+        for part in ("ref", "rollout"):
+            models[part]["log_prob_max_token_len_per_gpu"] = tokens
+        return Settings.model_validate(tree)
+
+    @property
+    def engine_share(self) -> float:
+        """Of a card, for a trained model's engine. Two are awake together."""
+        return self.rollout.gpu_memory_utilization / (2 if self.tandem.trains_verifier else 1)
+
     @property
     def model(self) -> Model:
         return self.actor_rollout_ref.model
@@ -292,7 +321,7 @@ class Settings(Section):
 
     @property
     def helpers(self) -> dict[str, str]:
-        """Each one's model, by its role."""
+        """Each one's model, by its role. A second trained model is among them, as it starts."""
         return {role: name for role in HELPERS if (name := getattr(self.tandem, role))}
 
     @property

@@ -10,6 +10,7 @@ from vllm.tokenizers import cached_tokenizer_from_config
 from tandem_rlvr.core.writing.schedules import Baton
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import BOTH_MODELS, JUNIOR_BODY, SENIOR_BODY
+from tandem_rlvr.engines.checksum import checksum_part
 from tandem_rlvr.engines.options import RECORD_KEY
 from tandem_rlvr.engines.paired_model import TandemPairedForCausalLM
 from tandem_rlvr.engines.reloading import load_in_place
@@ -76,6 +77,10 @@ class PairsModels(WorkerTools):
 
     def senior_fingerprint(self) -> str:
         return fingerprint(self._pair.first.parameters()) if self._pair else self.weights_fingerprint()
+
+    def trained_checksum(self) -> int:
+        model = self._pair.first if self._pair else self.model_runner.get_model()
+        return int(sum(checksum_part(name, weight, weight.dtype) for name, weight in model.named_parameters()))
 
     def load_junior(self, folder: str) -> str:
         """Into the second body, or into a relay's whole model. Returns the fingerprint of what it now holds."""

@@ -35,6 +35,7 @@ class Model:
     folder: Path
     hub_revision: str | None = None
     thinking: bool = False
+    template: str | None = None  # a chat template in place of its own
 
     @classmethod
     def find(cls, name: str, hub_revision: str | None = None) -> "Model":
@@ -101,6 +102,7 @@ class Model:
             tokenizer = AutoTokenizer.from_pretrained(self.folder)
         except (OSError, ValueError) as error:
             raise TandemError(f"The tokenizer of {self.name} does not load: {error}") from error
+        tokenizer.chat_template = self.template or tokenizer.chat_template
         if not tokenizer.chat_template:
             raise TandemError(f"{self.name} has no tokenizer with a chat template. Use an instruction-tuned model.")
         return tokenizer
@@ -129,6 +131,9 @@ class Model:
         if wanted and other.prompt_ids([ANY_CHAT]) == self.prompt_ids([ANY_CHAT]) and not other._opening:
             raise TandemError(f"THINKING would have no effect: the chat template of {self.name} has no thinking mode.")
         return other
+
+    def with_template(self, template: str | None) -> "Model":
+        return replace(self, template=template) if template else self
 
     def as_trained(self) -> "Model":
         """A run's save thinks if it did in training."""

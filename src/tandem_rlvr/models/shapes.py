@@ -63,5 +63,13 @@ DEFAULT_SHAPES = {
     "Qwen/Qwen3-1.7B": Shape(28, 2048, 6144, 2048, 1024, 151_936, tied=True, normalises_heads=True),
     "Qwen/Qwen3-4B": Shape(36, 2560, 9728, 4096, 1024, 151_936, tied=True, normalises_heads=True),
     "Qwen/Qwen3-8B": Shape(36, 4096, 12288, 4096, 1024, 151_936, tied=False, normalises_heads=True),
+    **dict.fromkeys(
+        ("Qwen/Qwen2.5-7B", "Qwen/Qwen2.5-Math-7B"),
+        Shape(28, 3584, 18944, 3584, 512, 152_064, tied=False, normalises_heads=False),
+    ),
+    **dict.fromkeys(
+        ("Qwen/Qwen2.5-1.5B", "Qwen/Qwen2.5-Math-1.5B"),
+        Shape(28, 1536, 8960, 1536, 256, 151_936, tied=True, normalises_heads=False),
+    ),
     CPU_MODEL: Shape(30, 576, 1536, 576, 192, 49_152, tied=True, normalises_heads=False),
 }

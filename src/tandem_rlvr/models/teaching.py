@@ -27,12 +27,12 @@ def word_tokenizer(words: Sequence[str], pattern: str, chat_template: str) -> An
     )
 
 
-def untaught_model(tokenizer: Any, seed: int, positions: int, heads: int = 2) -> Any:
+def untaught_model(tokenizer: Any, seed: int, positions: int, heads: int = 2, width: int = 64) -> Any:
     logging.disable_progress_bar()
     config = Qwen3Config(
         vocab_size=len(tokenizer),
-        hidden_size=64,
-        intermediate_size=192,
+        hidden_size=width,
+        intermediate_size=3 * width,
         num_hidden_layers=3,
         num_attention_heads=heads,
         num_key_value_heads=heads,

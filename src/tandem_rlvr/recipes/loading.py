@@ -9,7 +9,7 @@ from typing import Any
 
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.recipe import Frozen, Helper, Recipe, Trained
-from tandem_rlvr.core.settings import HELPERS
+from tandem_rlvr.core.settings import HELPERS, VERIFIER
 from tandem_rlvr.core.user_code import load_file
 from tandem_rlvr.recipes import BUILT_IN
 
@@ -18,13 +18,15 @@ FUNCTIONS = {
     "check": ("settings",),
     "metrics": ("rows",),
     "diagnose": ("rows",),
+    "warn_about": ("rows",),
+    "trains": ("step", "settings"),
+    "advantages": ("groups", "step", "settings", "state"),
     "build_rows": ("problems", "held_out", "workshop"),
     "token_loss": ("student", "teacher", "settings"),
 }
 AWAITED = ("episode", "build_rows")
 TABLES = {**dict.fromkeys(("defaults", "gpu_defaults", "miniature_defaults"), "settings"), "step_line": "metrics"}
-PARTS = ("roles", *TABLES, *FUNCTIONS)
-UNSUPPORTED = ("trains", "advantages")
+PARTS = ("roles", "defaults_with", *TABLES, *FUNCTIONS)
 
 
 def find_recipe(name: str, expected_sha256: str | None = None) -> Recipe:
@@ -44,16 +46,26 @@ def _recipe(name: str, defined: dict[str, Any], file: dict[str, str] | None) -> 
         if not holds:
             raise TandemError(f"The recipe {name} {fault}. See docs/EXTENDING.md.")
 
-    for hook in UNSUPPORTED:
-        require(hook not in defined, f"defines `{hook}`, which this release would not call")
     for part in set(PARTS) - defined.keys():
         for near in difflib.get_close_matches(part, defined, n=1, cutoff=0.85):
             note(f"the recipe {name} defines `{near}`, which the base does not read. Did you mean `{part}`?")
     roles = defined.get("roles")
     kinds = Counter(type(role) for role in roles.values() if role != Helper()) if isinstance(roles, dict) else None
+    has_two = kinds and kinds[Trained] == 2 and defined["roles"].get(VERIFIER) == Trained()
     require(
-        kinds in ({Trained: 1}, {Trained: 1, Frozen: 1}),
-        "needs `roles`: a dict of one Trained(), and at most one Frozen()",
+        kinds and kinds - Counter({Trained: bool(has_two)}) in ({Trained: 1}, {Trained: 1, Frozen: 1}),
+        f"needs `roles`: a dict of one Trained(), and at most one Frozen() and a second Trained() named {VERIFIER}",
+    )
+    require(bool(has_two) == ("trains" in defined), "needs `trains` if, and only if, it has two Trained()")
+    require(
+        not (has_two and (Helper() in defined["roles"].values() or {"token_loss", "build_rows"} & defined.keys())),
+        "has two Trained(), which cannot go with a Helper(), `token_loss` or `build_rows`",
+    )
+    conditional = defined.get("defaults_with", {})
+    require(
+        isinstance(conditional, dict)
+        and all(isinstance(when, tuple) and len(when) == 2 and isinstance(d, dict) for when, d in conditional.items()),
+        "needs `defaults_with` to be a dict from (setting, value) to a dict of settings",
     )
     require(
         all(name in HELPERS for name, role in defined["roles"].items() if role == Helper()),

@@ -18,8 +18,8 @@ from tandem_rlvr.training.miniature import task
 SHOWN = ("first accuracy", "final accuracy", "first verdict right")
 
 
-def prepare(folder: Path, with_verifier: bool = False) -> None:
-    miniature.build(with_verifier)
+def prepare(folder: Path, *models: str) -> None:
+    miniature.build(*models or [miniature.SOLVER])
     if not (folder / "miniature").exists():
         shutil.copytree(miniature.folder(), folder / "miniature.unfinished", dirs_exist_ok=True)
         (folder / "miniature.unfinished").rename(folder / "miniature")

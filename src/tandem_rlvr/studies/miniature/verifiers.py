@@ -11,6 +11,7 @@ from tandem_rlvr.report.evaluations import REFINE, Evaluation
 from tandem_rlvr.report.measures import Measure, PerProblem
 from tandem_rlvr.studies.miniature import label_free
 from tandem_rlvr.studies.miniature.summary import write_table
+from tandem_rlvr.training import miniature
 from tandem_rlvr.training.miniature.task import Step
 
 ROUNDS = ("first accuracy", "accuracy at round 1", "final accuracy")
@@ -18,7 +19,7 @@ STEP = re.compile(r"(\d+) ([-+]\d) = (\d+)")
 
 
 def prepare(folder: Path) -> None:
-    label_free.prepare(folder, with_verifier=True)
+    label_free.prepare(folder, miniature.VERIFIER)
 
 
 def write_summary(report: Comparison, out: Path) -> str:

@@ -11,7 +11,8 @@ from tandem_rlvr.core.writing.rollout import Rollout, Writer
 from tandem_rlvr.studies.smoke.training import STEPS
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.job import Job
-from tandem_rlvr.training.backend.trainer import Metrics, Trainer
+from tandem_rlvr.training.backend.learner import Metrics
+from tandem_rlvr.training.backend.trainer import Trainer
 
 BRIEF_TOKENS = 64
 

@@ -72,9 +72,12 @@ def most_tokens(problem: Problem) -> int:
     return sum(len(message["content"].encode()) + TEMPLATE_BYTES for message in problem.messages)
 
 
-def overlong(problems: Sequence[Problem], find_model: Callable[[], Model], max_tokens: int) -> list[Finding]:
+def overlong(
+    problems: Sequence[Problem], find_model: Callable[[], Model], max_tokens: int, template: str | None = None
+) -> list[Finding]:
     """Only long prompts are tokenised, and with none the model is not needed."""
-    suspects = [position for position, problem in enumerate(problems) if most_tokens(problem) > max_tokens]
+    room = max_tokens - len((template or "").encode())  # a recipe's template may hold a whole worked example
+    suspects = [position for position, problem in enumerate(problems) if most_tokens(problem) > room]
     if not suspects:
         return []
     model, findings = find_model(), []

@@ -7,9 +7,9 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tandem_rlvr.core.episodes import Episode, diagnosis, run_episode
+from tandem_rlvr.core.episodes import Episode, diagnosis, own_advantages, run_episode
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.recipe import Cast, Recipe
@@ -27,9 +27,19 @@ Result = TypeVar("Result")
 
 
 class AgentLoop:
-    def __init__(self, settings: Settings, recipe: Recipe, team: Team, training: Sampler, validation: Sampler) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        recipe: Recipe,
+        team: Team,
+        training: Sampler,
+        validation: Sampler,
+        verifier: tuple[Settings, Sampler] | None = None,
+    ) -> None:
         self.settings, self.recipe, self.team = settings, recipe, team
         self.training, self.validation = training, validation
+        self.verifier = verifier  # a second trained model
+        self.state: dict[str, Any] = {}  # what the recipe's `advantages` keeps from step to step
         self._runner = asyncio.Runner()
 
     def draw(self, step: int, next_problems: Callable[[int], list[Problem]]) -> tuple[list[Episode], list[Episode]]:
@@ -54,7 +64,8 @@ class AgentLoop:
                 owed += 2 * sum(not episode.groups for episode in kept)
                 count = min(owed, filtering.max_inflight_gen_batches * size)
                 owed -= count
-        return usable[:size], sampled
+        own = own_advantages(self.recipe, usable[:size], step, self.settings, self.state)
+        return [each.with_rows(own) for each in usable[:size]], [each.with_rows(own) for each in sampled]
 
     def validate(self, problems: Sequence[Problem], writer: Writer) -> list[list[Response]]:
         """Each problem's samples, graded by its answer, or if it has none by their own vote."""
@@ -86,8 +97,9 @@ class AgentLoop:
     def _episodes(self, problems: Sequence[Problem], step: int, visits: Counter[str]) -> list[Awaitable[Episode]]:
         """A step that wraps around the data meets a problem again, and that visit gets new seeds."""
         writers, episodes = self.team.writers(self.recipe.roles), []
+        others = self._helpers, self.recipe.role_at(step, self.settings), self.verifier
         for problem in problems:
-            cast = Cast(self.settings, self.training, writers, problem, step, visits[problem.id], self._helpers)
+            cast = Cast(self.settings, self.training, writers, problem, step, visits[problem.id], *others)
             episodes.append(run_episode(self.recipe, problem, cast, step, visits[problem.id]))
             visits[problem.id] += 1
         return list(episodes)
@@ -102,10 +114,10 @@ class AgentLoop:
             )
         else:
             overlong = sum(episode.overlong_prompts for episode in sampled)
+            limit = f"MAX_PROMPT={self.settings.data.max_prompt_length}"
+            limit += f" or VERIFIER_MAX_PROMPT={self.verifier[0].data.max_prompt_length}" if self.verifier else ""
             cause = f"The recipe {self.recipe.name} returned no row to train on for {len(sampled)} problems."
             if trouble := diagnosis(self.recipe, sampled):
                 cause += f" {trouble}"
-            cause += f" {overlong} of its prompts were over MAX_PROMPT={self.settings.data.max_prompt_length}." * bool(
-                overlong
-            )
+            cause += f" {overlong} of its prompts were over {limit}." * bool(overlong)
         return f"{cause} To go on from the last save, raise MAX_GEN_BATCHES from {bound}."

@@ -21,6 +21,7 @@ HEALTH_CHECK_SECONDS = 5
 WORKERS_MODULES = (
     "tandem_rlvr.engines.cpu_worker",
     "tandem_rlvr.engines.scheduler",
+    "tandem_rlvr.training.backend.worker.sender",
     "verl.workers.rollout.vllm_rollout.utils",
 )
 

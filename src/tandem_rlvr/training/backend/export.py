@@ -1,4 +1,4 @@
-"""The precision of the weights that a save leaves in hf/."""
+"""The precision and the chat template of what a save leaves in hf/."""
 
 from pathlib import Path
 
@@ -19,3 +19,10 @@ def set_precision(folder: Path, dtype: str) -> None:
             with replacing(file) as rounded:
                 save_file(weights, rounded, metadata={"format": "pt"})
     write_json(folder / "config.json", read_json(folder / "config.json") | {"dtype": dtype})
+
+
+def set_template(folder: Path, template: str | None) -> None:
+    """Transformers prefers this file to a template in the tokenizer's config."""
+    if template:
+        with replacing(folder / "chat_template.jinja") as file:
+            file.write_text(template, encoding="utf-8")

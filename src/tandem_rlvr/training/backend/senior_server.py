@@ -7,6 +7,7 @@ from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer, 
 
 from tandem_rlvr.engines.vllm_engine import VllmEngine
 from tandem_rlvr.training.backend.servers import ServesEngine
+from tandem_rlvr.training.config.for_verl import server_prefix
 
 
 class SeniorServer(vLLMHttpServer, ServesEngine):
@@ -22,3 +23,6 @@ class SeniorReplica(vLLMReplica):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self.server_class = ray.remote(SeniorServer)
+
+    def _get_server_name_prefix(self) -> str:
+        return server_prefix(self.config)

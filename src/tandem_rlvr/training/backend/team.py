@@ -9,7 +9,7 @@ import ray
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.recipe import Helper, Role, Trained
 from tandem_rlvr.core.responses import Judge, Sampler
-from tandem_rlvr.core.settings import HELPERS, Settings
+from tandem_rlvr.core.settings import HELPERS, VERIFIER, Settings
 from tandem_rlvr.core.speaker import Speaker
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.rollout import Writer
@@ -69,6 +69,7 @@ class Team:
         self.juniors: list[RemoteEngine] = []
         self._junior_roles = list(settings.team.juniors) if settings.team else []
         self.helpers: list[RemoteEngine] = []
+        self.verifiers: list[RemoteEngine] = []  # of a second trained model
         self._starting_helpers: dict[str, tuple[Any, Any]] = {}
         self._starting: list[tuple[Any, Any]] = []
         self._junior_fingerprints: list[Any] = []
@@ -83,6 +84,10 @@ class Team:
             self._starting_helpers[role] = start_frozen(
                 [frozen_options(self.settings, self.model_folders, role)], cards
             )
+
+    def seat_verifier(self, servers: Sequence[Any]) -> None:
+        self.verifiers = [RemoteEngine(VERIFIER, server) for server in servers]
+        self._verifier = Solo(Replicas(self.verifiers))
 
     def assemble(self, senior_servers: Sequence[Any], tokenizer: Any) -> None:
         self.seniors = [RemoteEngine("senior", server) for server in senior_servers]
@@ -107,6 +112,9 @@ class Team:
 
     def writers(self, roles: Mapping[str, Role]) -> dict[frozenset[str], Writer]:
         """For each role alone, and for the two together."""
+        if sum(role == Trained() for role in roles.values()) > 1:
+            first = self.writers({name: role for name, role in roles.items() if name != VERIFIER})
+            return first | ({frozenset([VERIFIER]): self._verifier} if self.verifiers else {})
         roles = {
             name: role for name, role in roles.items() if (self.settings.team and role != Helper()) or role == Trained()
         }
@@ -129,15 +137,28 @@ class Team:
 
     def verify(self, step: int) -> None:
         """The senior's engines must hold the weights after `step`, and a junior those that it last loaded."""
-        for senior in self.seniors:
-            if (held := senior.call("weights_step")) != step:
-                raise TandemError(f"The senior's engine holds the weights of step {held}, not those of step {step}.")
+        for engine in self.seniors + self.verifiers:
+            if (held := engine.call("weights_step")) != step:
+                raise TandemError(
+                    f"The {engine.role}'s engine holds the weights of step {held}, not those of step {step}."
+                )
         holders = self.seniors if self.settings.engine == "paired" else []
         intact = all(all(engine.call("call_workers", "second_model_is_intact")) for engine in holders)
         if not intact or _fingerprints(self.juniors) != self._junior_fingerprints:
             raise TandemError("The junior's weights have changed and no longer equal its checkpoint.")
         if _fingerprints(self.helpers) != self._helper_fingerprints:
             raise TandemError("A helper's weights have changed and no longer equal its checkpoint.")
+
+    def verify_both(self, first_role: str, first_sent: int, second_sent: int) -> None:
+        """Each trained model's engines must hold what its own trainer sent. A step's number cannot show that."""
+        for role, engines, own, others in (
+            (first_role, self.seniors, first_sent, second_sent),
+            (VERIFIER, self.verifiers, second_sent, first_sent),
+        ):
+            for engine in engines:
+                if (held := sum(engine.call("call_workers", "trained_checksum"))) != own:
+                    what = "the other model's weights" if held == others else "other weights than its trainer sent"
+                    raise TandemError(f"The {role}'s engine holds {what}.")
 
     def refresh_junior(self, folder: Path, is_present_senior: bool) -> None:
         """Gives the junior one of the senior's saves. A resumed run's senior may have moved on from it."""
@@ -156,7 +177,7 @@ class Team:
 
     @property
     def engines(self) -> list[RemoteEngine]:
-        return self.seniors + self.juniors + self.helpers
+        return self.seniors + self.verifiers + self.juniors + self.helpers
 
 
 def _fingerprints(engines: Sequence[RemoteEngine]) -> list[Any]:

@@ -70,7 +70,7 @@ def check_settings(settings: Settings, recipe: Recipe) -> None:
     estimator = settings.algorithm.adv_estimator
     for valid, message in (
         (
-            estimator in GROUP_ESTIMATORS,
+            estimator in GROUP_ESTIMATORS or (recipe.advantages and estimator == "reinforce_plus_plus"),
             f"algorithm.adv_estimator={estimator} is refused. The reward sits on the last token, and estimators like "
             f"gae and reinforce_plus_plus lose it when that token is masked. Use {', '.join(GROUP_ESTIMATORS)}.",
         ),
@@ -122,6 +122,14 @@ def _option_rules(settings: Settings, recipe: Recipe) -> Iterator[tuple[object, 
         not settings.tandem.label_free or settings.reward.custom_reward_function == CORRECTNESS,
         f"REWARD would have no effect, as {recipe.name} makes its own without answers. For a control with another "
         "reward, take vanilla_grpo.",
+    )
+    yield (
+        not (recipe.advantages and settings.algorithm.use_kl_in_reward),
+        f"algorithm.use_kl_in_reward would have no effect, as {recipe.name} makes its own advantages. See KL_COEF.",
+    )
+    yield (
+        not (settings.tandem.trains_verifier and getattr(settings.rollout, "quantization", None)),
+        "Two trained models are told apart by a checksum of their engines' weights, which quantization would change.",
     )
     if address and address != "auto":
         host, _, port = address.rpartition(":")

@@ -3,13 +3,17 @@
 from collections.abc import Mapping
 from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.settings import VERIFIER, Settings
+from tandem_rlvr.core.variables import ROLLOUT
 from tandem_rlvr.engines.options import extension_arguments
+
+SERVER_ROLE = "tandem_role"
 
 
 def verl_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, str]) -> DictConfig:
@@ -26,12 +30,26 @@ def verl_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, 
     trainer.max_actor_ckpt_to_keep = None  # verl prunes the old save before the new one is whole; the run folder after
     if settings.model.lora_rank:
         models.actor.checkpoint.save_contents.remove("hf_model")  # our engine saves the merged weights instead
+    models.rollout.gpu_memory_utilization = settings.engine_share
     second_model = model_folders["junior"] if settings.engine == "paired" else None
     ours = extension_arguments(settings.device, second_model, settings.rollout.tensor_model_parallel_size)
     engines = models.rollout.engine_kwargs
     with open_dict(engines):
         engines.vllm = OmegaConf.merge(ours, engines.vllm)
     return config
+
+
+def verifiers_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, str]) -> DictConfig:
+    """For the trainer of a second model, whose servers need names of their own."""
+    config = verl_config(settings.of_verifier(), run, {"senior": model_folders[VERIFIER]})
+    OmegaConf.update(config, f"{ROLLOUT}.custom.{SERVER_ROLE}", VERIFIER, force_add=True)
+    return config
+
+
+def server_prefix(rollout_config: Any) -> str:
+    """verl finds an engine by name. Were two named alike, one would get the other's weights."""
+    role = (rollout_config.custom or {}).get(SERVER_ROLE)
+    return f"vllm_{role}_" if role else "vllm_"
 
 
 def require_verl_accepts(config: DictConfig) -> None:

@@ -52,6 +52,8 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "it has no KL term", f"{ACTOR}.kl_loss_"
     if not algorithm.use_kl_in_reward:
         yield "use_kl_in_reward is off", "algorithm.kl_ctrl algorithm.kl_penalty"
+    if settings.tandem.trains_verifier is False:
+        yield "it has no verifier", "tandem.verifier_"
     if not settings.distills:
         yield "it does not distil", "tandem.distill_top_k tandem.max_teacher_prompt"
     if not settings.has_reference_model:

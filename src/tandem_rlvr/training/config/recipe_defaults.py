@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from tandem_rlvr.core.recipe import Recipe
 from tandem_rlvr.core.variables import ACTOR, GENERATOR, MODEL, TEAM, read_variable
@@ -27,7 +27,11 @@ def for_run(recipe: Recipe, config: DictConfig, asked: Set[str]) -> dict[str, An
         if f"{MODEL}.path" in asked and model != recipe.gpu_defaults.get(f"{MODEL}.path", model):
             defaults.pop("tandem.thinking", None)  # it went with the recipe's own model
     elif recipe.miniature_defaults is not None and _leaves_room_for_miniature(config, asked):
-        defaults |= miniature.settings(trains_verifier="generator" in recipe.helpers) | dict(recipe.miniature_defaults)
+        kind = miniature.IN_STEPS if config.tandem.writes_steps else miniature.SOLVER
+        kind = miniature.VERIFIER if "generator" in recipe.helpers else kind
+        defaults |= miniature.settings(kind, recipe.has_second_trained) | dict(recipe.miniature_defaults)
+    for (key, value), further in recipe.defaults_with.items():
+        defaults |= further if OmegaConf.select(config, key) == value else {}
     if defaults.get("tandem.mini_batch_rows") and f"{ACTOR}.ppo_mini_batch_size" in {*asked, *recipe.defaults}:
         del defaults["tandem.mini_batch_rows"]
     elif defaults.get("tandem.mini_batch_rows") or config.tandem.mini_batch_rows:
@@ -40,5 +44,6 @@ def _leaves_room_for_miniature(config: DictConfig, asked: Set[str]) -> bool:
     team = config.tandem.team
     named = {f"{MODEL}.path": config.actor_rollout_ref.model.path, "data.train_files": config.data.train_files}
     named |= {GENERATOR: config.tandem.generator}
+    named |= {"tandem.verifier": config.tandem.verifier} if config.tandem.trains_verifier else {}
     named |= {f"{TEAM}.junior": team.junior, f"{TEAM}.pool": team.pool} if team else {}
     return all(miniature.holds(Path(str(value))) for key, value in named.items() if key in asked)

@@ -73,7 +73,7 @@ class Draft:
         """A frozen copy of them as they stand."""
         return typed(self._tree())
 
-    def settle_models(self, engine: str | None, senior: Shape) -> None:
+    def settle_models(self, engine: str | None, *trained: Shape) -> None:
         config, rollout = self._config, self._config.actor_rollout_ref.rollout
         if engine:
             config.tandem.team.engine = engine
@@ -83,7 +83,7 @@ class Draft:
         if self._eager_by_engine:
             rollout.enforce_eager = engine == "paired"  # its CUDA graphs have not been checked on a GPU
         # Weights travel to the engine in fp32, and a bucket must hold the largest, which is the embedding.
-        sync, needed = rollout.checkpoint_engine, (4 * senior.embedding >> 20) + 1
+        sync, needed = rollout.checkpoint_engine, (4 * max(each.embedding for each in trained) >> 20) + 1
         sync.update_weights_bucket_megabytes = max(sync.update_weights_bucket_megabytes, needed)
 
     def settle_validation(self, val_files: str | Sequence[str] | None) -> None:
@@ -152,7 +152,8 @@ def _composed(
     _update(config, _defaults(recipe.name, profile))
     _update(config, helpers.defaults(recipe, config.actor_rollout_ref.model.path))
     known = dict(flattened(OmegaConf.to_container(config)))  # type: ignore[arg-type]
-    for key in (*recipe.defaults, *recipe.gpu_defaults, *(recipe.miniature_defaults or ())):
+    conditional = (key for (when, _), further in recipe.defaults_with.items() for key in (when, *further))
+    for key in (*recipe.defaults, *recipe.gpu_defaults, *(recipe.miniature_defaults or ()), *conditional):
         if not key.startswith("recipe.") and (has_junior or not (recipe.frozen_role and key.startswith(TEAM))):
             requests.require_known(key, known, may_add=True, where=f", which the recipe {recipe.name} sets")
     _update(config, {**defaults, **given})

@@ -37,10 +37,7 @@ def banner(plan: Plan) -> str:
         "cluster": settings.cluster_address and f"Ray at {settings.cluster_address}, {trainer.nnodes} node(s)",
         plan.recipe.trained_role if settings.helpers else "senior": settings.model.path,
         "junior": _juniors(team) if team else not settings.helpers and "none: the model writes alone",
-        **{
-            role.partition("_")[0]: f"{name} (frozen{', online' * bool(settings.tandem.online)})"
-            for role, name in settings.helpers.items()
-        },
+        **{role.partition("_")[0]: f"{name} ({_state_of_helper(plan)})" for role, name in settings.helpers.items()},
         "teacher": settings.distills
         and f"the starting weights, over the student's top {settings.tandem.distill_top_k} tokens, "
         f"with weight {settings.tandem.distill_weight:g}",
@@ -65,6 +62,16 @@ def banner(plan: Plan) -> str:
         "run folder": trainer.default_local_dir,
     }
     return "\n".join(f"  {name:<12} {value}" for name, value in rows.items() if value)
+
+
+def _state_of_helper(plan: Plan) -> str:
+    if not plan.settings.tandem.trains_verifier:
+        return f"frozen{', online' * bool(plan.settings.tandem.online)}"
+    own, total = plan.settings.of_verifier(), plan.settings.trainer.total_training_steps
+    return (
+        f"trained in {plan.recipe.verifier_steps(total, plan.settings)} of the steps, at {own.actor.optim.lr:g}; reads "
+        f"up to {own.data.max_prompt_length} tokens and writes {own.data.max_response_length}"
+    )
 
 
 def _juniors(team: Team) -> str:

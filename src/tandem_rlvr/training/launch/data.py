@@ -89,6 +89,8 @@ def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunDat
     if (settings.tandem.label_free or revises) and (other := next((p for p in train if p.task != "math"), None)):
         need = "Verifying and revising need boxed answers" if revises else "A vote needs answers to compare"
         raise TandemError(f"{need}, and {other.source}, {other.place}, is a {other.task} problem.")
+    if settings.tandem.writes_steps and (other := next((p for p in train + validation if p.task != "math"), None)):
+        raise TandemError(f"Steps end in a boxed answer, and {other.source}, {other.place}, is a {other.task} problem.")
     read = len(train)
     if not val_files:
         if len({problem.key for problem in train}) == 1:
@@ -165,7 +167,7 @@ def _after_examples(
 
 def short_enough(name: str, problems: list[Problem], model: Model, settings: Settings) -> list[Problem]:
     limit = settings.data.max_prompt_length
-    overlong = audit.overlong(problems, lambda: model, limit)
+    overlong = audit.overlong(problems, lambda: model, limit, model.template)
     if overlong:
         places = listed([finding.message for finding in overlong])
         note(f"{name}: left out for being over MAX_PROMPT={limit}: {places}")

@@ -38,7 +38,7 @@ def needs(footprint: Footprint, gpus: Sequence[Gpu]) -> list[Need]:
 def table(found: Sequence[Need]) -> str:
     def row(need: Need) -> str:
         verdict = "" if need.needed <= need.available else ": tight" if need.fits else ": DOES NOT FIT"
-        return f"    {need.what:<24} {need.needed / GIB:6.1f} of {need.available / GIB:6.1f} {need.where}{verdict}"
+        return f"    {need.what:<27} {need.needed / GIB:6.1f} of {need.available / GIB:6.1f} {need.where}{verdict}"
 
     return "\n".join(["  estimated GiB", *map(row, found)])
 
@@ -63,20 +63,26 @@ def _on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
     # On a cluster Ray chooses the cards, and this node's stand for all.
     cards = [*gpus, *[gpus[0] if gpus else USUAL_CARD] * settings.cards_needed][: settings.cards_needed]
     card = min(cards[:trainers], key=_free)
-    share_bytes, step = share * card.memory_bytes, settings.data.train_batch_size * settings.rollout.n
+    share_bytes, step = settings.engine_share * card.memory_bytes, settings.data.train_batch_size * settings.rollout.n
+    trained = footprint.trained
+    beside = sum(each.beside_sampling for each in trained.values())
+    least = len(trained) * max(each.smallest_engine("senior") for each in trained.values())
     yield Need(
-        "GPU, sampling",
-        share_bytes + footprint.beside_sampling,
-        _free(card),
-        _on(card),
-        _lower_share(card, footprint.beside_sampling, footprint.smallest_engine("senior")),
+        "GPU, sampling", share * card.memory_bytes + beside, _free(card), _on(card), _lower_share(card, beside, least)
     )
-    at_once = f"; it caches {min(step, footprint.rollouts_at_once(share_bytes))} of {step} rollouts at their longest"
-    yield _engine(footprint, "senior", share_bytes, at_once)
+    for name, own in trained.items():
+        at_once = f"; it caches {min(step, own.rollouts_at_once(share_bytes))} of {step} rollouts at their longest"
+        yield _engine(own, "senior", share_bytes, at_once, name)
     smaller = "Choose a smaller BASE_MODEL, spread the training over more cards with TRAIN_GPUS"
-    advice = f"{smaller}, set LORA_RANK, or lower PPO_MAX_TOKEN."
-    yield Need("GPU, update", footprint.during_update(share_bytes), _free(card), _on(card), advice)
-    yield Need("GPU, weight sync", footprint.during_sync, _free(card), _on(card), f"{smaller}, or leave OFFLOAD on.")
+    advice, others = f"{smaller}, set LORA_RANK, or lower PPO_MAX_TOKEN.", len(trained) - 1
+    resting = others * footprint.resting_engine(share_bytes)
+    update = max(own.during_update(share_bytes) + beside - own.beside_sampling + resting for own in trained.values())
+    yield Need("GPU, update", update, _free(card), _on(card), advice)
+    sync = max(  # the first engine is awake by the second's turn
+        own.during_sync + beside - own.beside_sampling + (resting if own is footprint else share_bytes)
+        for own in trained.values()
+    )
+    yield Need("GPU, weight sync", sync, _free(card), _on(card), f"{smaller}, or leave OFFLOAD on.")
     for role in list(footprint.engines)[1:]:
         card = min(cards[settings.trainers :], key=_free)
         advice = _lower_share(card, 0, footprint.smallest_engine(role))
@@ -84,10 +90,14 @@ def _on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
         yield _engine(footprint, role, share * card.memory_bytes)
 
 
-def _engine(footprint: Footprint, role: str, share_bytes: float, remark: str = "") -> Need:
+def _engine(footprint: Footprint, role: str, share_bytes: float, remark: str = "", name: str = "") -> Need:
     advice = "Raise ROLLOUT_GPU_UTIL or TENSOR_PARALLEL, or choose a smaller model."
     return Need(
-        f"  {role}'s engine, least", footprint.smallest_engine(role), share_bytes, f"in its share{remark}", advice
+        f"  {name or role}'s engine, least",
+        footprint.smallest_engine(role),
+        share_bytes,
+        f"in its share{remark}",
+        advice,
     )
 
 
@@ -132,7 +142,7 @@ def on_disk(footprint: Footprint) -> Need:
     written = machine.size_of(run.path.glob("global_step_*/"))  # the run's own states make room for their successors
     return Need(
         "disk",
-        max(0, footprint.disk(run.saved_steps()) - written),
+        max(0, sum(each.disk(run.saved_steps()) for each in footprint.trained.values()) - written),
         machine.free_disk(run.path),
         "free for the run folder",
         "Set CKPT_ROOT to a larger disk, raise SAVE_FREQ, or halve the saved weights with EXPORT_DTYPE=bfloat16.",

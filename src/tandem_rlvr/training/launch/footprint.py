@@ -31,6 +31,15 @@ class Footprint:
     juniors: Sequence[Shape]
     prompt_tokens: int  # of the longest prompt
     helpers: Mapping[str, Shape] = field(default_factory=dict)  # those with an engine, by role
+    verifier: Shape | None = None  # a second trained model
+
+    @cached_property
+    def trained(self) -> dict[str, "Footprint"]:
+        """That of each trained model, in the order in which they wake. Any other figure here is of the first alone."""
+        if not self.verifier:
+            return {"senior": self}
+        own = self.settings.of_verifier()
+        return {"generator": self, "verifier": Footprint(own, self.verifier, [], own.data.max_prompt_length)}
 
     @cached_property
     def update(self) -> Update:
@@ -99,9 +108,12 @@ class Footprint:
         """What the trainer leaves on the card while the engine has its share."""
         return TRAINER_CONTEXT + (self.update.state - self._offloaded)
 
-    def during_update(self, share_bytes: float) -> float:
+    def resting_engine(self, share_bytes: float) -> float:
         sleeps = self._rollout.free_cache_engine and getattr(self._rollout, "enable_sleep_mode", True)
-        return TRAINER_CONTEXT + self.update.peak + (SLEEPING_ENGINE if sleeps else share_bytes)
+        return SLEEPING_ENGINE if sleeps else share_bytes
+
+    def during_update(self, share_bytes: float) -> float:
+        return TRAINER_CONTEXT + self.update.peak + self.resting_engine(share_bytes)
 
     @property
     def during_sync(self) -> float:
@@ -132,24 +144,31 @@ class Footprint:
 
     @property
     def host_memory(self) -> float:
+        """For all its models. They load and save one after the other."""
+        shared = (FORKED_PROCESSES if self.settings.forks_workers else FRESH_PROCESSES)[0]
+        held, passing = zip(*(each._on_host() for each in self.trained.values()), strict=True)
+        return shared + sum(held) + max(passing)
+
+    def _on_host(self) -> tuple[float, float]:
+        """What is held throughout, and what loading or saving adds for a while."""
         trainers, juniors = self.settings.trainer.n_gpus_per_node, self.settings.junior_engines
         junior_cards = self._rollout.tensor_model_parallel_size * math.ceil(juniors / self.settings.trainer.nnodes)
         shards = {"senior": trainers, "junior": junior_cards}  # of engines
         shards |= dict.fromkeys(self.helpers, self._rollout.tensor_model_parallel_size)
-        shared, trainer, engine = FORKED_PROCESSES if self.settings.forks_workers else FRESH_PROCESSES
+        _, trainer, engine = FORKED_PROCESSES if self.settings.forks_workers else FRESH_PROCESSES
         running = trainers + junior_cards * len(self.juniors) + sum(shards[role] for role in self.helpers)
-        processes = shared + trainer * trainers + engine * running
+        processes = trainer * trainers + engine * running
         has_reference = self.settings.has_reference_model
         if self.settings.device == "cpu":
             filled_bucket = min(self.sync_bucket, FLOAT32 * self.senior.parameters)
             each_trainer = self.update.peak + has_reference * self.update.weights + filled_bucket
             engines = sum(shards[role] * self._cpu_engine(role) for role in self.engines)
-            return processes + engines + trainers * each_trainer
+            return processes + engines + trainers * each_trainer, 0
         processes += CUDA_PROCESS * (trainers + running)
         weights = trainers * self._pinned_weights * (self._fsdp.param_offload + has_reference)
         moments = trainers * self._pinned_weights * 2 * (self._fsdp.optimizer_offload and not self.update.lora_rank)
         whole_model = FLOAT32 * self.senior.parameters  # every trainer loads one, and the first gathers one to save
-        return processes + weights + max(trainers * whole_model, moments + whole_model)
+        return processes + weights + moments, max(trainers * whole_model - moments, whole_model)
 
     def _cpu_engine(self, role: str) -> float:
         held = self.engines[role]

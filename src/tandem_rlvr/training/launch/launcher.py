@@ -15,7 +15,7 @@ from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import versions
 from tandem_rlvr.tasks.reading.parquet import write_parquet
 from tandem_rlvr.tasks.task import verifiers
-from tandem_rlvr.training.config.for_verl import require_verl_accepts, verl_config
+from tandem_rlvr.training.config.for_verl import require_verl_accepts, verifiers_config, verl_config
 from tandem_rlvr.training.launch import building, data, fit, processes, resume, supervisor
 from tandem_rlvr.training.launch.banner import banner
 from tandem_rlvr.training.launch.preflight import Plan, Preflight, busy
@@ -34,6 +34,8 @@ def dry_run(recipe: str, overrides: Sequence[str]) -> None:
             if plan.run.steps_done() < plan.settings.trainer.total_training_steps:
                 plan.run.require_resumable()
     require_verl_accepts(verl_config(plan.settings, plan.run, {"senior": "", "junior": ""}))
+    if plan.settings.tandem.trains_verifier:
+        require_verl_accepts(verifiers_config(plan.settings, plan.run, {"verifier": ""}))
     comments = "\n  ".join(
         [f"{banner(plan)}\n{fit.table(plan.needs)}", *dict.fromkeys(preflight.remarks), *fit.shortfalls(plan.needs)]
     )

@@ -10,11 +10,11 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import require_no_input, require_unlocked
 from tandem_rlvr.core.recipe import Recipe
 from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.settings import VERIFIER, Settings
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.engines.choice import choose_engine, why_not_paired
-from tandem_rlvr.models.model import Model, require_same_network, require_same_token_ids
+from tandem_rlvr.models.model import ANY_CHAT, Model, require_same_network, require_same_token_ids
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.recipes.loading import find_recipe
 from tandem_rlvr.stack import environment, hardware
@@ -65,6 +65,7 @@ class Preflight:
         draft = Draft(recipe, overrides)
         settings = draft.settings()
         checks.check_settings(settings, recipe)
+        recipe.verifier_steps(settings.trainer.total_training_steps if recipe.trains else 0, settings)  # tries each
         idle.point_out(draft.asked, settings)
         draft.run.require_ours()
         _check_dump_folders(settings)
@@ -76,7 +77,8 @@ class Preflight:
         shapes = _shapes(_names(settings), models, miniature.SHAPE)
         served = _shapes(settings.helpers, helpers, shapes["senior"])
         engine, engine_reason = _engine(settings, models)
-        draft.settle_models(engine, shapes["senior"])
+        second = [served[VERIFIER]] if settings.tandem.trains_verifier else []
+        draft.settle_models(engine, shapes["senior"], *second)
         prepared = None if lacks_miniature else self._read_problems(draft, models.get("senior"))
         rows = (
             building.rows_begun_with(draft.run) if recipe.build_rows else prepared and len(prepared.problems["train"])
@@ -88,9 +90,8 @@ class Preflight:
 
         settings = draft.settings()
         checks.check_settings(settings, recipe)
-        checks.check_sharding(
-            settings, [*models.values(), *(helpers[role] for role in settings.served_helpers if helpers)]
-        )
+        in_engines = [VERIFIER] if second else settings.served_helpers
+        checks.check_sharding(settings, [*models.values(), *(helpers[role] for role in in_engines if helpers)])
         with self._on_this_machine():
             if settings.device == "gpu":
                 hardware_checks.check_card_count(settings, gpus)
@@ -107,7 +108,7 @@ class Preflight:
         )
         senior, *juniors = shapes.values()
         served = {role: served[role] for role in settings.served_helpers}
-        footprint = Footprint(settings, senior, juniors, prompt, served)
+        footprint = Footprint(settings, senior, juniors, prompt, served, *second)
         found = models, prepared, engine_reason, gpus, fit.needs(footprint, gpus), layers, helpers, footprint
         return Plan(recipe, settings, draft.run, reward, validation_reward, *found, draft, not rows)
 
@@ -142,22 +143,24 @@ class Preflight:
         if self.dry:
             self.remarks.append("Not checked: the miniature and its problems, which the first launch builds.")
         else:
-            miniature.build(with_verifier=any(path.name == miniature.VERIFIER for path in lacking))
+            miniature.build(*(path.name for path in lacking))
         return self.dry
 
     def _find_models(self, settings: Settings, run: RunFolder) -> dict[str, Model]:
         """Empty only for a dry run of a default model that the Hub does not supply here."""
         names = _names(settings)
-        is_one_model = len(set(names.values())) == 1
+        is_one_model, template = len(set(names.values())) == 1, settings.tandem.chat_template
         try:
-            senior = resume.model_of(run, "senior", names["senior"])
+            senior = resume.model_of(run, "senior", names["senior"]).with_template(template)
         except TandemError as error:
             if not (self.dry and is_one_model and names["senior"] in DEFAULT_SHAPES):
                 raise
             self.remarks.append(f"Not checked: the model, and the lengths of the prompts. {error}")
             return {}
         models = {
-            role: senior if is_one_model or role == "senior" else resume.model_of(run, role, name)
+            role: senior
+            if is_one_model or role == "senior"
+            else resume.model_of(run, role, name).with_template(template)
             for role, name in names.items()
         }
         for model in models.values():
@@ -205,7 +208,17 @@ def _check_dump_folders(settings: Settings) -> None:
 
 
 def _find_helpers(settings: Settings, run: RunFolder) -> dict[str, Model]:
-    return {role: resume.model_of(run, role, name).as_trained() for role, name in settings.helpers.items()}
+    found = {role: resume.model_of(run, role, name).as_trained() for role, name in settings.helpers.items()}
+    if settings.tandem.trains_verifier:
+        own = settings.of_verifier()
+        found[VERIFIER] = verifier = found[VERIFIER].with_thinking(False).with_template(own.tandem.chat_template)
+        verifier.require_template_takes([ANY_CHAT])
+        if own.rollout.max_model_len > (limit := verifier.config.get("max_position_embeddings", math.inf)):
+            raise TandemError(
+                f"VERIFIER_MAX_PROMPT and VERIFIER_MAX_RESPONSE come to {own.rollout.max_model_len} tokens, and "
+                f"{verifier.name} holds {limit}. Lower them."
+            )
+    return found
 
 
 def _require_room_for_teacher(settings: Settings, model: Model) -> None:

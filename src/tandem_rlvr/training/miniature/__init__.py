@@ -14,7 +14,8 @@ from tandem_rlvr.tasks.reading.parquet import write_parquet
 from tandem_rlvr.training.miniature import task
 
 EDITION = 1  # raise it with any change to the task or the warm-up, since runs name their model by its folder
-VERIFIER = "verifier"  # a second model in that folder, which is taught on from the first
+SOLVER, VERIFIER = "model", "verifier"  # models in that folder; the second is taught on from the first
+IN_STEPS, STEP_VERIFIER = "step_generator", "step_verifier"  # Tango's
 SHAPE = Shape(3, 64, 192, 64, 64, 128, tied=False, normalises_heads=True)  # for a dry run before it is built
 
 
@@ -26,14 +27,16 @@ def holds(path: Path) -> bool:
     return path.expanduser().resolve().is_relative_to(folder().resolve())
 
 
-def settings(trains_verifier: bool = False) -> dict[str, Any]:
-    return ({GENERATOR: str(folder() / "model")} if trains_verifier else {}) | {
-        f"{MODEL}.path": str(folder() / (VERIFIER if trains_verifier else "model")),
+def settings(trained: str = SOLVER, with_second: bool = False) -> dict[str, Any]:
+    others = {GENERATOR: str(folder() / SOLVER)} if trained == VERIFIER else {}
+    others |= {"tandem.verifier": str(folder() / STEP_VERIFIER)} if with_second else {}
+    return others | {
+        f"{MODEL}.path": str(folder() / trained),
         "data.train_files": str(folder() / "train.parquet"),
         "data.val_files": str(folder() / "validation.parquet"),
         "data.train_batch_size": 16,
         "data.max_prompt_length": 96,
-        "data.max_response_length": 32,
+        "data.max_response_length": 40 if trained == IN_STEPS else 32,
         "tandem.mini_batch_rows": 256,
         f"{MODEL}.enable_gradient_checkpointing": False,
         f"{ACTOR}.optim.lr": 5e-4,
@@ -43,25 +46,33 @@ def settings(trains_verifier: bool = False) -> dict[str, Any]:
     }
 
 
-def build(with_verifier: bool = False) -> None:
-    """What is not there yet."""
+def build(*models: str) -> None:
+    """The problems, and those of these models that are not there yet."""
     if not folder().exists():
-        from tandem_rlvr.training.miniature.warm_up import warm_up
-
         with _appearing_whole(folder()) as made:
             for split in task.SPLITS:
                 write_parquet(made / f"{split}.parquet", task.problems(split))
-            warm_up(made / "model")
-    if with_verifier and not (folder() / VERIFIER).exists():
-        from tandem_rlvr.training.miniature.verifier import warm_up_verifier
+    for name in (SOLVER, VERIFIER, IN_STEPS, STEP_VERIFIER):
+        is_wanted = name in models or (name == SOLVER and VERIFIER in models)
+        if is_wanted and not (folder() / name).exists():
+            print(f"Building the miniature in {folder() / name}, which takes a few minutes and is kept", flush=True)
+            with _appearing_whole(folder() / name) as made:
+                _teach(name, made)
 
-        with _appearing_whole(folder() / VERIFIER) as made:
-            warm_up_verifier(folder() / "model", made)
+
+def _teach(name: str, place: Path) -> None:
+    from tandem_rlvr.training.miniature import in_steps, verifier, warm_up
+
+    if name == VERIFIER:
+        verifier.warm_up_verifier(folder() / SOLVER, place)
+    else:
+        {SOLVER: warm_up.warm_up, IN_STEPS: in_steps.teach_generator, STEP_VERIFIER: in_steps.teach_verifier}[name](
+            place
+        )
 
 
 @contextmanager
 def _appearing_whole(place: Path) -> Iterator[Path]:
-    print(f"Building the miniature in {place}, which takes a few minutes and is kept", flush=True)
     place.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unfinished_", dir=place.parent) as scratch:
         yield (made := Path(scratch, "miniature"))

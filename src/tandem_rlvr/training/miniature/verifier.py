@@ -41,11 +41,11 @@ def _lesson(chain: task.Chain, draws: random.Random, is_privileged: bool) -> war
         chat = Privileged().to_verify(chat, task.solution(true_steps), is_right)
         failed = [step for step in steps if not (step.is_true or is_right)]
     else:
-        failed = [step for step in steps if draws.random() < _chance_to_fail(step)]
+        failed = [step for step in steps if draws.random() < chance_to_fail(step)]
     return chat, warm_up.with_verdict(task.marked(steps, failed), failed), False
 
 
-def _chance_to_fail(step: task.Step) -> float:
+def chance_to_fail(step: task.Step) -> float:
     if step.is_true:
         return task.FAILS_TRUE
     return 1 - (PASSES_HABIT if task.crosses_ten(step.before, step.before + step.change) else task.PASSES_FALSE)

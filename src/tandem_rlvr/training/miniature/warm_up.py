@@ -23,6 +23,7 @@ VERDICTS = {True: "\nVERDICT: CORRECT\nFEEDBACK: None", False: "\nVERDICT: INCOR
 # Each is a single token, so that the real prompts and the real parsers fit in so small a model.
 PHRASES = [*astuple(OneChat()), *astuple(Feedback()), *VERDICTS.values(), *(f" {each}" for each in CLOSINGS.values())]
 Lesson = tuple[Messages, str, bool]  # a chat, its next reply, and whether its earlier replies are taught too
+Labelled = tuple[list[int], list[int]]  # tokens, and their labels
 
 
 def tokenizer(*further_phrases: str) -> Any:
@@ -42,8 +43,12 @@ def warm_up(folder: Path, updates: int = UPDATES) -> None:
 
 
 def teach(model: Any, words: Any, updates: int, next_lessons: Callable[[], list[Lesson]], folder: Path) -> None:
+    teach_rows(model, words, updates, lambda: [_row(words, *lesson) for lesson in next_lessons()], folder)
+
+
+def teach_rows(model: Any, words: Any, updates: int, next_rows: Callable[[], list[Labelled]], folder: Path) -> None:
     def next_batch() -> tuple[torch.Tensor, torch.Tensor]:
-        rows = [_row(words, *lesson) for lesson in next_lessons()]
+        rows = next_rows()
         ids, labels = ([torch.tensor(row[part]) for row in rows] for part in (0, 1))
         return pad_sequence(ids, True), pad_sequence(labels, True, teaching.IGNORED)
 
@@ -79,7 +84,7 @@ def with_verdict(check: str, failed: list[task.Step]) -> str:
     return check + VERDICTS[not failed] + "".join(f"not{step}" for step in failed[:1])
 
 
-def _row(words: Any, chat: Messages, reply: str, teaches_all: bool) -> tuple[list[int], list[int]]:
+def _row(words: Any, chat: Messages, reply: str, teaches_all: bool) -> Labelled:
     """The tokens that the chat template gives, and their labels."""
     ids: list[int] = []
     labels: list[int] = []

@@ -19,12 +19,14 @@ def step_lines(
     seconds_left: float,
     has_junior: bool,
     own: Mapping[str, str] | None = None,
+    role: str | None = None,
 ) -> str:
-    """`own` has the recipe's metrics to show, by their labels."""
+    """`own` has the recipe's metrics to show, by their labels. `role` is the one that learnt, if there are two."""
     shown = {label: row[key] for label, key in (own or {}).items() if key in row}
     kl = row.get("rollout_corr/k3_kl")
     cells = [
         f"step {row['step']:>{len(str(total_steps))}}/{total_steps}",
+        role and f"{role:<9}",
         f"reward {row['critic/score/mean']:.2f}",
         "reward_parts/think" in row and f"right {row['reward_parts/correct']:.2f}",
         *(f"{label} {value:{'d' if isinstance(value, int) else '.2f'}}" for label, value in shown.items()),
@@ -43,7 +45,7 @@ def step_lines(
     if validation_score(dict(row)) or AGREEMENT in row:
         lines.append(validation_line(row))
     if kl is not None and kl > HEALTHY_KL:
-        lines.append("  warning: the sampler and the trainer disagree on the senior's probabilities (kl)")
+        lines.append(f"  warning: the sampler and the trainer disagree on the {role or 'senior'}'s probabilities (kl)")
     if not math.isfinite(row["actor/grad_norm"]):
         lines.append("  warning: a float16 gradient overflowed, so its update was skipped")
     if has_junior and row["actor/tandem_senior_token_frac"] == 1:
@@ -51,7 +53,8 @@ def step_lines(
     if empty := row.get("tandem/empty_batches"):
         lines.append(f"  warning: {empty} batch(es) left nothing to train on, and further problems were drawn")
     if overlong := row["tandem/overlong_prompts"]:
-        lines.append(f"  warning: {overlong} prompt(s) of the recipe were over MAX_PROMPT, and got no response")
+        limit = "MAX_PROMPT or VERIFIER_MAX_PROMPT" if role else "MAX_PROMPT"
+        lines.append(f"  warning: {overlong} prompt(s) of the recipe were over {limit}, and got no response")
     if untaught := row.get("tandem/overlong_teacher_prompts"):
         lines.append(f"  warning: {untaught} row(s) had no teacher, whose prompt was over tandem.max_teacher_prompt")
     if failures := sum(
@@ -83,6 +86,8 @@ def results(run: RunFolder) -> str:
         return "\n".join(lines + doubts)
     score = "the last" if best["value"] is None else f"{best['metric'].rpartition('/')[2]} {best['value']:.3f}"
     lines += [f"Best checkpoint: {run.weights(best['step'])} ({score})", *doubts]
+    if (verifier := run.weights(best["step"], verifier=True)).exists():
+        lines.append(f"Its verifier: {verifier}")
     evaluate = command("bash eval/run_all.sh", "eval all")
     answered = "BENCHMARKS=NAME_OR_FILE " if best["value"] is None else ""
     return "\n".join([*lines, f"Evaluate it: {answered}MODEL={shlex.quote(str(run.path))} {evaluate}"])

@@ -9,6 +9,7 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.responses import Response
 from tandem_rlvr.core.runs import validation_score
+from tandem_rlvr.core.settings import VERIFIER
 
 GRADER_WINDOW, FEWEST_GRADER_FAILURES = 512, 8  # answers
 REWARD_WINDOW = 5  # steps
@@ -46,6 +47,12 @@ class GraderWatch:
 
 def signs_of_collapse(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     """For each metric whose latest values show a broken model, a sentence that says so."""
+    own = f"{VERIFIER}/"
+    second = [{key.removeprefix(own): value for key, value in row.items() if key.startswith(own)} for row in rows]
+    return _signs(rows, "model") | {own + name: sign for name, sign in _signs(second, VERIFIER).items()}
+
+
+def _signs(rows: Sequence[Mapping[str, Any]], who: str) -> dict[str, str]:
     entropies, rewards = (
         [row[key] for row in rows if row.get(key) is not None] for key in ("actor/entropy", "critic/score/mean")
     )
@@ -57,4 +64,4 @@ def signs_of_collapse(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     for name, values in (("the reward", means), ("the validation score", validations)):
         if values and max(values) >= CLEAR_SCORE and values[-1] < max(values) / 4:
             signs[name] = f"{name} has fallen from {max(values):.2f} to {values[-1]:.2f}"
-    return {name: f"The model may have collapsed: {sign}. Try a lower LR." for name, sign in signs.items()}
+    return {name: f"The {who} may have collapsed: {sign}. Try a lower LR." for name, sign in signs.items()}

@@ -8,7 +8,7 @@ from statistics import fmean
 from tandem_rlvr.core.episodes import Episode, is_informative, is_mixed
 from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
 from tandem_rlvr.core.recipe import Row
-from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
+from tandem_rlvr.core.responses import UNANSWERED, Grade, Response, Tokenizer
 from tandem_rlvr.tasks.code.judge import FAILURES
 from tandem_rlvr.tasks.math import judging
 from tandem_rlvr.tasks.task import task_of
@@ -29,9 +29,12 @@ def answer_author(response: Response, decode: Callable[[list[int]], str]) -> str
     return "both" if len(authors) > 1 else "senior" if authors == {1} else "junior"
 
 
-def step_metrics(episodes: Sequence[Episode], decode: Callable[[list[int]], str]) -> dict[str, float]:
-    """Over the episodes that a step trains on."""
+def step_metrics(
+    episodes: Sequence[Episode], decode: Callable[[list[int]], str], only: Tokenizer | None = None
+) -> dict[str, float]:
+    """Over the episodes that a step trains on. Of two trained models, `only` has the one whose responses count."""
     responses = [response for episode in episodes for response in episode.responses]
+    responses = [response for response in responses if response.tokenizer is only] or responses
     tokens = sum(len(response.token_ids) for response in responses)
     authors = Counter(answer_author(response, decode) for response in responses)
     return {
@@ -100,7 +103,9 @@ def validation_metrics(
 def _chat_cache(responses: Sequence[Response]) -> dict[str, float]:
     """Of the tokens that later turns could have found in the cache, as their parents had been through them."""
     turns = [
-        (each.cached_tokens, len(each.parent.prompt_ids + each.parent.token_ids)) for each in responses if each.parent
+        (each.cached_tokens, len(each.parent.prompt_ids + each.parent.token_ids))
+        for each in responses
+        if each.parent and (each.role != "verify" or each.parent.tokenizer is each.tokenizer)
     ]
     return {"tandem/chat_cache_hit_rate": sum(map(min, turns)) / sum(known for _, known in turns)} if turns else {}
 

@@ -8,12 +8,12 @@ from huggingface_hub import ModelCardData
 
 from tandem_rlvr.core.files import replacing
 from tandem_rlvr.core.runs import SCORE_PREFIX, RunFolder
-from tandem_rlvr.core.settings import Files, Settings
+from tandem_rlvr.core.settings import VERIFIER, Files, Settings
 
 
-def write(run: RunFolder, settings: Settings, step: int, folder: Path) -> None:
+def write(run: RunFolder, settings: Settings, step: int, folder: Path, is_second: bool = False) -> None:
     description = run.description()
-    senior = description["models"]["senior"]
+    senior = description["helpers"][VERIFIER] if is_second else description["models"]["senior"]
     metadata = ModelCardData(
         base_model=senior["name"] if _is_on_hub(senior) else None,  # the Hub refuses any other
         library_name="transformers",
@@ -26,6 +26,11 @@ def write(run: RunFolder, settings: Settings, step: int, folder: Path) -> None:
     )
     if settings.tandem.generator:
         method = "It is a verifier, which judges attempts at maths problems, as in STV (arXiv:2605.30290)."
+    if settings.tandem.trains_verifier:
+        method = f"It is the {VERIFIER if is_second else 'generator'} of a pair that were trained in turns."
+        method += " The table describes the run, and its validation is the generator's." * is_second
+    if (settings.of_verifier() if is_second else settings).tandem.chat_template:
+        method += " Its chat template is the one that it was trained with, and not the base model's."
     rewards = "without labels" if settings.tandem.label_free else "with verifiable rewards"
     with replacing(folder / "README.md") as temporary:
         temporary.write_text(

@@ -10,12 +10,17 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_jsonl
 from tandem_rlvr.core.recipe import Recipe
 from tandem_rlvr.core.responses import Response, Tokenizer
-from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.runs import FIRST_MODELS_UPDATES, RunFolder
+from tandem_rlvr.core.settings import VERIFIER, Settings
 from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.training.progress import console, health
 from tandem_rlvr.training.progress.metrics import dropping_metrics, sampling_metrics, step_metrics
 from tandem_rlvr.training.progress.stall import Stall
+
+OF_THE_LEARNER = (  # how the metrics begin that describe the model which a step trains
+    *("actor/", "critic/", "rollout_corr/", "response", "prompt_length/", "variance_proxy/"),
+    *("tandem/mixed_group_frac", "tandem/sampled_reward"),
+)
 
 
 class Recorder:
@@ -52,16 +57,18 @@ class Recorder:
         advantages: Mapping[int, float | list[float]],
     ) -> None:
         """Adds our figures to verl's `metrics`. Among the rollouts, the episodes that were trained on come first."""
-        metrics |= step_metrics(trained, self.tokenizer.text) | sampling_metrics(
-            sampled, self.settings.data.train_batch_size
-        )
+        has_two, rows = self.settings.tandem.trains_verifier, [row for episode in sampled for row in episode.rows]
+        metrics |= step_metrics(trained, self.tokenizer.text, self.tokenizer if has_two else None)
+        metrics |= sampling_metrics(sampled, self.settings.data.train_batch_size)
         self._trouble = diagnosis(self.recipe, sampled)
         metrics["tandem/troubled"] = int(bool(self._trouble))
         if self.settings.algorithm.filter_groups.enable:
             metrics |= dropping_metrics(trained, sampled)
         with blaming(f"The metrics of the recipe {self.recipe.name} failed"):
-            own = self.recipe.metrics([row for episode in sampled for row in episode.rows])
+            own = self.recipe.metrics(rows)
             metrics |= {f"{self.recipe.name}/{name}": _plain(value) for name, value in own.items()}
+        with blaming(f"The warn_about of the recipe {self.recipe.name} failed"):
+            self._warning = self.recipe.warn_about(rows)
         dropped = [
             episode
             for episode in sampled
@@ -69,19 +76,25 @@ class Recorder:
         ]
         records = (record for episode in (*trained, *dropped) for record in episode.records(advantages))
         write_jsonl(self.run.rollouts_file(step), records)
+        self._latest = {"step": step} | metrics
+        self._role = self.recipe.role_at(step, self.settings) if has_two else None
+        if has_two:
+            its_steps = self.recipe.verifier_steps(step, self.settings)
+            metrics |= {FIRST_MODELS_UPDATES: step - its_steps, "tandem/verifier_updates": its_steps}
+        for key in [key for key in metrics if self._role == VERIFIER and _is_of_the_learner(key)]:
+            metrics[f"{VERIFIER}/{key}"] = metrics.pop(key)  # so that no curve goes back and forth between two models
         self.run.append_metrics(
             {"step": step} | {key: _plain(value) for key, value in metrics.items() if not key.startswith("_")}
         )
-        self._latest = {"step": step} | metrics
 
     def report_step(self, trained: Sequence[Episode]) -> None:
         step, rows = self._latest["step"], self.run.metrics()
         pace = (time.monotonic() - self._started) / (step - self._first_step + 1)
         own = {label: f"{self.recipe.name}/{name}" for label, name in self.recipe.step_line.items()}
         left = pace * (self._last_step - step)
-        self.say(console.step_lines(self._latest, self._last_step, left, self._expects_junior, own))
-        if self._trouble:
-            self.say(f"  warning: {self._trouble}")
+        self.say(console.step_lines(self._latest, self._last_step, left, self._expects_junior, own, self._role))
+        for sentence in filter(None, (self._trouble, self._warning)):
+            self.say(f"  warning: {sentence}")
         if warning := self._stall.after_step([group for episode in trained for group in episode.groups.values()]):
             self.say(warning)
         known = health.signs_of_collapse(rows[:-1])
@@ -108,6 +121,10 @@ class Recorder:
             raise TandemError(
                 f"The senior has written nothing for {limit} steps, and so learns nothing. The junior {remedy}"
             )
+
+
+def _is_of_the_learner(key: str) -> bool:
+    return key.startswith(OF_THE_LEARNER) and key != "actor/tandem_senior_token_frac"
 
 
 def _plain(value: Any) -> int | float:

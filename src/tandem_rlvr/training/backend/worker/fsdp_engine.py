@@ -14,6 +14,7 @@ from verl.utils.device import get_device_id, get_device_name
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine_workers import ActorRolloutRefWorker
+from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.stack import rendezvous
@@ -189,6 +190,11 @@ class PolicyWorker(ActorRolloutRefWorker):
         if os.environ["RANK"] == "0":
             self._rendezvous = rendezvous.open_on_loopback(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
         super().__init__(*arguments, **keywords)
+        _ROLLOUT_REGISTRY["vllm", "async"] = "tandem_rlvr.training.backend.worker.sender.Sender"
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def sent_checksum(self) -> int:
+        return int(self.rollout.checksum)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def appoint_teacher(self, run_path: str) -> None:

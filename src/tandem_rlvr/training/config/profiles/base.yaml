@@ -27,6 +27,13 @@ tandem:
   distill_weight: null  # of a recipe's `token_loss`; by default 1, and 0 does without the teacher
   distill_top_k: null  # the student's likeliest tokens, which that loss is over; by default 100
   max_teacher_prompt: null  # tokens; by default twice MAX_PROMPT
+  chat_template: null  # in place of the model's own, in training and in its saves
+  writes_steps: null  # true if solutions are in Tango's steps; then evaluation is greedy, and has a verifier judge them
+  trains_verifier: null  # true in a recipe with a second Trained(); it is filled in
+  verifier_chat_template: null  # these four are that model's
+  verifier_max_prompt: null  # by default MAX_PROMPT + MAX_RESPONSE
+  verifier_max_response: null  # by default twice MAX_RESPONSE
+  verifier_lr: null  # by default LR
   team: null  # see team.yaml
 
 recipe: {}  # a recipe's own settings
