@@ -68,7 +68,7 @@ def read_rollouts(run: PathLike, step: int, *, validation: bool = False) -> pd.D
 def read_result(file: PathLike) -> pd.DataFrame:
     """Returns a result, with a row for each sample, or in refine for each round of one. `attrs` holds its summary."""
     path = Path(file).expanduser()
-    header = results.read_header(path, "solo", "handoff", "legibility", "refine")
+    header = results.read_header(path, "solo", "handoff", "legibility", "refine", "verify", "first_error")
     if header["phase"] == "legibility":
         frame = pd.DataFrame(results.read_entries(path, "per_sample"))
     elif header["phase"] == "refine":
@@ -79,6 +79,12 @@ def read_result(file: PathLike) -> pd.DataFrame:
             for gen in results.read_entries(path, "gens")
             for sample, chain in enumerate(gen["chains"])
             for number, each in enumerate(chain)
+        )
+    elif header["phase"] in ("verify", "first_error"):
+        frame = pd.DataFrame(
+            {name: gen[name] for name in ("benchmark", "idx")} | {"sample_idx": sample} | solution
+            for gen in results.read_entries(path, "gens")
+            for sample, solution in enumerate(gen["solutions"])
         )
     else:
         frame = pd.DataFrame(

@@ -39,7 +39,9 @@ def apprentice(novice, tmp_path_factory):
 def variables(novice, tmp_path_factory):
     files = tmp_path_factory.mktemp("chains")
     for split, count in (("train", 40), ("validation", 8)):
-        solved = [tr.Problem(**vars(p) | {"reference": f" 0 = 0 = {p.answer}"}) for p in task.problems(split)[:count]]
+        solved = [
+            tr.Problem(**vars(p) | {"reference": f"not 0 = 0 = {p.answer}"}) for p in task.problems(split)[:count]
+        ]
         write_parquet(files / f"{split}.parquet", solved)
     shared = {"TRAIN_FILES": files / "train.parquet", "VAL_FILES": files / "validation.parquet", "BASE_MODEL": novice}
     shared |= {"TRAIN_BATCH": 6, "ROLLOUT_N": 4, "MAX_PROMPT": 96, "MAX_RESPONSE": 32, "PPO_MAX_TOKEN": 400}

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tandem_rlvr.cli import verdicts
 from tandem_rlvr.cli.arguments import (
     add_odd_rows_flag,
     add_team_arguments,
@@ -16,6 +17,7 @@ from tandem_rlvr.cli.arguments import (
 )
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import results_root
+from tandem_rlvr.core.runs import VERIFIER_WEIGHTS
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.core.variables import VARIABLES, help_for, read_variable
 from tandem_rlvr.evaluation import protocol
@@ -68,12 +70,13 @@ def add_to(subcommands: Any) -> None:
     for name in ("base", "grpo", "tandem"):
         drift.add_argument(f"--{name}", required=name == "base", type=Path, help="its solo.json, or that file's folder")
     drift.set_defaults(run=_drift)
-    for parser in (solo, handoff, legibility, refine, drift):
+    verify, first_error = verdicts.add_to(phases)
+    for parser in (solo, handoff, legibility, refine, verify, first_error, drift):
         parser.add_argument("--out", required=True, type=Path, metavar="FILE")
 
     everything = phases.add_parser(
         "all",
-        help="solo, handoff, legibility and refine, or those that suit the run",
+        help="the phases that suit the run",
         epilog=help_for("eval all"),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -84,6 +87,8 @@ def add_to(subcommands: Any) -> None:
     everything.add_argument("--phases", metavar="PHASE,...", help="default: those that suit the run's recipe")
     _add_team(everything)
     _add_refinement(everything)
+    verdicts.add_verifiers_flags(everything)
+    verdicts.add_labelled_steps(everything)
     # argparse checks a default that is text as it would a flag.
     given = {each.flag: text for name, each in VARIABLES.items() if each.flag and (text := read_variable(name))}
     everything.set_defaults(run=_all, **given)
@@ -147,12 +152,14 @@ def _selection(
 
     examples = examples_of(target.run, arguments.examples_from)
     decoding = {name: value for name in DECODING if (value := getattr(arguments, name)) is not None}
+    is_greedy = target.own("writes_steps") and not (refining or decoding or arguments.n)  # as in Tango's paper
+    decoding |= {"temperature": 0.0} if is_greedy else {}
     named = protocols.PROTOCOLS.get(getattr(arguments, "protocol", None) or target.own("refine_protocol")) or refining
     return Selection(
         benchmarks=arguments.benchmarks or target.default_benchmarks(named.benchmarks if named else None),
         limit=arguments.limit,
         limit_per_benchmark=arguments.limit_per_benchmark,
-        samples=arguments.n or (refining.samples if refining else protocol.SAMPLES),
+        samples=arguments.n or (refining.samples if refining else 1 if is_greedy else protocol.SAMPLES),
         seed=arguments.seed,
         sampling=replace(refining.sampling if refining else protocol.SAMPLING, **decoding),
         max_tokens=arguments.max_tokens or (None if arguments.benchmarks else target.own_token_budget()),
@@ -166,7 +173,10 @@ def _selection(
 def _target(arguments: argparse.Namespace) -> "Target":
     from tandem_rlvr.evaluation.targets import Target
 
-    return Target.find(arguments.model).with_thinking(thinking_asked(arguments))
+    target = Target.find(arguments.model)
+    if target.run and target.model.folder.parent.name == VERIFIER_WEIGHTS:
+        raise TandemError(f"That is a verifier. To evaluate the pair, name {target.run.weights(target.step or 0)}.")
+    return target.with_thinking(thinking_asked(arguments))
 
 
 def _teams(arguments: argparse.Namespace, target: "Target") -> list["Team"]:
@@ -187,7 +197,7 @@ def _refinement(arguments: argparse.Namespace, target: "Target", *results: Path)
     name = arguments.protocol or target.own("refine_protocol") or (named and named.own("refine_protocol")) or "coverrl"
     chosen = protocols.chosen(name, arguments.rounds, recipe_settings)
     chosen = replace(chosen, best_of_n=arguments.best_of_n, token_budget=arguments.token_budget)
-    verifier = named.model.as_trained() if named else None
+    verifier = named.as_verifier() if named else None
     verifier = verifier if arguments.verifier else target.helper("verifier") or target.model
     selection = _selection(arguments, target, *results, refining=chosen)
     return Refinement.checked(target.helper("generator") or target.model, verifier, selection, chosen)
@@ -255,20 +265,24 @@ def _drift(arguments: argparse.Namespace) -> None:
 
 def _all(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.all_phases import AllPhases, phases_for
-    from tandem_rlvr.evaluation.folders import WITH_JUNIOR
+    from tandem_rlvr.evaluation.folders import OF_VERDICTS, WITH_JUNIOR
     from tandem_rlvr.evaluation.sampled import Hardware
 
     check_environment("eval all")
     target = _target(arguments)
     folder = results_root() / (arguments.tag or target.tag)
-    names_refinement = bool(arguments.protocol or arguments.verifier or arguments.rounds)
-    names_refinement |= bool(arguments.best_of_n or arguments.token_budget)
-    phases = phases_for(target, arguments.phases, bool(arguments.junior), names_refinement)
+    names_refinement = arguments.protocol or arguments.rounds or arguments.best_of_n or arguments.token_budget
+    named = map(bool, (arguments.junior, names_refinement, arguments.verifier, arguments.labelled_steps))
+    phases = phases_for(target, arguments.phases, *named)
     stored = folder / "solo.json", folder / "refine.json"
     selection = _selection(arguments, target, *stored)
     teams = _teams(arguments, target) if set(phases) & set(WITH_JUNIOR) else []
     refinement = _refinement(arguments, target, *stored) if "refine" in phases else None
-    evaluation = AllPhases(target, phases, selection, teams, refinement, arguments.allow_vocab_mismatch)
+    verifier = verdicts.verifier_of(arguments, target) if set(phases) & set(OF_VERDICTS) else None
+    labelled = verdicts.labelled_of(arguments, target) if "first_error" in phases else []
+    evaluation = AllPhases(
+        target, phases, selection, teams, refinement, arguments.allow_vocab_mismatch, verifier, labelled
+    )
     machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", False))
     evaluation.check()
     if arguments.dry_run:

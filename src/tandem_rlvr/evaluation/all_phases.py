@@ -1,11 +1,11 @@
-"""`tandem eval all`: solo once, handoff and legibility with each junior, and refine, or those of them that suit."""
+"""`tandem eval all`: solo once, handoff and legibility with each junior, and those with a verifier, as they suit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.evaluation.folders import PHASES, WITH_JUNIOR, file_for
+from tandem_rlvr.evaluation.folders import OF_VERDICTS, PHASES, WITH_JUNIOR, file_for
 from tandem_rlvr.evaluation.legibility import Limits, legibility
 from tandem_rlvr.evaluation.partners.team import Team
 from tandem_rlvr.evaluation.plan import Plan, Selection
@@ -13,10 +13,29 @@ from tandem_rlvr.evaluation.printing import print_juniors, print_result
 from tandem_rlvr.evaluation.refine.phase import Refinement, refine
 from tandem_rlvr.evaluation.sampled import Hardware, handoff, solo
 from tandem_rlvr.evaluation.targets import Target
+from tandem_rlvr.evaluation.verdicts.choice import default_labelled_steps
+from tandem_rlvr.evaluation.verdicts.phase import Verifier, first_error, verify
+from tandem_rlvr.tasks.reading.labelled_steps import LabelledSolution
 
 
-def phases_for(target: Target, asked: str | None, names_junior: bool, names_refinement: bool) -> list[str]:
+def phases_for(
+    target: Target,
+    asked: str | None,
+    names_junior: bool,
+    names_refinement: bool,
+    names_verifier: bool = False,
+    names_labelled_steps: bool = False,
+) -> list[str]:
     """By default a run whose recipe has a protocol is refined, and meets a junior only if it trained with one."""
+    if asked is None and target.own("writes_steps"):
+        is_verified = names_verifier or target.own("trains_verifier")
+        wanted = dict.fromkeys(WITH_JUNIOR, names_junior or target.own("team")) | {"refine": names_refinement}
+        wanted["verify"] = is_verified
+        wanted["first_error"] = names_labelled_steps or (is_verified and default_labelled_steps(target))
+        return ["solo", *(phase for phase, is_wanted in wanted.items() if is_wanted)]
+    if names_labelled_steps and "first_error" not in (asked or ""):
+        note("LABELLED_STEPS has no use unless PHASES names first_error.")
+    names_refinement |= names_verifier and not any(phase in (asked or "") for phase in OF_VERDICTS)
     if asked is None and target.own("generator"):  # a verifier, which solves nothing
         asked = "refine"
     if asked is None:
@@ -32,6 +51,8 @@ def phases_for(target: Target, asked: str | None, names_junior: bool, names_refi
         )
     if set(phases) & set(WITH_JUNIOR) and "solo" not in phases:
         raise TandemError("Handoff is set against solo, and legibility scores its texts. Add solo to PHASES.")
+    if "verify" in phases and "solo" not in phases:
+        raise TandemError("verify judges the solutions of solo. Add solo to PHASES.")
     if names_junior and not set(phases) & set(WITH_JUNIOR):
         note(f"PHASES={asked} has no use for a junior.")
     if names_refinement and "refine" not in phases:
@@ -47,6 +68,8 @@ class AllPhases:
     teams: Sequence[Team]
     refinement: Refinement | None
     allow_vocab_mismatch: bool
+    verifier: Verifier | None = None
+    labelled: Sequence[LabelledSolution] = ()
 
     def check(self) -> None:
         """What a later phase would refuse, found before hours of solo sampling."""
@@ -73,6 +96,12 @@ class AllPhases:
         if self.refinement:
             refine(self.target, self.refinement, folder / "refine.json", machine)
             print_result(folder / "refine.json")
+        if self.verifier and "verify" in self.phases:
+            verify(folder / "solo.json", self.verifier, folder / "verify.json", machine)
+            print_result(folder / "verify.json")
+        if self.verifier and self.labelled:
+            first_error(self.target, self.labelled, self.verifier, folder / "first_error.json", machine)
+            print_result(folder / "first_error.json")
 
     def _with_juniors(self, folder: Path, machine: Hardware) -> None:
         limits = Limits(min(machine.gpu_share or 1, Limits.gpu_share), single_gpu=machine.single_gpu)

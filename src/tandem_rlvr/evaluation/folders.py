@@ -1,4 +1,4 @@
-"""A folder of results: solo.json, refine.json, and a handoff and a legibility file for each junior."""
+"""A folder of results: a file for each phase, and of handoff and legibility one for each junior."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,8 @@ from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.evaluation.journal import stored_settings
 
 WITH_JUNIOR = ("handoff", "legibility")
-PHASES = ("solo", *WITH_JUNIOR, "refine")
+OF_VERDICTS = ("verify", "first_error")
+PHASES = ("solo", *WITH_JUNIOR, "refine", *OF_VERDICTS)
 
 
 def files_of(folder: Path, phase: str) -> list[Path]:

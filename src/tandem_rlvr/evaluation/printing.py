@@ -24,6 +24,7 @@ def print_table(rows: list[list[str]]) -> None:
 def print_result(path: Path) -> None:
     header = results.read_header(path)
     printers = {"legibility": _print_legibility, "drift": _print_drift, "refine": _print_refine}
+    printers |= dict.fromkeys(("verify", "first_error"), _print_verdicts)
     printers.get(header["phase"], _print_scores)(header)
     print(f"  in {path}", flush=True)
 
@@ -109,6 +110,22 @@ def _print_refine(header: results.Header) -> None:
         print(f"  {key} by round: {'  '.join(with_interval(each[key], None) for each in metrics['by_round'])}")
     spent = (f"{metrics[f'{who}_tokens']:,.0f} by the {who}" for who in ("generator", "verifier"))
     print(f"  tokens in a chain: {', '.join(spent)}")
+    for warning in warnings(header):
+        print(f"  warning: {warning}")
+
+
+def _print_verdicts(header: results.Header) -> None:
+    from tandem_rlvr.evaluation.verdicts.figures import FIGURES, OF_FORM, warnings
+
+    metrics, intervals, shown = header["metrics"], header["intervals"], FIGURES[header["phase"]]
+    tables = {name: (own, intervals["by_benchmark"][name]) for name, own in metrics["by_benchmark"].items()}
+    tables |= {"macro": (metrics, intervals)} if len(tables) > 1 else {}
+    rows = [
+        [name, *(with_interval(values[key], ends[key]) for key in shown)] for name, (values, ends) in tables.items()
+    ]
+    print(f"{header['phase']}: %, with 95% intervals")
+    print_table([["", *(figure.title for figure in shown.values())], *rows])
+    print(f"  {', '.join(f'{figure.title} {metrics[key]:.0%}' for key, figure in list(OF_FORM.items())[:4])}")
     for warning in warnings(header):
         print(f"  warning: {warning}")
 

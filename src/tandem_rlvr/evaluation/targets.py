@@ -10,7 +10,7 @@ from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.locations import checkpoint_root
 from tandem_rlvr.core.problem import Messages
 from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.core.settings import RewardFunction
+from tandem_rlvr.core.settings import VERIFIER, RewardFunction
 from tandem_rlvr.core.variables import BOOLEANS, read_variable
 from tandem_rlvr.evaluation.journal import stored_settings
 from tandem_rlvr.models.model import Model, base_model
@@ -22,6 +22,7 @@ from tandem_rlvr.training.config.identity import arm_identity
 
 # What a result's provenance says of its run.
 ORIGIN = ("run", "step", "arm", "step_metrics_sha256", "training_seed", "arm_sha256")
+TANGOS_BENCHMARKS = "math500,aime24,aime25,amc23,olympiad"
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,15 @@ class Target:
         return self.run.description()["settings"]["tandem"].get(key) if self.run else None
 
     def helper(self, role: str) -> Model | None:
-        """The model that its run had in that role."""
+        """The model that its run had in that role, and if that was trained too, as it was at this step."""
+        if role == VERIFIER and self.run and self.step and self.own("trains_verifier"):
+            return Model.find(str(self.run.weights(self.step, verifier=True)))
         recorded = self.run and self.run.description().get("helpers", {}).get(role)
         return _as_recorded(recorded, self.run, role).as_trained() if recorded and self.run else None
+
+    def as_verifier(self) -> Model:
+        """What it stands for where a verifier is named."""
+        return (self.helper(VERIFIER) if self.own("trains_verifier") else None) or self.model.as_trained()
 
     @property
     def tag(self) -> str:
@@ -82,6 +89,7 @@ class Target:
             raise TandemError(f"{self.run.path} had too few problems to keep any for a test. Name some in BENCHMARKS.")
         if self.run and self.own_task and (self.run.best() or {}).get("metric") == "last":
             raise TandemError(f"The problems of {self.run.path} have no answers to score by. Name some in BENCHMARKS.")
+        of_protocol = of_protocol or (TANGOS_BENCHMARKS if self.own("writes_steps") else None)
         usual = arithmetic.NAME if not self.run and hardware.device() == "cpu" else of_protocol or benchmarks.DEFAULT
         return self.own_task or usual
 

@@ -37,6 +37,9 @@ RECIPE_CURVES = {  # by what follows the recipe's name, so that recipes which lo
     "filtered_frac": "share filtered",
     "distill_loss": "divergence from the teacher (nats)",
     "wrong_caught": "wrong attempts caught",
+    "alpha": "alpha, the weight of the steps' advantage",
+    "verifier/balanced_accuracy": "verifier's balanced accuracy",
+    "verifier/steps_match": "verifications whose step count matches",
 }
 TRAINING_CURVES |= {f"any recipe/{name}": title for name, title in RECIPE_CURVES.items()}
 MOST_POINTS = 200  # of a curve in the page

@@ -107,8 +107,10 @@ def _cells(measure: Measure, arms: Sequence[Arm]) -> list[Cell]:
     baseline, cells = arms[0], []
     for arm in having:
         theirs = means.get(baseline, {}) if arm is not baseline else {}
-        paired = _strata(arm, {i: (name, own + theirs[i][1]) for i, (name, own) in means[arm].items() if i in theirs})
-        for name, rows in _strata(arm, means[arm]).items():
+        paired = _strata(
+            arm, measure, {i: (name, own + theirs[i][1]) for i, (name, own) in means[arm].items() if i in theirs}
+        )
+        for name, rows in _strata(arm, measure, means[arm]).items():
             seeds = by_seed[arm][name]
             value, interval = statistics.widened_for_seeds(statistics.estimate(rows, *measure.functions(False)), seeds)
             interval = interval and [
@@ -133,18 +135,18 @@ def _mean(seeds: Sequence[PerProblem]) -> PerProblem:
     }
 
 
-def _strata(arm: Arm, problems: PerProblem) -> dict[str, Strata]:
-    rows = [(arm.seeds[0].problem_key(idx), values) for idx, (_, values) in problems.items()]
+def _strata(arm: Arm, measure: Measure, problems: PerProblem) -> dict[str, Strata]:
+    rows = [(arm.seeds[0].problem_key(idx, measure.part), values) for idx, (_, values) in problems.items()]
     return strata((name for name, _ in problems.values()), rows) if rows else {}
 
 
 def _seeds(measure: Measure, arm: Arm, mean: PerProblem) -> dict[str, statistics.Seeds]:
-    each = [_strata(arm, measure.values[seed]) for seed in arm.seeds]
+    each = [_strata(arm, measure, measure.values[seed]) for seed in arm.seeds]
     return {
         name: statistics.Seeds.of([seed[name] for seed in each], rows, *measure.functions(False))
         if all(name in seed for seed in each)
         else statistics.Seeds([math.nan] * len(each))
-        for name, rows in _strata(arm, mean).items()
+        for name, rows in _strata(arm, measure, mean).items()
     }
 
 

@@ -10,10 +10,11 @@ from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.locations import results_root
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.evaluation import legibility, results
-from tandem_rlvr.evaluation.folders import PHASES, files_of
+from tandem_rlvr.evaluation.folders import OF_VERDICTS, PHASES, files_of
 from tandem_rlvr.evaluation.refine.figures import ChainTally
 from tandem_rlvr.evaluation.scores import Tally
 from tandem_rlvr.evaluation.targets import run_of, seed_and_arm
+from tandem_rlvr.evaluation.verdicts import figures as verdict_figures
 from tandem_rlvr.report.transcripts import TranscriptSample
 
 
@@ -38,6 +39,7 @@ class Evaluation:
     name: str = ""
     tallies: dict[Part, list[Tally]] = field(default_factory=dict)  # for solo and handoff
     chains: list[ChainTally] = field(default_factory=list)
+    verdicts: dict[Part, list[ChainTally]] = field(default_factory=dict)  # for verify and first_error
     cross_entropy: dict[Part, dict[int, tuple[str, float, int]]] = field(default_factory=dict)
     transcripts: dict[Part, list[dict[str, Any]]] = field(default_factory=dict)
 
@@ -53,8 +55,10 @@ class Evaluation:
     def seed(self) -> int | None:
         return self.origin.get("training_seed")
 
-    def problem_key(self, idx: int) -> str:
+    def problem_key(self, idx: int, part: Part = SOLO) -> str:
         """Legibility alone does not say which rows are copies of one problem."""
+        if part in self.verdicts:
+            return self.verdicts[part][idx].problem
         counted: list[Sequence[Tally | ChainTally]] = [*self.tallies.values(), self.chains]
         return next((tallies[idx].problem for tallies in counted if tallies), str(idx))
 
@@ -76,6 +80,11 @@ class Evaluation:
                 for gen in gens:
                     self.chains.append(ChainTally.of(gen, self.headers[part]["rounds"]))
                     sample.offer_chains(gen)
+            elif part.phase in OF_VERDICTS:
+                self.verdicts[part] = []
+                for gen in gens:
+                    self.verdicts[part].append(verdict_figures.tally(gen))
+                    sample.offer_verified(gen)
             else:
                 self.tallies[part] = []
                 for gen in gens:

@@ -1,6 +1,6 @@
 """What is measured: for each evaluation, the values of each problem."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ from tandem_rlvr.core.pass_at_k import powers_of_two
 from tandem_rlvr.core.statistics import Statistic, difference
 from tandem_rlvr.evaluation.refine import figures
 from tandem_rlvr.evaluation.sampled import unpaired
+from tandem_rlvr.evaluation.verdicts.figures import FIGURES
 from tandem_rlvr.report.evaluations import REFINE, SOLO, Evaluation, Part
 
 PerProblem = dict[int, tuple[str, tuple[float, ...]]]  # a problem's benchmark and values
@@ -37,6 +38,7 @@ class Measure:
     lower_is_better: bool | None = False  # None if neither is
     is_share: bool = False  # like a pass@k, it cannot be over 1
     by_round: tuple[str, int] | None = None  # the curve that it is a point of, and its round
+    within: Statistic | None = None  # what makes a benchmark's figure of its mean values, if it is no plain ratio
 
     @property
     def scale(self) -> int:
@@ -58,7 +60,7 @@ class Measure:
             figures = means[0::2] / means[1::2] if self.ratio_overall else means
             return difference(figures) if paired else figures[0]
 
-        return statistic, within
+        return statistic, self.within or within
 
 
 def measures(evaluations: Sequence[Evaluation], juniors: Mapping[str | None, str]) -> list[Measure]:
@@ -92,7 +94,21 @@ def measures(evaluations: Sequence[Evaluation], juniors: Mapping[str | None, str
         }
         name = "junior's cross-entropy"
         found.append(Measure(name, "nats", surprise, read, junior, None, True, ratio_within=True, lower_is_better=True))
-    return [measure for measure in found if measure.values] + _of_chains([each for each in evaluations if each.chains])
+    found += [*_of_chains([each for each in evaluations if each.chains]), *_of_verdicts(evaluations)]
+    return [measure for measure in found if measure.values]
+
+
+def _of_verdicts(evaluations: Sequence[Evaluation]) -> Iterator[Measure]:
+    for phase, own in FIGURES.items():
+        part = Part(phase)
+        for key, figure in own.items():
+            values: dict[Evaluation, PerProblem] = {
+                each: {idx: (one.benchmark, one.sums(figure.counts)) for idx, one in enumerate(each.verdicts[part])}
+                for each in evaluations
+                if part in each.verdicts
+            }
+            is_headline = (phase, key) in (("verify", "balanced_accuracy"), ("first_error", "f1"))
+            yield Measure(figure.title, "%", values, part, headline=is_headline, is_share=True, within=figure.within)
 
 
 def _of_chains(refined: Sequence[Evaluation]) -> list[Measure]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tandem_rlvr.evaluation.folders import short_name
 from tandem_rlvr.evaluation.refine import figures
 from tandem_rlvr.evaluation.scores import authorship, nearly_solo
+from tandem_rlvr.evaluation.verdicts import figures as verdict_figures
 from tandem_rlvr.report.arms import Arm
 from tandem_rlvr.report.evaluations import REFINE
 
@@ -26,6 +27,7 @@ def facts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> dict[str, l
             found["Verifiers"].append(f"{who}: {header['protocol']}'s protocol, {header['rounds']} round(s){limits}")
             sizes = Counter(tally.benchmark for tally in seed.chains)
             found["Problems x samples"] += [f"{name}: {size:,} x {header['n']} chains" for name, size in sizes.items()]
+        found["Verifiers"] += [f"for {seed.name}, {seed.headers[part]['verifier']}" for part in seed.verdicts]
         for part, tallies in seed.tallies.items():
             settings = seed.headers[part]["settings"]
             sizes = Counter(tally.benchmark for tally in tallies)
@@ -60,6 +62,10 @@ def warnings(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iterator
     for arm in arms:
         for seed in (seed for seed in arm.seeds if seed.chains):
             yield from (f"{seed.name}, refine: {warning}" for warning in figures.warnings(seed.headers[REFINE]))
+        for seed in arm.seeds:
+            for part in seed.verdicts:
+                said = verdict_figures.warnings(seed.headers[part])
+                yield from (f"{seed.name}, {part.phase}: {warning}" for warning in said)
         for part in arm.seeds[0].tallies:
             where = arm.name + (f" with {juniors[part.junior]}" if part.phase == "handoff" and len(juniors) > 1 else "")
             timeouts, errors = (

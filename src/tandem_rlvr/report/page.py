@@ -14,6 +14,7 @@ import jinja2
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.files import replacing
 from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.evaluation.verdicts.figures import ALL
 from tandem_rlvr.report import charts, overview, tables
 from tandem_rlvr.report.arms import Arm
 from tandem_rlvr.report.comparison import Comparison
@@ -27,6 +28,7 @@ ROLLOUT_BYTES, ROLLOUT_STEPS = 6 << 20, 4  # of training and validation: for all
 def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str | None, str], out: Path) -> None:
     seeds = [seed for arm in arms for seed in arm.seeds]
     trained = [arm for arm in arms if arm.runs]
+    transcripts = list(_transcripts(arms, juniors))
     data = {
         "arms": [arm.name for arm in arms],
         "colours": charts.COLOURS,
@@ -40,7 +42,7 @@ def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str
         },
         "metrics": {key: vars(chart) for key, chart in sorted(charts.training(arms, charts.MOST_POINTS).items())},
         "usual_metrics": list(charts.TRAINING_CURVES),
-        "transcripts": list(_transcripts(arms, juniors)),
+        "transcripts": transcripts,
     }
     script = "\n".join((ASSETS / name).read_text() for name in ("state.js", "charts.js", "transcripts.js"))
     templates = jinja2.Environment(
@@ -58,6 +60,7 @@ def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str
         has_legibility=any(seed.cross_entropy for seed in seeds),
         has_pass_at_k=any(seed.tallies for seed in seeds),
         has_chains=any(seed.chains for seed in seeds),
+        has_steps=any(each.get("steps") for each in transcripts),
         metrics=list(data["metrics"]),
         trained=trained,
         differences=differences([arm.runs[0] for arm in trained]),
@@ -65,7 +68,8 @@ def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
         kept=sum(len(some) for seed in seeds for some in seed.transcripts.values()),
         sampled=sum(tally.samples for seed in seeds for tallies in seed.tallies.values() for tally in tallies)
-        + sum(tally.counts["chains"] for seed in seeds for tally in seed.chains),
+        + sum(tally.counts["chains"] for seed in seeds for tally in seed.chains)
+        + sum(tally.sums([ALL])[0] for seed in seeds for tallies in seed.verdicts.values() for tally in tallies),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         interval_method=statistics.METHOD,

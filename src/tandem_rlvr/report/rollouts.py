@@ -16,10 +16,10 @@ from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.evaluation.rollouts import coloured
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.report.transcripts import VERDICTS, judged_steps
+from tandem_rlvr.tasks.math.steps import step_spans
 from tandem_rlvr.tasks.reading.reader import read_problems
 from tandem_rlvr.tasks.task import task_of
-
-VERDICTS = {True: "correct", False: "wrong", None: "none"}
 
 
 class RunReader:
@@ -47,14 +47,19 @@ class RunReader:
         note(f"the tokenizer of {self.run.path} is gone, so its rollouts are shown without their authors.")
         return None
 
+    @cached_property
+    def _has_other_verifier(self) -> bool:
+        return "verifier" in self.run.description().get("helpers", {})
+
     def records(self, step: int) -> Iterator[dict[str, Any]]:
         return read_journal(self.run.validation_file(step) if self.validation else self.run.rollouts_file(step))
 
     def transcript(self, record: dict[str, Any], step: int) -> dict[str, Any]:
         """In the page's form. Records of the first release have neither parts nor a status."""
         problem, model = self._problems.get(record["problem_id"]), self._tokenizer
-        if record.get("role") == "verify" and not any(record["senior_mask"]) and self.run.description().get("helpers"):
-            model = None  # a helper's tokens may be others
+        if record.get("role") == "verify" and self._has_other_verifier:
+            model = None  # whose tokens may be others
+        said = record.get("step_verdicts") if "step_ends" in record else None
         source, _, index = record["problem_id"].rpartition("/")
         parts = record.get("reward_parts") or {}
         return {
@@ -72,8 +77,10 @@ class RunReader:
             "text": record["text"],
             "lengths": list(map(len, model.pieces(record["token_ids"]))) if model else None,
             "authors": "".join(map(str, record["senior_mask"])),
+            **({"steps": judged_steps(step_spans(record["text"]), said)} if said else {}),
             "parts": {"reward": record["reward"], **parts}
             | {key: record[key] for key in ("junior", "group", "label", "fate") if record.get(key)}
+            | ({"steps": " ".join("+" if each else "-" for each in said)} if said else {})
             | ({"role": record["role"]} if record.get("parent") else {})
             | ({"verdict": VERDICTS[record["verdict"]]} if record.get("verdict", "") in VERDICTS else {})
             | ({"advantage": record["advantage"]} if isinstance(record.get("advantage"), float) else {}),

@@ -3,14 +3,22 @@
 import heapq
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.evaluation.results import task_in
 from tandem_rlvr.tasks.task import TASKS
 
+VERDICTS = {True: "correct", False: "wrong", None: "none"}
 SHOWN_OF_A_ROUND = ("text", "correct", "status", "verification", "verdict", "accepted")
+
+
+def judged_steps(spans: Sequence[Sequence[int]], verdicts: Sequence[bool] | None) -> list[tuple[int, int, bool]]:
+    """Each step's start, end and verdict. None, unless there is a verdict for each."""
+    if not verdicts or len(spans) != len(verdicts):
+        return []
+    return [(start, end, said) for (start, end), said in zip(spans, verdicts, strict=True)]
 
 
 def _place(gen: Mapping[str, Any], sample: int) -> dict[str, Any]:
@@ -67,6 +75,23 @@ class TranscriptSample:
                 "junior": None,
             }
             self._keep((gen["benchmark"], last["correct"]), rank, transcript)
+
+    def offer_verified(self, gen: Mapping[str, Any]) -> None:
+        for sample, each in enumerate(gen["solutions"]):
+            label = each.get("first_error")
+            transcript = {
+                **_place(gen, sample),
+                **{key: each[key] for key in ("text", "correct", "verification")},
+                "gold": gen["gold"] or None,
+                "status": "graded",
+                "steps": judged_steps(each["step_spans"], each["step_verdicts"]),
+                "parts": {"verdict": VERDICTS[each["verdict"]]}
+                | ({} if label is None else {"first error": f"at step {label + 1}" if label >= 0 else "none"}),
+                "junior": None,
+            }
+            self._keep(
+                (gen["benchmark"], each["correct"]), (True, -sample, uniform("transcript", gen["idx"])), transcript
+            )
 
     def _keep(self, kind: tuple[str, bool], rank: Any, transcript: dict[str, Any]) -> None:
         size = len(json.dumps(transcript, separators=(",", ":")))

@@ -220,8 +220,9 @@ def _senior_of(cell: Cell, step: str, dry_run: str) -> str:
         raise TandemError(
             f"The arm {cell.arm} never validates, so it has no best step. Set TEST_FREQ, or `step: last`."
         )
-    unstated = [name for name in ("PHASES", "REFINE_PROTOCOL", "BENCHMARKS") if name not in cell.evaluate]
-    if settings["tandem"]["refine_protocol"] and unstated:
+    own = "N" if settings["tandem"]["writes_steps"] else "REFINE_PROTOCOL"
+    unstated = [name for name in ("PHASES", own, "BENCHMARKS") if name not in cell.evaluate]
+    if (settings["tandem"]["refine_protocol"] or settings["tandem"]["writes_steps"]) and unstated:
         raise TandemError(
             f"The recipe of {cell.arm} has its own defaults for evaluation. So that all arms get the same, set "
             f"{', '.join(unstated)} under evaluate."

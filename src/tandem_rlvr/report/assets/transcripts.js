@@ -20,7 +20,18 @@ function pieces(t) {
   return [...t.lengths.map((length) => characters.slice(start, (start += length)).join("")), characters.slice(start).join("")];
 }
 
+function judged(t) {
+  const characters = Array.from(t.text);
+  const text = (start, end) => characters.slice(start, end).join("");
+  const marked = t.steps.flatMap(([start, end, passed], n) => {
+    const step = Object.assign(element("span", passed ? "step passed" : "step failed", text(start, end)), { title: `judged ${passed ? "" : "in"}correct` });
+    return [text(t.steps[n - 1]?.[1] ?? 0, start), step];
+  });
+  return [...marked, text(t.steps.at(-1)[1])];
+}
+
 function body(t, colour) {
+  if (t.steps?.length && ["", "steps"].includes(colour)) return judged(t);
   const byAuthor = t.lengths && t.authors && ["", "author"].includes(colour);
   const bySurprise = t.lengths && t.surprise && ["", "surprise"].includes(colour);
   if (!byAuthor && !bySurprise) return [t.text];
@@ -70,6 +81,7 @@ function card(t) {
     ...prompt,
     ...(t.detail ? [element("p", "problem detail", t.detail)] : []),
     t.chain ? conversation(t.chain) : element("pre", "", ...body(t, control("colour"))),
+    ...(t.verification ? [element("details", "", element("summary", "note", "The verification"), element("pre", "", t.verification))] : []),
     element("p", "note remarks", ...remarks(t)),
   );
 }

@@ -1,6 +1,5 @@
 """The study of STV and ViL: its two tables, of which the first adds how often feedback names the first false step."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,9 @@ from tandem_rlvr.report.measures import Measure, PerProblem
 from tandem_rlvr.studies.miniature import label_free
 from tandem_rlvr.studies.miniature.summary import write_table
 from tandem_rlvr.training import miniature
-from tandem_rlvr.training.miniature.task import Step
+from tandem_rlvr.training.miniature.task import steps_in
 
 ROUNDS = ("first accuracy", "accuracy at round 1", "final accuracy")
-STEP = re.compile(r"(\d+) ([-+]\d) = (\d+)")
 
 
 def prepare(folder: Path) -> None:
@@ -40,9 +38,5 @@ def _naming(seed: Evaluation) -> PerProblem:
 def _named(gen: Mapping[str, Any]) -> tuple[int, int]:
     """Of the wrong first attempts with a false step: those whose feedback names the first, and all."""
     wrong = [chain[0] for chain in gen["chains"] if not chain[0]["correct"]]
-    pairs = [(_steps(each["feedback"] or ""), [s for s in _steps(each["text"]) if not s.is_true]) for each in wrong]
+    pairs = [(steps_in(each["feedback"] or ""), [s for s in steps_in(each["text"]) if not s.is_true]) for each in wrong]
     return sum(told[:1] == false[:1] for told, false in pairs if false), sum(bool(false) for _, false in pairs)
-
-
-def _steps(text: str) -> list[Step]:
-    return [Step(*map(int, numbers)) for numbers in STEP.findall(text)]

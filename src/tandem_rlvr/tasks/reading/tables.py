@@ -28,7 +28,7 @@ def read_rows(source: str, options: ReadOptions, usual_split: str) -> Iterator[R
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
     if not path.exists() and suffix not in SUFFIXES and HUB_ID.fullmatch(source):
-        return _hub_rows(source, usual_split)
+        return hub_rows(source, usual_split)
     if not path.is_file():
         raise TandemError(f"Problem file {source} {'is a folder' if path.is_dir() else 'was not found'}.")
     if suffix not in SUFFIXES:
@@ -89,9 +89,10 @@ def _as_entered(value: Any, kind: Any) -> Any:
     return value
 
 
-def _hub_rows(source: str, usual_split: str) -> Iterator[Row]:
-    """`owner/name`, `owner/name:split` or `owner/name:config:split`."""
+def hub_rows(source: str, usual_split: str, only: tuple[str, str] | None = None) -> Iterator[Row]:
+    """`owner/name`, `owner/name:split` or `owner/name:config:split`. `only` has a column, and its value in the rows."""
     import datasets
+    import pyarrow.compute as pc
 
     name, *parts = source.split(":")
     config, split = parts[0] if len(parts) == 2 else None, parts[-1] if parts else None
@@ -108,8 +109,12 @@ def _hub_rows(source: str, usual_split: str) -> Iterator[Row]:
     split = split or (next(iter(splits)) if len(splits) == 1 or usual_split == "first" else usual_split)
     if split not in splits:
         raise TandemError(f"{name} has no split {split!r}. Write {name}:SPLIT with one of {', '.join(splits)}.")
-    _require_within_limit(Path(source), splits[split].data.nbytes)
-    rows = (row for batch in splits[split].with_format("arrow").iter(1000) for row in _arrow_rows(batch))
+    batches = splits[split].with_format("arrow").iter(1000)
+    if only:
+        batches = (batch.filter(pc.field(only[0]) == only[1]) for batch in batches)
+    else:
+        _require_within_limit(Path(source), splits[split].data.nbytes)
+    rows = (row for batch in batches for row in _arrow_rows(batch))
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 

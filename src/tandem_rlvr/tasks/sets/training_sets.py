@@ -1,5 +1,6 @@
 """Building a training set: read, report its faults, drop those asked for, split and write."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,13 +10,22 @@ from tandem_rlvr.core.locations import command, data_root
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.reading.parquet import require_rebuildable, write_parquet
-from tandem_rlvr.tasks.reading.reader import AS_PUBLISHED, SHOWN_ROWS, ProblemFile, read_problem_file
-from tandem_rlvr.tasks.reading.tables import HubUnavailable
+from tandem_rlvr.tasks.reading.reader import (
+    AS_PUBLISHED,
+    SHOWN_ROWS,
+    ProblemFile,
+    problems_from_rows,
+    read_problem_file,
+)
+from tandem_rlvr.tasks.reading.tables import HubUnavailable, hub_rows
+from tandem_rlvr.tasks.reading.text_files import Row
 from tandem_rlvr.tasks.sets import audit, benchmarks
 
 DEEPSCALER = "agentica-org/DeepScaleR-Preview-Dataset"
 DEEPSCALER_ROWS = 40_309
 ON_HUB = {"math_train": "DigitalLearningGmbH/MATH-lighteval:train", "dapo": "open-r1/DAPO-Math-17k-Processed:train"}
+ON_HUB |= {"eurus": "PRIME-RL/Eurus-2-RL-Data:train"}
+EURUS_INSTRUCTION = "Present the answer in LaTex format:"
 
 
 @dataclass(frozen=True)
@@ -146,10 +156,18 @@ def built_file(name: str) -> Path:
     return data_root() / name / "train.parquet"
 
 
+def _eurus_maths() -> Iterator[Row]:
+    """Without its system prompt and its own instruction."""
+    for place, row in hub_rows(ON_HUB["eurus"], "train", only=("ability", "math")):
+        question = row["prompt"][-1]["content"].rsplit(EURUS_INSTRUCTION, 1)[0].strip()
+        yield place, {"problem": question, "answer": row["reward_model"]["ground_truth"]}
+
+
 def build_from_hub(name: str) -> None:
     """All of it. The few problems of MATH whose solution boxes nothing have no answer."""
     try:
-        file = read_problem_file(ON_HUB[name], replace(AS_PUBLISHED, answers_optional=True))
+        rows = _eurus_maths() if name == "eurus" else hub_rows(ON_HUB[name], "train")
+        file = problems_from_rows(ON_HUB[name], rows, replace(AS_PUBLISHED, answers_optional=True))
     except HubUnavailable as error:
         raise error.with_remedy("give a local copy of it as TRAIN_FILES") from error
     problems = [replace(each, source=name, index=index) for index, each in enumerate(file.problems)]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tandem_rlvr.core.files import write_jsonl
 from tandem_rlvr.core.locations import data_root
 from tandem_rlvr.core.variables import ACTOR, GENERATOR, MODEL
 from tandem_rlvr.models.shapes import Shape
@@ -16,6 +17,7 @@ from tandem_rlvr.training.miniature import task
 EDITION = 1  # raise it with any change to the task or the warm-up, since runs name their model by its folder
 SOLVER, VERIFIER = "model", "verifier"  # models in that folder; the second is taught on from the first
 IN_STEPS, STEP_VERIFIER = "step_generator", "step_verifier"  # Tango's
+LABELLED_STEPS = "labelled_steps.jsonl"  # for its verifier, in ProcessBench's format
 SHAPE = Shape(3, 64, 192, 64, 64, 128, tied=False, normalises_heads=True)  # for a dry run before it is built
 
 
@@ -58,6 +60,8 @@ def build(*models: str) -> None:
             print(f"Building the miniature in {folder() / name}, which takes a few minutes and is kept", flush=True)
             with _appearing_whole(folder() / name) as made:
                 _teach(name, made)
+    if STEP_VERIFIER in models and not (folder() / LABELLED_STEPS).exists():
+        write_jsonl(folder() / LABELLED_STEPS, task.labelled_solutions())
 
 
 def _teach(name: str, place: Path) -> None:

@@ -6,9 +6,11 @@ A check        7 +4 = 10 no  10 +2 = 12 ok ...
 """
 
 import random
+import re
+from collections.abc import Iterator
 from functools import cache
 from itertools import accumulate, pairwise, permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.seeds import derive_seed
@@ -86,6 +88,24 @@ def worked(chain: Chain, draws: random.Random, named: frozenset[int] = frozenset
 
 def solution(steps: list[Step]) -> str:
     return BREAK.join([*map(str, steps), rf" \boxed{{{steps[-1].after}}}"])
+
+
+def labelled_solutions() -> Iterator[dict[str, Any]]:
+    """Two of each held-out problem, in ProcessBench's format."""
+    draws = random.Random(0)
+    for chain in 2 * chains("heldout"):
+        steps = worked(chain, draws)
+        yield {
+            "problem": problem(chain).question,
+            "steps": list(map(str, steps)),
+            "stated_answer": steps[-1].after,
+            "final_answer_correct": steps[-1].after == sum(chain),
+            "label": next((place for place, step in enumerate(steps) if not step.is_true), -1),
+        }
+
+
+def steps_in(text: str) -> list[Step]:
+    return [Step(*map(int, numbers)) for numbers in re.findall(r"(\d+) ([-+]\d) = (\d+)", text)]
 
 
 def checked(steps: list[Step], draws: random.Random) -> tuple[str, list[Step]]:

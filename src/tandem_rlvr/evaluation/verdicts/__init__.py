@@ -1,0 +1,1 @@
+"""A verifier of steps, set on a generator's solutions or on labelled ones."""
