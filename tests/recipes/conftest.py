@@ -12,3 +12,14 @@ def novice(tmp_path_factory):
 
     warm_up(folder := tmp_path_factory.mktemp("novice"), updates=120)
     return folder
+
+
+@pytest.fixture(scope="session")
+def pair(tmp_path_factory):
+    """Tango's two after a short warm-up. They differ in width and tokenizer, and mostly keep to the forms."""
+    from tandem_rlvr.training.miniature import in_steps
+
+    folder = tmp_path_factory.mktemp("pair")
+    in_steps.teach_generator(folder / "generator", updates=200)
+    in_steps.teach_verifier(folder / "verifier", updates=120)
+    return folder / "generator", folder / "verifier"

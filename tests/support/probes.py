@@ -119,6 +119,24 @@ class Probe(Trainer):
                 self.team.seniors[0], lambda w: len([p.data.fill_(torch.nan) for p in w.get_model().parameters()])
             )
             self.seen["intact_asleep"] = self.team.seniors[0].call("call_workers", "second_model_is_intact")
+        if os.environ["PROBE"] == "two_asleep":
+            for engine in self.team.engines:
+                in_worker(engine, lambda w: len([p.data.fill_(torch.nan) for p in w.get_model().parameters()]))
+
+    def two_asleep(self, train):
+        train()
+        (generator,), (verifier,) = self.team.seniors, self.team.verifiers
+        self.seen["served"] = {each.role: in_worker(each, _last_norm) for each in (generator, verifier)}
+        self.global_steps -= 1
+        with patch.multiple(self.team, seniors=[verifier], verifiers=[generator]), self.fault("crossed"):
+            self._verify_engines()
+        in_worker(verifier, lambda w: w.get_model().model.layers[0].mlp.down_proj.weight.data[0, :1].add_(1).tolist())
+        with self.fault("altered"):
+            self._verify_engines()
+        self.global_steps += 1
+        self.report()
+        with patch.object(self.verifier.checkpoint_manager, "update_weights"):
+            self.on_step_end()
 
     def paired_sleep(self, train):
         train()
@@ -128,6 +146,10 @@ class Probe(Trainer):
         self.report()
         in_worker(self.team.seniors[0], lambda w: next(w.get_model().second.parameters()).data[0, :1].add_(1).tolist())
         self.team.verify(self.global_steps - 1)
+
+
+def _last_norm(worker):
+    return worker.get_model().model.norm.weight.tolist()
 
 
 def _in_our_session(process):

@@ -45,10 +45,10 @@ def train(variables, *overrides, arm="tandem_grpo"):
     return RunFolder(variables["CKPT_DIR"]), result.stdout
 
 
-def probe(variables, scenario, *overrides):
+def probe(variables, scenario, *overrides, arm="tandem_grpo"):
     """Launch with the trainer of tests/support/probes.py. Returns the process's result and what the probe saw."""
     program = "import sys; from tandem_rlvr.training.launch.launcher import train; "
-    program += "train('tandem_grpo', sys.argv[1:], 'tests.support.probes')"
+    program += f"train({arm!r}, sys.argv[1:], 'tests.support.probes')"
     result = run(
         sys.executable,
         "-c",

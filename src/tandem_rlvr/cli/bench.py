@@ -14,7 +14,7 @@ def add_to(subcommands: Any) -> None:
     rollout.add_argument("--tokens", type=positive, default=256)
     rollout.set_defaults(run=_rollout)
     step = kinds.add_parser("step", help="a training step of the cpu profile against the control's and stock verl's")
-    recipes = ["tandem_grpo", "coverrl", "stv"]
+    recipes = ["tandem_grpo", "coverrl", "stv", "tango"]
     step.add_argument("--recipes", nargs="+", choices=recipes, default=recipes, help="default: all")
     step.set_defaults(run=_step)
     grade = kinds.add_parser("grade", help="the grader against stock math-verify")

@@ -11,7 +11,7 @@ from tandem_rlvr.core.locations import BUNDLE, checkpoint_root
 from tandem_rlvr.evaluation.printing import print_table
 
 MINIATURES = {"tandem": "miniature", "ttrl": "miniature_coverrl", "coverrl": "miniature_coverrl"}  # and their files
-MINIATURES |= {"stv": "miniature_stv", "vil": "miniature_stv"}
+MINIATURES |= {"stv": "miniature_stv", "vil": "miniature_stv", "tango": "miniature_tango"}
 
 
 def add_to(subcommands: Any) -> None:
@@ -69,7 +69,7 @@ def _study(arguments: argparse.Namespace) -> None:
 
 
 def _miniature(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.studies.miniature import label_free, summary, verifiers
+    from tandem_rlvr.studies.miniature import in_steps, label_free, summary, verifiers
     from tandem_rlvr.studies.runner import Study
     from tandem_rlvr.studies.study_file import read_study
 
@@ -77,7 +77,10 @@ def _miniature(arguments: argparse.Namespace) -> None:
     file, folder = _places(arguments)
     spec = read_study(file)
     spec.seeds = arguments.seeds or spec.seeds
+    if arguments.steps and any("TOTAL_STEPS" in arm.train for arm in spec.arms.values()):
+        raise TandemError(f"--steps cannot serve arms of different lengths. Edit a copy of {file} for `tandem study`.")
     spec.train |= {"TOTAL_STEPS": str(arguments.steps)} if arguments.steps else {}
     summaries = {"miniature_coverrl": label_free.write_summary, "miniature_stv": verifiers.write_summary}
+    summaries |= {"miniature_tango": in_steps.write_summary}
     summarise = summaries.get(file.stem, summary.write)
     print(summarise(Study(spec, file.parent, folder).run(), folder))

@@ -14,7 +14,7 @@ class Journal:
     """A line of settings, then a line a sample. Only each line's place in the file is kept in memory."""
 
     def __init__(self, path: Path, file: IO[bytes], settings: dict[str, Any]) -> None:
-        self._file = file
+        self.path, self._file = path, file
         self._offsets: dict[Key, int] = {}
         self._end = 0
         file.seek(0)

@@ -141,3 +141,20 @@ def test_real_benchmarks_build_and_real_overlaps_are_found(real_data, tmp_path, 
     }
     assert {(329, "olympiad", 105), (2000, "math500", 101), (2001, "math500", 475), (2002, "olympiad", 65)} <= found
     assert "line 2007" in printed and "line 2009" in printed and "line 331" in printed
+
+
+def test_eurus_gives_its_maths_without_its_own_instruction(tmp_path, monkeypatch):
+    import datasets
+
+    from tandem_rlvr.tasks.reading.reader import read_problems
+    from tandem_rlvr.tasks.sets import training_sets
+
+    asked = "What is 1+1?\n\nPresent the answer in LaTex format: \\boxed{Your answer}"
+    chat = [{"role": "system", "content": "Think."}, {"role": "user", "content": asked}]
+    rows = [{"ability": kind, "prompt": chat, "reward_model": {"ground_truth": "2"}} for kind in ("code", "math")]
+    monkeypatch.setenv("DATA_ROOT", str(tmp_path))
+    monkeypatch.setattr(datasets, "get_dataset_config_names", lambda name: ["default"])
+    monkeypatch.setattr(datasets, "load_dataset", lambda name, config: {"train": datasets.Dataset.from_list(rows)})
+    training_sets.build_from_hub("eurus")
+    (problem,) = read_problems(str(training_sets.built_file("eurus")))
+    assert (problem.question, problem.answer, len(problem.messages)) == ("What is 1+1?", "2", 1)

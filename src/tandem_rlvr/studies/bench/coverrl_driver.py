@@ -1,11 +1,6 @@
 """One live stack, on which CoVerRL and plain GRPO each take a whole step over the same problems in turn."""
 
-from functools import partial
 from typing import Any
-
-from omegaconf import OmegaConf
-from verl.utils.config import omega_conf_to_dataclass
-from verl.workers.utils.losses import ppo_loss
 
 from tandem_rlvr.core.files import write_json
 from tandem_rlvr.core.responses import Sampler
@@ -32,7 +27,7 @@ class CoverrlTimer(StepTimer):
         for repeat, case in interleaved(list(cases), self.total_training_steps):
             self.settings, agent_loop.recipe, agent_loop.training = cases[case]
             agent_loop.settings = self.settings
-            self._use_kl_term(self.settings.actor.use_kl_loss)
+            self.use_kl_term(self.settings.actor.use_kl_loss)
             self.time_step(case, repeat, self)
             responses = [response for episode in self.sampled for response in episode.responses]
             self.timings["sampled_tokens"][case].append(sum(len(each.token_ids) for each in responses))
@@ -46,11 +41,6 @@ class CoverrlTimer(StepTimer):
         responses = sum(len(episode.responses) for episode in self.sampled)
         tree["actor_rollout_ref"]["rollout"]["n"] = round(responses / self.settings.data.train_batch_size)
         return typed(tree)
-
-    def _use_kl_term(self, wanted: bool) -> None:
-        self.use_reference_policy = wanted
-        actor = OmegaConf.merge(self.config.actor_rollout_ref.actor, {"use_kl_loss": wanted})
-        self.actor_rollout_wg.set_loss_fn(partial(ppo_loss, config=omega_conf_to_dataclass(actor)))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ COMPARISONS = {
     "step_vs_stock_without_cpu_savings": ("paragraph_without_cpu_savings", "stock"),
     "coverrl_vs_control": ("coverrl", "coverrl_control"),
     "stv_vs_control": ("stv", "stv_control"),
+    "tango_overhead": ("tango", "tango_control"),
+    "tango_overhead_with_kl_term": ("tango", "tango_control_without_kl"),
 }
 
 
@@ -41,8 +43,9 @@ OVERRIDES = {
     ],
     "coverrl": [],
     "stv": [],
+    "tango": ["recipe.warm_up=0"],
 }
-DRIVERS = {"tandem_grpo": "step_driver", "coverrl": "coverrl_driver", "stv": "stv_driver"}
+DRIVERS = {"tandem_grpo": "step_driver", "coverrl": "coverrl_driver", "stv": "stv_driver", "tango": "tango_driver"}
 
 
 def bench_step(recipes: Sequence[str], repeats: int, out: Path) -> None:

@@ -3,11 +3,15 @@
 import copy
 import time
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import transfer_queue as tq
+from omegaconf import OmegaConf
+from verl.utils.config import omega_conf_to_dataclass
 from verl.utils.skip import SkipManager
 from verl.utils.tracking import Tracking
+from verl.workers.utils.losses import ppo_loss
 
 from tandem_rlvr.training.backend.trainer import Trainer
 
@@ -22,7 +26,7 @@ class StepTimer(Trainer):
         self.prompts = [next(batches) for _ in range(self.total_training_steps + 1)]
         self.timings: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
 
-    def time_step(self, case: str, repeat: int, trainer: Any) -> None:
+    def time_step(self, case: str, repeat: int, trainer: Any, is_recorded: bool = True) -> None:
         """Each case of a repeat meets the same prompts. Repeat -1 is a warm-up, and is not recorded."""
         trainer.train_dataloader_it, trainer.timing_raw = iter([copy.deepcopy(self.prompts[repeat])]), {}
         began = time.perf_counter()
@@ -30,8 +34,14 @@ class StepTimer(Trainer):
         trainer.on_step_end()
         elapsed = time.perf_counter() - began
         tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
-        self.recorder.say(f"{case}: {elapsed:.1f} s" + (" (warm-up)" if repeat < 0 else ""))
-        if repeat >= 0:
+        is_recorded = is_recorded and repeat >= 0
+        self.recorder.say(f"{case}: {elapsed:.1f} s" + ("" if is_recorded else " (warm-up)"))
+        if is_recorded:
             self.timings["seconds"][case].append(elapsed)
             self.timings["seconds_by_part"][case].append(trainer.timing_raw)
             self.timings["tokens"][case].append(sum(tag["seq_len"] for tag in batch.tags))
+
+    def use_kl_term(self, wanted: bool) -> None:
+        self.use_reference_policy = wanted
+        actor = OmegaConf.merge(self.config.actor_rollout_ref.actor, {"use_kl_loss": wanted})
+        self.actor_rollout_wg.set_loss_fn(partial(ppo_loss, config=omega_conf_to_dataclass(actor)))

@@ -17,7 +17,7 @@ def unpacked(cell: Any) -> Any:
         return cell
     try:
         if re.match(r'[\[{\s]*"', text):
-            return json.loads(text, parse_float=str, parse_int=str, strict=False)
+            return _json_or_repr(text)
         if not (text.startswith("['") and RUN_TOGETHER.search(text)):
             with warnings.catch_warnings(action="ignore"):  # of a backslash that begins no escape
                 return ast.literal_eval(text)
@@ -25,3 +25,14 @@ def unpacked(cell: Any) -> Any:
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
         cause = type(error).__name__
     raise ValueError(f"{text[:50]!r} looks like a saved list or object, and cannot be read as one ({cause}).")
+
+
+def _json_or_repr(text: str) -> Any:
+    """Python, too, puts a text in double quotes, if it has an apostrophe."""
+    try:
+        return json.loads(text, parse_float=str, parse_int=str, strict=False)
+    except json.JSONDecodeError:
+        with warnings.catch_warnings(action="ignore"):
+            if "'" in text and repr(value := ast.literal_eval(text)) == text:
+                return value
+        raise

@@ -46,22 +46,31 @@ def choose(problems: Sequence[Problem], count: int) -> Messages:
 
 def worked(problem: Problem) -> str | None:
     """Its solution with a step to a paragraph and the answer in a box, or None if it would set a bad example."""
+    if not (steps := worked_steps(problem)):
+        return None
+    ending = [f"The answer is {_boxed(problem.answer)}."] if final_answer(steps[-1]) is None else []
+    return "\n\n".join(steps + ending)
+
+
+def worked_steps(problem: Problem) -> list[str] | None:
     text = CALCULATOR_NOTE.sub("", problem.reference or "")
     marked = marked_result(text)
     steps = _steps(text.rpartition("####")[0].rstrip() if marked else text)
     result = marked or final_answer(text) or problem.answer
     if len(steps) < 2 or "[asy]" in text + problem.question or not grade(_boxed(result), problem.answer).correct:
         return None
-    if final_answer(steps[-1]) is None:
-        steps.append(f"The answer is {_boxed(problem.answer)}.")
-    return "\n\n".join(steps)
+    return steps
 
 
 WORKED = {"math": worked, "code": code.worked, "constraints": constraints.worked}
 
 
 def _boxed(answer: str) -> str:
-    return r"\boxed{" + re.sub(r"(?<!\\)\$", "", answer) + "}"
+    return rf"\boxed{{{without_dollars(answer)}}}"
+
+
+def without_dollars(answer: str) -> str:
+    return re.sub(r"(?<!\\)\$", "", answer)
 
 
 def _steps(text: str) -> list[str]:

@@ -62,6 +62,7 @@ class Team:
     solo: Writer
     junior_solo: Writer
     in_turns: Writer
+    verifier_solo: Writer
 
     def __init__(self, settings: Settings, model_folders: Mapping[str, str]) -> None:
         self.settings, self.model_folders = settings, model_folders
@@ -87,7 +88,7 @@ class Team:
 
     def seat_verifier(self, servers: Sequence[Any]) -> None:
         self.verifiers = [RemoteEngine(VERIFIER, server) for server in servers]
-        self._verifier = Solo(Replicas(self.verifiers))
+        self.verifier_solo = Solo(Replicas(self.verifiers))
 
     def assemble(self, senior_servers: Sequence[Any], tokenizer: Any) -> None:
         self.seniors = [RemoteEngine("senior", server) for server in senior_servers]
@@ -114,7 +115,7 @@ class Team:
         """For each role alone, and for the two together."""
         if sum(role == Trained() for role in roles.values()) > 1:
             first = self.writers({name: role for name, role in roles.items() if name != VERIFIER})
-            return first | ({frozenset([VERIFIER]): self._verifier} if self.verifiers else {})
+            return first | ({frozenset([VERIFIER]): self.verifier_solo} if self.verifiers else {})
         roles = {
             name: role for name, role in roles.items() if (self.settings.team and role != Helper()) or role == Trained()
         }

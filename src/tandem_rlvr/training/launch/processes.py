@@ -32,9 +32,13 @@ def driver_variables(settings: Settings, run: RunFolder, gpus: Sequence[hardware
 
 
 def _worker_variables(settings: Settings, run: RunFolder) -> dict[str, str]:
-    device = settings.device
     eager, paired = settings.rollout.enforce_eager, settings.engine == "paired"
-    variables = environment.engine_variables(device, eager, paired, run.log_file, settings.on_loopback) | {
+    for_engines = environment.engine_variables(settings.device, eager, paired, run.log_file, settings.on_loopback)
+    return for_engines | verl_variables(settings.device)
+
+
+def verl_variables(device: hardware.Device) -> dict[str, str]:
+    variables = {
         "VERL_ENGINE_DEVICE": "cuda",  # with the vendor, the key that our FSDP engine is registered under
         "VERL_ENGINE_VENDOR": "tandem",
         # Slurm sets AMD's lists of cards beside NVIDIA's, and verl's workers refuse to see both.

@@ -51,24 +51,39 @@ class LocalWorkshop:
         if by not in self.models or not stage.isidentifier():
             raise TandemError(f"workshop.sample needs a word for its stage, and one of the roles {list(self.models)}.")
         model, sampling = self.models[by], Sampling(temperature, max_tokens=max_tokens)
-        inputs: dict[str, Any] = {"stage": stage, "model": model.revision, "template": model.prompt_ids([ANY_CHAT])}
-        inputs |= {"sampling": asdict(sampling), "seed": self.settings.tandem.data_seed or 0}
-        path = data_root() / "samples" / f"{stage}_{sha256_of(inputs)[:16]}.jsonl"
+        seed, share = self.settings.tandem.data_seed or 0, self.settings.rollout.gpu_memory_utilization
+        path, inputs = _place(stage, model, sampling, seed)
+        if path not in self._journals:
+            self._journals[path] = _opened(path, inputs, self.open_files)
         identity = self.judge.identity(tasks_among(problems))
         watch = GraderWatch(self.settings.tandem.max_grader_failure_share)
-        work = Stage(stage, self._journal(path, inputs), self.judge, sha256_of(identity), watch, n)
-        await work.write(problems, model, sampling, path.with_suffix(".log"), self.settings)
+        work = Stage(stage, self._journals[path], self.judge, sha256_of(identity), watch, n)
+        await work.write(problems, model, sampling, seed, share)
         await work.grade(problems)
         if crowded := sum(not work.samples(problem) for problem in problems if n):
             self.report(f"{stage}: prompts that fill the context of {model.name}, and got no sample", crowded)
         return map(work.samples, problems)
 
-    def _journal(self, path: Path, inputs: dict[str, Any]) -> Journal:
-        """Held until all is built, so that the seeds of a study which start together sample once."""
-        if path not in self._journals:
-            self.open_files.enter_context(exclusive(path, f"Waiting for the launch that is writing {path}", wait=True))
-            self._journals[path] = Journal(path, self.open_files.enter_context(path.open("a+b")), inputs)
-        return self._journals[path]
+
+def _place(stage: str, model: Model, sampling: Sampling, seed: int) -> tuple[Path, dict[str, Any]]:
+    """A stage's journal, and the inputs that it is named after."""
+    inputs: dict[str, Any] = {"stage": stage, "model": model.revision, "template": model.prompt_ids([ANY_CHAT])}
+    inputs |= {"sampling": asdict(sampling), "seed": seed}
+    return data_root() / "samples" / f"{stage}_{sha256_of(inputs)[:16]}.jsonl", inputs
+
+
+def _opened(path: Path, inputs: dict[str, Any], open_files: ExitStack) -> Journal:
+    """Held until all is built, so that the seeds of a study which start together sample once."""
+    open_files.enter_context(exclusive(path, f"Waiting for the launch that is writing {path}", wait=True))
+    return Journal(path, open_files.enter_context(path.open("a+b")), inputs)
+
+
+async def ungraded_samples(stage: str, model: Model, problems: Sequence[Problem], sampling: Sampling) -> list[str]:
+    """One for each problem, outside any run. It is empty if the prompt fills the model's context."""
+    with ExitStack() as open_files:
+        work = Stage(stage, _opened(*_place(stage, model, sampling, 0), open_files), Reward(), "", GraderWatch(0), 1)
+        await work.write([problem.without_answer() for problem in problems], model, sampling, 0, None)
+        return ["".join(sample.text for sample in work.samples(problem)) for problem in problems]
 
 
 @dataclass(frozen=True)
@@ -85,24 +100,23 @@ class Stage:
         return [Sample(each["text"], each["correct"].get(rule)) for each in records if each["text"] is not None]
 
     async def write(
-        self, problems: Sequence[Problem], model: Model, sampling: Sampling, log: Path, settings: Settings
+        self, problems: Sequence[Problem], model: Model, sampling: Sampling, data_seed: int, gpu_share: float | None
     ) -> None:
         asked = {key: problem for problem in problems for key in self._keys(problem)}
         if not (missing := self.journal.missing(list(asked), self.name)):
             return
         needed = max(map(most_tokens, problems)) + sampling.max_tokens + CONTEXT_MARGIN
         context = min(needed, model.config.get("max_position_embeddings", needed))
-        share = settings.rollout.gpu_memory_utilization
 
         async def one(key: Key) -> None:
-            problem, seed = asked[key], derive_seed(self.name, settings.tandem.data_seed or 0, *key)
+            problem, seed = asked[key], derive_seed(self.name, data_seed, *key)
             response = await speaker.answer(problem, problem.messages, sampling, seed)
             record: dict[str, Any] = {"text": response and response.text, "seed": seed, "correct": {}}
             if response and problem.answer:
                 await self._judge(record, problem)
             self.journal.add(key, record)
 
-        with LocalEngines(log, context, share) as engines:
+        with LocalEngines(self.journal.path.with_suffix(".log"), context, gpu_share) as engines:
             speaker = Speaker(Sampler(model, self.judge), Solo(Replicas(await engines.replicas(model))), context)
             done = len(asked) - len(missing)
             await run_all(one, missing, self.name, len(asked), done, at_once=engines.requests_at_once)

@@ -29,7 +29,7 @@ def step_lines(
         role and f"{role:<9}",
         f"reward {row['critic/score/mean']:.2f}",
         "reward_parts/think" in row and f"right {row['reward_parts/correct']:.2f}",
-        *(f"{label} {value:{'d' if isinstance(value, int) else '.2f'}}" for label, value in shown.items()),
+        *(f"{label} {value:{_digits(value)}}" for label, value in shown.items()),
         "training/filter_groups/evicted_samples" in row and f"sampled {row['tandem/sampled_groups']:.0f}",
         f"mixed {row['tandem/mixed_group_frac']:4.0%}",
         has_junior and f"senior {row['actor/tandem_senior_token_frac']:3.0%}",
@@ -62,6 +62,10 @@ def step_lines(
     ):
         lines.append(f"  warning: the grader timed out or failed on {failures} answer(s), which scored 0")
     return "\n".join(lines)
+
+
+def _digits(value: float) -> str:
+    return "d" if isinstance(value, int) else ".2g" if 0 < abs(value) < 0.01 else ".2f"
 
 
 def validation_line(row: Mapping[str, Any]) -> str:

@@ -1,0 +1,1 @@
+"""Teaching a model to write in Tango's steps, by supervised fine-tuning."""

@@ -1,0 +1,108 @@
+"""`tandem warm-up`: check it, write its demonstrations, and start verl's SFT trainer."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tandem_rlvr.core.errors import TandemError, printable
+from tandem_rlvr.core.files import exclusive, read_json, replacing, require_unused, write_json
+from tandem_rlvr.core.problem import columns_hash, content_hash
+from tandem_rlvr.core.runs import FORMAT_VERSION, RunFolder
+from tandem_rlvr.core.variables import read_variable
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.models.shapes import Shape
+from tandem_rlvr.models.update import FLOAT32, Update
+from tandem_rlvr.stack import environment, hardware, machine, versions
+from tandem_rlvr.stack.install import has_flash_attention
+from tandem_rlvr.tasks.math import steps
+from tandem_rlvr.training.launch import fit, processes, supervisor
+from tandem_rlvr.training.launch.footprint import TRAINER_CONTEXT
+from tandem_rlvr.training.warm_up import demonstrations
+from tandem_rlvr.training.warm_up.folder import Lesson, WarmUpFolder
+
+DRIVER = "tandem_rlvr.training.backend.sft_driver"
+
+
+def warm_up(
+    source: str, model: Model, teacher: Model | None, lesson: Lesson, out: Path, save_every: int, drop_odd_rows: bool
+) -> Path:
+    """Returns the folder of the taught model."""
+    folder, model = WarmUpFolder(out), model.with_template(steps.GENERATOR_TEMPLATE)
+    device, gpus = hardware.device(), hardware.usable_gpus()
+    environment.require_stack(device)
+    ranks = read_variable("TRAIN_GPUS", len(gpus) or 1)
+    if ranks < 1 or (gpus and ranks > len(gpus)):
+        raise TandemError(f"TRAIN_GPUS={ranks} must be from 1 to the number of usable cards, {len(gpus)}.")
+    if lesson.batch % ranks:
+        raise TandemError(f"--batch={lesson.batch} does not divide among {ranks} cards. Change it, or TRAIN_GPUS.")
+    if model.tokenizer.eos_token_id is None:
+        raise TandemError(f"The tokenizer of {model.name} has no end-of-text token, so it could not learn to stop.")
+    problems = demonstrations.problems_in(source, drop_odd_rows)
+    asked = asdict(lesson) | {"model": model.revision, "teacher": teacher and teacher.revision, "cards": ranks}
+    asked |= {"problems": content_hash(problems), "solutions": None if teacher else columns_hash(problems)}
+    _require_same_or_new(folder, asked)
+    with exclusive(out / ".lock", f"Another warm-up is writing {out}.") as lock:
+        if not folder.model.exists():
+            if read_variable("CHECK_FIT", True):
+                fit.require(_needs(Shape.of(model), lesson, folder, gpus[:ranks], ranks))
+            for each in filter(None, (model, teacher)):
+                each.fetch_weights()
+            if not (folder.description.exists() and folder.demonstrations.exists()):
+                if teacher:
+                    most = lesson.steps * lesson.batch
+                    problems = demonstrations.answered_by(teacher, problems, most, lesson.max_length // 2)
+                limit = min(lesson.max_length, model.config.get("max_position_embeddings", lesson.max_length))
+                _write(folder.demonstrations, demonstrations.demonstrations(problems, model, limit))
+            attention = "flash_attention_2" if gpus and has_flash_attention() else "sdpa"
+            job = {"folder": str(model.folder), "attention": attention, "save_every": save_every, "device": device}
+            names = {"source": source, "model": model.name, "teacher": teacher and teacher.name}
+            about = {"format_version": FORMAT_VERSION, "versions": versions.versions(), "names": names}
+            write_json(folder.description, about | {"asked": asked, "job": job})
+            count = pq.read_metadata(folder.demonstrations).num_rows
+            reads = f"{lesson.steps * lesson.batch / count:,.1f} passes over {count:,} demonstrations"
+            print(printable(f"Teaching {model.name}: {lesson.steps} steps of {lesson.batch}, {reads}"), flush=True)
+            run = RunFolder(out)  # for its log
+            variables = environment.engine_variables(device, True, False, run.log_file)
+            variables |= processes.verl_variables(device) | {"CUDA_VISIBLE_DEVICES": ",".join(g.index for g in gpus)}
+            supervisor.run_driver(DRIVER, run, variables, lock)
+        if folder.state.exists():
+            shutil.rmtree(folder.state)
+    return folder.model
+
+
+def _require_same_or_new(folder: WarmUpFolder, asked: dict[str, Any]) -> None:
+    if not folder.description.exists():
+        if list(folder.path.glob("[!.]*")) != [folder.demonstrations] or not (folder.path / ".lock").exists():
+            require_unused(folder.path, "Choose another --out.")
+        return
+    began = read_json(folder.description)["asked"]
+    if changed := [name for name, value in asked.items() if began[name] != value]:
+        raise TandemError(f"{folder.path} holds a warm-up with other {', '.join(changed)}. Choose another --out.")
+
+
+def _needs(
+    shape: Shape, lesson: Lesson, folder: WarmUpFolder, gpus: Sequence[hardware.Gpu], ranks: int
+) -> list[fit.Need]:
+    number_bytes = 2 if hardware.compute_dtype(hardware.device()) == "bfloat16" else FLOAT32
+    peak = Update(shape, lesson.max_length, lesson.max_length, number_bytes, ranks).peak
+    advice = "Use more cards, a smaller --model, or a lower --max-length."
+    if gpus:
+        free = min(gpu.memory_bytes - gpu.used_bytes for gpu in gpus)
+        update = fit.Need("GPU, update", TRAINER_CONTEXT + peak, free, "free on a card", advice)
+    else:
+        update = fit.Need("host memory", ranks * peak, machine.free_memory(), "free", advice)
+    two_saves = 2 * 3 * FLOAT32 * shape.parameters - machine.size_of([folder.state])
+    return [update, fit.Need("disk", two_saves, machine.free_disk(folder.path), "free", "Choose another --out.")]
+
+
+def _write(file: Path, rows: Iterator[dict[str, Any]]) -> None:
+    columns = {"problem": pa.string(), "solution": pa.string(), "tokens": pa.list_(pa.int32()), "prompt": pa.int32()}
+    with replacing(file) as unfinished, pq.ParquetWriter(unfinished, schema := pa.schema(columns)) as writer:
+        while some := list(islice(rows, demonstrations.AT_ONCE)):
+            writer.write_table(pa.Table.from_pylist(some, schema))
