@@ -127,7 +127,7 @@ def test_a_faulty_episode_stops_the_run_with_its_cause(draw, tmp_path, body, mes
         (HEAD + EMPTY + "roles['second'] = Trained()", "one Trained"),
         (HEAD + EMPTY.removeprefix("async "), "async def episode"),
         (HEAD + "async def episode(problem): ...", "an async function of problem, cast, step"),
-        (HEAD + EMPTY + "def advantages(rows, state): ...", "would not call"),
+        (HEAD + EMPTY + "def advantages(rows, state): ...", "function of groups, step, settings, state"),
         (
             HEAD + EMPTY + "defaults = {'data.train_batchsize': 2}",
             "recipe mine sets. Did you mean data.train_batch_size",

@@ -168,7 +168,7 @@ def fits(text: str, kind: type) -> bool:
 def help_for(command: Command) -> str:
     """The variables' part of the command's --help."""
     rows = (
-        textwrap.fill(each.meaning, 100, initial_indent=f"  {each.name:<21}", subsequent_indent=" " * 23)
+        textwrap.fill(each.meaning, 100, initial_indent=f"  {each.name:<22}", subsequent_indent=" " * 24)
         for each in _DECLARED
         if command in each.commands
     )
