@@ -90,7 +90,7 @@ def plain_fine_tuning(start, out, count, batch, lr):
         share = step / rising if step < rising else (1 + math.cos(math.pi * (step - rising) / (count - rising))) / 2
         optimizer.param_groups[0]["lr"] = lr * share
         rows = [data[place] for place in order[step * batch : (step + 1) * batch]]
-        parts = [(row["input_ids"][row["loss_mask"] == side].tolist() for side in (0, 1)) for row in rows]
+        parts = [[row["input_ids"][row["loss_mask"] == side].tolist() for side in (0, 1)] for row in rows]
         records = [{"prompt_ids": prompt, "token_ids": written} for prompt, written in parts]
         optimizer.zero_grad()
         (-torch.cat([reference.logprobs(model, record, 1) for record in records]).mean()).backward()
@@ -119,4 +119,4 @@ def test_a_teachers_samples_train_as_plain_fine_tuning_does_on_two_ranks_and_thr
     trio = oracle.load(taught), plain_fine_tuning(student, out, 30, 4, 1e-3), oracle.load(student)
     saved, expected, start = (torch.nn.utils.parameters_to_vector(each.parameters()).detach() for each in trio)
     print(error := (saved - expected).norm() / (expected - start).norm())
-    assert error < 0.05
+    assert error < 0.01
