@@ -51,6 +51,12 @@ def test_an_odd_row_is_named_or_dropped(tmp_path, change, cause):
     assert len(read_labelled_steps(file, drop_odd_rows=True)) == 1
 
 
+@pytest.mark.parametrize(("typed", "label"), [("\N{MINUS SIGN}1", -1), ("1.0", 1), ("0E+00", 0)])
+def test_a_label_as_a_spreadsheet_spells_it(tmp_path, typed, label):
+    (found,) = read_labelled_steps(str(write_lines(tmp_path / "own.jsonl", [ROWS[0] | {"label": typed}])))
+    assert found.first_error == label
+
+
 def test_a_limit_takes_flawed_and_flawless_solutions_alike(tmp_path):
     file = str(write_lines(tmp_path / "own.jsonl", [ROWS[0]] * 5 + [ROWS[1]] * 5))
     assert [each.first_error for each in labelled_solutions(file, False, 0, 4)] == [1, -1, 1, -1]

@@ -15,6 +15,7 @@ from tandem_rlvr.tasks.reading.text_files import Unreadable
 
 PROCESSBENCH = ",".join(f"Qwen/ProcessBench:{part}" for part in ("gsm8k", "math", "olympiadbench", "omnimath"))
 FLAWLESS = -1
+NUMBER = re.compile(r"[-+]?\d{1,9}(\.\d*)?(e[-+]?\d{1,2})?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def _solution(row: dict[str, Any], name: str) -> LabelledSolution:
         raise ValueError("its steps must be a list of texts.")
     if not isinstance(row["problem"], str):
         raise ValueError("its problem must be text.")
-    if not re.fullmatch(r"-?\d{1,9}(\.0*)?", label) or not FLAWLESS <= float(label) < len(steps):
+    label = label.replace("\N{MINUS SIGN}", "-")
+    if not NUMBER.fullmatch(label) or float(label) not in range(FLAWLESS, len(steps)):
         raise ValueError(f"its label is {label[:20]}, and must be -1, or a step from 0 to {len(steps) - 1}.")
     first_error = int(float(label))
     outcome = str(row.get("final_answer_correct", first_error == FLAWLESS)).strip().lower()
