@@ -40,7 +40,8 @@ def test_arms_under_different_protocols_are_not_paired(tmp_path):
 def test_the_page_plots_the_rounds_and_shows_a_chain_as_a_conversation(tmp_path, open_page):
     report(tmp_path)
     page = open_page(tmp_path / "page.html", width=390)
-    assert page.locator("#rounds figcaption").all_inner_texts() == ["accuracy (%)", "accepted (%)"]
+    titles = ["accuracy (%)", "accepted (%)", "precision: accepted chains that are right (%)"]
+    assert page.locator("#rounds figcaption").all_inner_texts() == titles
     page.fill("[name=search]", "<script>")
     assert page.locator("article").first.locator(".turn").all_inner_texts() == [
         "First attempt, round 0 wrong\n\n<script>first</script>",
