@@ -80,9 +80,8 @@ async def run_episode(recipe: Recipe, problem: Problem, cast: Cast, step: int, v
             if row.teacher and cast.settings.distills:
                 cast.show_teacher(row)
     for name, group in groups.items():
-        if (
-            len(group) == 1 and group[0].advantage is None and not recipe.advantages
-        ):  # verl would give it its raw reward as an advantage
+        # verl would give a lone row its raw reward as an advantage.
+        if len(group) == 1 and group[0].advantage is None and not recipe.advantages:
             raise TandemError(
                 f"The recipe {recipe.name} returned a group of one row, {name}, which has nothing to be compared "
                 "with. Give such a row group=None, or leave it out."
@@ -135,10 +134,10 @@ def _faults(rows: Any, cast: Cast, recipe: Recipe) -> Iterator[str]:
             yield "a response twice, or one that cast.write did not give it in this episode"
         unused.remove(id(row.response))
         if row.group is not None and row.response.tokenizer is not cast.tokenizer:
-            is_idle = cast.settings.tandem.trains_verifier
+            trains_two = cast.settings.tandem.trains_verifier
             yield (
                 f"a response to train on that is not the {cast.trains}'s"
-                if is_idle
+                if trains_two
                 else "a helper's response to train on"
             )
         if row.teacher and not recipe.token_loss:

@@ -15,7 +15,7 @@ SHOWN_OF_A_ROUND = ("text", "correct", "status", "verification", "verdict", "acc
 
 
 def judged_steps(spans: Sequence[Sequence[int]], verdicts: Sequence[bool] | None) -> list[tuple[int, int, bool]]:
-    """Each step's start, end and verdict. None, unless there is a verdict for each."""
+    """Each step's start, end and verdict. Empty, unless there is a verdict for each."""
     if not verdicts or len(spans) != len(verdicts):
         return []
     return [(start, end, said) for (start, end), said in zip(spans, verdicts, strict=True)]

@@ -155,6 +155,5 @@ def test_eurus_gives_its_maths_without_its_own_instruction(tmp_path, monkeypatch
     monkeypatch.setenv("DATA_ROOT", str(tmp_path))
     monkeypatch.setattr(datasets, "get_dataset_config_names", lambda name: ["default"])
     monkeypatch.setattr(datasets, "load_dataset", lambda name, config: {"train": datasets.Dataset.from_list(rows)})
-    training_sets.build_from_hub("eurus")
-    (problem,) = read_problems(str(training_sets.built_file("eurus")))
+    (problem,) = read_problems(str(training_sets.local_copy("eurus")))
     assert (problem.question, problem.answer, len(problem.messages)) == ("What is 1+1?", "2", 1)

@@ -156,6 +156,13 @@ def built_file(name: str) -> Path:
     return data_root() / name / "train.parquet"
 
 
+def local_copy(name: str) -> Path:
+    """Of a set on the Hub. It is built on first use."""
+    if not built_file(name).exists():
+        build_from_hub(name)
+    return built_file(name)
+
+
 def _eurus_maths() -> Iterator[Row]:
     """Without its system prompt and its own instruction."""
     for place, row in hub_rows(ON_HUB["eurus"], "train", only=("ability", "math")):

@@ -191,8 +191,6 @@ def _read(entry: str, purpose: Purpose, settings: Settings) -> list[Problem]:
     if entry.removesuffix(":train") == training_sets.DEEPSCALER:
         return read_published(entry)
     if entry in training_sets.ON_HUB:
-        if is_unbuilt(entry):
-            training_sets.build_from_hub(entry)
-        entry = str(training_sets.built_file(entry))
+        entry = str(training_sets.local_copy(entry))
     read = read_problems if purpose == "train" else benchmarks.load_one
     return read(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward, answers_optional=answers_optional)

@@ -24,9 +24,7 @@ MOST_CHARACTERS_IN_A_TOKEN = 16  # on average; a longer solution is not even spl
 
 def problems_in(source: str, drop_odd_rows: bool) -> list[Problem]:
     if source in training_sets.ON_HUB:
-        if not training_sets.built_file(source).exists():
-            training_sets.build_from_hub(source)
-        source = str(training_sets.built_file(source))
+        source = str(training_sets.local_copy(source))
     problems = read_problems(source, drop_odd_rows=drop_odd_rows, answers_optional=True)
     if other := next((problem for problem in problems if problem.task != "math"), None):
         raise TandemError(f"Steps end in a boxed answer, and {source}, {other.place}, is a {other.task} problem.")
