@@ -1,10 +1,10 @@
 """A problem, whatever its task."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tandem_rlvr.core.errors import note
+from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import sha256_of
 
 Messages = list[dict[str, str]]  # a chat; each message has a "role" and a "content"
@@ -50,6 +50,11 @@ def with_distinct_ids(problems: list[Problem], name: str) -> list[Problem]:
             )
             return [replace(problem, index=index) for index, problem in enumerate(problems)]
     return problems
+
+
+def require_maths(problems: Iterable[Problem], because: str) -> None:
+    if other := next((problem for problem in problems if problem.task != "math"), None):
+        raise TandemError(f"{because}, and {other.source}, {other.place}, is a {other.task} problem.")
 
 
 def content_hash(problems: Sequence[Problem]) -> str:

@@ -96,7 +96,7 @@ class AgentLoop:
 
     def _episodes(self, problems: Sequence[Problem], step: int, visits: Counter[str]) -> list[Awaitable[Episode]]:
         """A step that wraps around the data meets a problem again, and that visit gets new seeds."""
-        writers, episodes = self.team.writers(self.recipe.roles), []
+        writers, episodes = self.team.writers(self.recipe), []
         others = self._helpers, self.recipe.role_at(step, self.settings), self.verifier
         for problem in problems:
             cast = Cast(self.settings, self.training, writers, problem, step, visits[problem.id], *others)

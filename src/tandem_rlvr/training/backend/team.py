@@ -7,7 +7,7 @@ from typing import Any
 import ray
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.recipe import Helper, Role, Trained
+from tandem_rlvr.core.recipe import Helper, Recipe, Role, Trained
 from tandem_rlvr.core.responses import Judge, Sampler
 from tandem_rlvr.core.settings import HELPERS, VERIFIER, Settings
 from tandem_rlvr.core.speaker import Speaker
@@ -111,11 +111,14 @@ class Team:
                 self.in_turns = Paired(seniors, team.schedule, vocabulary)
                 self.junior_solo = Paired(seniors, Schedule("bernoulli", senior_probability=0), vocabulary)
 
-    def writers(self, roles: Mapping[str, Role]) -> dict[frozenset[str], Writer]:
+    def writers(self, recipe: Recipe) -> dict[frozenset[str], Writer]:
         """For each role alone, and for the two together."""
-        if sum(role == Trained() for role in roles.values()) > 1:
-            first = self.writers({name: role for name, role in roles.items() if name != VERIFIER})
-            return first | ({frozenset([VERIFIER]): self.verifier_solo} if self.verifiers else {})
+        if not recipe.has_second_trained:
+            return self._writers_of(recipe.roles)
+        first = self._writers_of({name: role for name, role in recipe.roles.items() if name != VERIFIER})
+        return first | ({frozenset([VERIFIER]): self.verifier_solo} if self.verifiers else {})
+
+    def _writers_of(self, roles: Mapping[str, Role]) -> dict[frozenset[str], Writer]:
         roles = {
             name: role for name, role in roles.items() if (self.settings.team and role != Helper()) or role == Trained()
         }

@@ -9,7 +9,7 @@ from typing import Literal
 
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.locations import data_root
-from tandem_rlvr.core.problem import Messages, Problem, with_distinct_ids
+from tandem_rlvr.core.problem import Messages, Problem, require_maths, with_distinct_ids
 from tandem_rlvr.core.settings import Files, Settings
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks import composite
@@ -86,11 +86,11 @@ def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunDat
         ]
     )
     revises = settings.tandem.refine_protocol and settings.tandem.builds_rows
-    if (settings.tandem.label_free or revises) and (other := next((p for p in train if p.task != "math"), None)):
+    if settings.tandem.label_free or revises:
         need = "Verifying and revising need boxed answers" if revises else "A vote needs answers to compare"
-        raise TandemError(f"{need}, and {other.source}, {other.place}, is a {other.task} problem.")
-    if settings.tandem.writes_steps and (other := next((p for p in train + validation if p.task != "math"), None)):
-        raise TandemError(f"Steps end in a boxed answer, and {other.source}, {other.place}, is a {other.task} problem.")
+        require_maths(train, need)
+    if settings.tandem.writes_steps:
+        require_maths(train + validation, "Steps end in a boxed answer")
     read = len(train)
     if not val_files:
         if len({problem.key for problem in train}) == 1:

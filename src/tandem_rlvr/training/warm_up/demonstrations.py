@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.problem import Problem, require_maths
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.math import steps
@@ -26,8 +26,7 @@ def problems_in(source: str, drop_odd_rows: bool) -> list[Problem]:
     if source in training_sets.ON_HUB:
         source = str(training_sets.local_copy(source))
     problems = read_problems(source, drop_odd_rows=drop_odd_rows, answers_optional=True)
-    if other := next((problem for problem in problems if problem.task != "math"), None):
-        raise TandemError(f"Steps end in a boxed answer, and {source}, {other.place}, is a {other.task} problem.")
+    require_maths(problems, "Steps end in a boxed answer")
     return problems
 
 
