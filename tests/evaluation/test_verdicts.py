@@ -90,3 +90,9 @@ def test_a_missing_verdict_is_a_rejection_and_correct_is_the_positive_class():
     expected = {"accuracy": 4 / 6, "balanced_accuracy": 5 / 8, "precision": 1 / 2, "recall": 1 / 2, "f1": 1 / 2}
     expected |= {"no_verdict": 1 / 6, "too_few_steps": 1 / 6, "steps_match": 5 / 6}
     assert {name: found[name] for name in expected} == pytest.approx(expected)
+
+
+def test_solutions_that_could_not_be_graded_are_warned_of():
+    header = {"metrics": metrics("verify", a=CASES[:1]), "grader_timeouts": 2, "grader_errors": 1}
+    (warning,) = figures.warnings(header)
+    assert "on 3 solution(s)" in warning

@@ -1,13 +1,15 @@
+from dataclasses import replace
+
 import pytest
 
 from tandem_rlvr import Grade, Row
 from tandem_rlvr.training.progress.stall import Stall
-from tests.support.episodes import response
+from tests.support.episodes import PROBLEM, response
 
 
-def graded(status, ending="stop", reward=0.0, correct=False):
+def graded(status, ending="stop", reward=0.0, correct=False, task="math"):
     grade = Grade(reward, correct, status, failed=status == "timeout")
-    return Row(response(grade=grade, finish_reason=ending), reward)
+    return Row(response(grade=grade, finish_reason=ending, problem=replace(PROBLEM, task=task)), reward)
 
 
 @pytest.mark.parametrize(
@@ -15,6 +17,7 @@ def graded(status, ending="stop", reward=0.0, correct=False):
     [
         (graded("no_answer", "length"), "75% truncated", "Raise MAX_RESPONSE from 96"),
         (graded("no_answer"), "75% no box", "EXAMPLES=2"),
+        (graded("no_answer", task="verdict"), "75% no verdict", "the form asked for"),
         (graded("graded", "length"), "100% wrong", "easier problems"),
         (graded("graded", reward=1, correct=True), "75% right", "harder problems"),
         (graded("timeout"), "75% failed in the grader", "tandem grade"),

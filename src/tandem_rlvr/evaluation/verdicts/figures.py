@@ -112,3 +112,5 @@ def warnings(header: Mapping[str, Any]) -> Iterator[str]:
         yield f"{share:.0%} of verifications do not have one verdict for each step."
     if share := header["metrics"]["out_of_room"]:
         yield f"{share:.1%} of solutions fill the verifier's context, and were not verified."
+    if ungraded := header.get("grader_timeouts", 0) + header.get("grader_errors", 0):
+        yield f"The grader timed out or failed on {ungraded} solution(s), which the verifier is scored on as if wrong."

@@ -55,7 +55,8 @@ def verify(solo_file: Path, verifier: Verifier, out: Path, machine: Hardware) ->
         raise TandemError(f"No solution in {solo_file} has a <step>, so there are no steps to verify.")
     settings = {key: solo["settings"][key] for key in ("model", "problems_sha256")}
     origin = {key: solo["provenance"][key] for key in ORIGIN if key in solo["provenance"]}
-    _judge("verify", gens, verifier, out, machine, settings, {"model": solo["model"]}, origin)
+    header = {key: solo[key] for key in ("model", "grader_timeouts", "grader_errors")}
+    _judge("verify", gens, verifier, out, machine, settings, header, origin)
 
 
 def first_error(

@@ -7,10 +7,11 @@ from tandem_rlvr.core.episodes import Group, is_mixed
 from tandem_rlvr.core.recipe import Row
 from tandem_rlvr.core.responses import UNANSWERED
 from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.tasks.math import judging
 
 FIRST_WARNING_STEPS, WARNING_EVERY_STEPS = 3, 10
 TRUNCATED, NO_BOX, WRONG, RIGHT, UNGRADED = "truncated", "no box", "wrong", "right", "failed in the grader"
-OWN_REWARD, NO_ANSWER = "scored alike by the reward", "no code or answer"
+OWN_REWARD, NO_ANSWER, NO_VERDICT = "scored alike by the reward", "no code or answer", "no verdict"
 
 
 def outcomes(groups: Iterable[Group]) -> Counter[str]:
@@ -29,7 +30,7 @@ def _outcome(row: Row) -> str:
         return WRONG
     if row.response.finish_reason == "length":
         return TRUNCATED
-    return NO_BOX if row.response.problem.task == "math" else NO_ANSWER
+    return {"math": NO_BOX, judging.NAME: NO_VERDICT}.get(row.response.problem.task, NO_ANSWER)
 
 
 def explained(seen: Counter[str], settings: Settings) -> str:
@@ -38,6 +39,7 @@ def explained(seen: Counter[str], settings: Settings) -> str:
         TRUNCATED: f"Raise MAX_RESPONSE from {settings.data.max_response_length}, or show short ones with EXAMPLES.",
         NO_BOX: f"Show how to box an answer with EXAMPLES={settings.tandem.examples + 2}, or take a stronger model.",
         NO_ANSWER: f"Show how to answer with EXAMPLES={settings.tandem.examples + 2}, or take a stronger model.",
+        NO_VERDICT: "See in rollouts/ what it writes instead, and take a model that follows the form asked for.",
         WRONG: "Check the golds against rollouts/. Try easier problems, a stronger model or a larger ROLLOUT_N.",
         RIGHT: "Try harder problems, or a higher ROLLOUT_TEMP.",
         UNGRADED: "Put the golds and rollouts/ through `tandem grade` to see the cause.",
