@@ -64,6 +64,6 @@ def test_the_compiled_pair_passes_the_oracle_from_a_cold_and_a_warm_cache(tiny, 
         fields = ("prompt_ids", "seed", "token_ids", "senior_mask")
         rollouts = [Rollout(*(record[field] for field in fields)) for record in read_lines(tmp_path / state)]
         check_rollouts(rollouts, Schedule("word"), *tiny, compute_dtype("cpu"))
-        assert (tmp_path / f"{state}.log").read_text().count("saved AOT compiled function") == 1  # one graph for both
+        assert len(list(tmp_path.glob("vllm/torch_compile_cache/torch_aot_compile/*"))) == 2  # a graph for each body
         kernels.append({path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.so")})
     assert kernels[0] == kernels[1] != {}

@@ -107,8 +107,35 @@ def test_solo_requests_run_one_body_and_leave_a_team_no_half_written_cache(teams
     alone = complete(holder.call_workers("take_work_counts"))[0][0]
     together = write(teams["paired"], seeds=range(4))
     both = complete(holder.call_workers("take_work_counts"))[0][0]
-    assert (alone["body_rows"] / alone["tokens"], both["body_rows"] / both["tokens"]) == (1, 2)
+    assert alone["body_rows"] == alone["tokens"]
+    assert both["body_rows"] == sum(rollout.forwarded_tokens for rollout in together) > 1.5 * both["tokens"]
     check_rollouts(together, Schedule(), *tiny, "float32")
+
+
+@pytest.mark.parametrize("name", ["word", "paragraph"])
+def test_only_the_writer_attends(teams, write, complete, name):
+    (holder,) = teams["paired"].engines.engines
+    complete(holder.llm.reset_prefix_cache(), holder.call_workers("take_work_counts"))
+    written = write(replace(teams["paired"], schedule=Schedule(name)), seeds=range(4))
+    attended = complete(holder.call_workers("take_work_counts"))[0][0]["attended"]
+    alone = sum(len(r.prompt_ids) + position for r in written for position in range(len(r.token_ids)))
+    assert sum(rollout.handoffs for rollout in written) > 4
+    assert 1 <= attended / alone < 1.1
+
+
+def test_a_prefix_is_cached_only_as_far_as_both_bodies_have_read_it(teams, complete, prompts, tiny):
+    team = teams["paired"]
+    complete(team.engines.engines[0].llm.reset_prefix_cache())
+    seniors_own = replace(team, schedule=Schedule("word", senior_probability=1))
+    juniors_own = replace(team, schedule=Schedule("word", senior_probability=0))
+    in_turns = replace(team, schedule=Schedule("chunk", chunk_size=2))
+    for number, (first, is_read_by_both) in enumerate([(seniors_own, False), (in_turns, True)]):
+        tries = complete(*(first.write(prompt, GREEDY, 0) for prompt in prompts[8 * number : 8 * number + 8]))
+        begun = next(rollout for rollout in tries if len(rollout.token_ids) == GREEDY.max_tokens)
+        (carried_on,) = complete(juniors_own.write(begun.prompt_ids + begun.token_ids, GREEDY, 0))
+        assert (carried_on.cached_tokens > len(begun.prompt_ids)) == is_read_by_both
+        reference = oracle.logits(oracle.load(tiny[1]), carried_on.prompt_ids, carried_on.token_ids)
+        assert reference[:, : len(tiny[1].tokenizer)].argmax(-1).tolist() == carried_on.token_ids
 
 
 @pytest.mark.parametrize("engine", ["relay", "paired"])

@@ -12,6 +12,7 @@ pytestmark = [pytest.mark.stack, pytest.mark.full]
 LAUNCHES = {
     "two-gpu relay": ("tandem_grpo", {"PROFILE": "two-gpu"}),
     "two-gpu paired": ("tandem_grpo", {"PROFILE": "two-gpu", "SCHEDULE": "word"}),
+    "two-gpu paired, compiled": ("tandem_grpo", {"PROFILE": "two-gpu", "SCHEDULE": "word", "ENFORCE_EAGER": "false"}),
     "two-gpu control": ("vanilla_grpo", {"PROFILE": "two-gpu"}),
     "two-gpu sharded": ("kl_reg", {"PROFILE": "two-gpu", "KL_COEF": "0.001", "TENSOR_PARALLEL": "2"}),
     "one-gpu paired": ("tandem_grpo", {"PROFILE": "one-gpu"}),
@@ -25,7 +26,7 @@ def engines(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpu")
     problems = write_lines(folder / "sums.jsonl", [{"problem": f"{n} + 1?", "answer": n + 1} for n in range(40)])
     inputs = {"BASE_MODEL": tiny[0].name, "TRAIN_FILES": problems, "CKPT_ROOT": folder, "CHECK_FIT": 0}
-    launches = {name: (arm, own | {"EXP_NAME": name}) for name, (arm, own) in LAUNCHES.items()}
+    launches = {name: (arm, own | {"EXP_NAME": name.replace(",", "")}) for name, (arm, own) in LAUNCHES.items()}
     with pytest.MonkeyPatch.context() as patch:
         fake_gpus(folder, patch, 80, 80)
         assert "Trainer attention: sdpa" in succeed(
@@ -50,7 +51,9 @@ def test_only_the_paired_engine_gives_up_runner_v2_async_scheduling_and_graphs(e
     for name, engine in engines.items():
         paired = "paired" in " ".join(name)
         assert engine["architecture"] == ("TandemPairedForCausalLM" if paired else "Qwen3ForCausalLM"), name
-        assert [engine["runner_v2"], engine["async"], engine["cuda_graphs"]] == [not paired] * 3, name
+        assert [engine["runner_v2"], engine["async"]] == [not paired] * 2, name
+        as_paired = "PIECEWISE" if "compiled" in name[0] else "NONE"
+        assert engine["cuda_graphs"] == (as_paired if paired else "FULL_AND_PIECEWISE"), name
 
 
 def test_each_engine_is_set_up_for_its_role(engines):

@@ -30,7 +30,7 @@ def described(config):
         "dtype": str(config.model_config.dtype),
         "runner_v2": config.use_v2_model_runner,
         "async": config.scheduler_config.async_scheduling,
-        "cuda_graphs": config.compilation_config.cudagraph_mode.name != "NONE",
+        "cuda_graphs": config.compilation_config.cudagraph_mode.name,
         "prefix_caching": config.cache_config.enable_prefix_caching,
         "sleeps": config.model_config.enable_sleep_mode,
         "share": config.cache_config.gpu_memory_utilization,

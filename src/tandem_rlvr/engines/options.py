@@ -8,6 +8,7 @@ from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 
 CPU_CACHE_BYTES = 1 << 30  # for each model
 RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
+SOLO_SALT = "solo"  # a solo request leaves the second body's cache unwritten, so a team must never reuse its blocks
 
 
 def junior_cpu_cache_bytes(senior: Shape, junior: Shape) -> int:
@@ -35,6 +36,8 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
             "additional_config": {"second_model": second_model},
             "async_scheduling": False,  # choosing a token's model needs the token before it
         }
+    if second_model and device == "gpu":  # the bodies' batches differ at every step, so no one graph holds both
+        arguments["compilation_config"]["cudagraph_mode"] = "PIECEWISE"
     return arguments
 
 

@@ -1,13 +1,13 @@
-"""Two language models of one shape as one vLLM model. Both bodies read every token; one head scores each row."""
+"""Two language models of one shape as one vLLM model. The worker says what each body reads and scores."""
 
 import copy
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 import torch
 from vllm import ModelRegistry
-from vllm.compilation.decorators import support_torch_compile
-from vllm.config import VllmConfig
+from vllm.compilation.backends import set_model_tag
+from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.model_executor.models.llama import LlamaForCausalLM
 from vllm.model_executor.models.qwen2 import Qwen2ForCausalLM
 from vllm.model_executor.models.qwen3 import Qwen3ForCausalLM
@@ -19,19 +19,24 @@ from tandem_rlvr.engines.reloading import load_in_place
 BODY_CLASSES = {"llama": LlamaForCausalLM, "qwen2": Qwen2ForCausalLM, "qwen3": Qwen3ForCausalLM}
 
 
-# One graph for both. Compiled apart, two bodies of one class share a cache key, and one could load the other's graph.
-@support_torch_compile(dynamic_arg_dims={"input_ids": 0, "positions": 0})
+class Step(Protocol):
+    def read(self, bodies: tuple[torch.nn.Module, torch.nn.Module]) -> torch.Tensor:
+        """Runs the bodies, and returns hidden states in which each request's last row is its writer's."""
+
+    def writers(self) -> list[int]:
+        """Each request's body, in the runner's order."""
+
+
 class TandemPairedForCausalLM(torch.nn.Module):
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__()
         second_config = _for_model(vllm_config, vllm_config.additional_config["second_model"])
         body = BODY_CLASSES[vllm_config.model_config.hf_config.model_type]
         self.first = body(vllm_config=vllm_config, prefix=maybe_prefix(prefix, "first"))
-        self.second = body(vllm_config=second_config, prefix=maybe_prefix(prefix, "second"))
+        with set_model_tag("second"), set_current_vllm_config(second_config):
+            self.second = body(vllm_config=second_config, prefix=maybe_prefix(prefix, "second"))
         self._second_model_config = second_config.model_config
-        # The worker sets this around a real step. It gives each row's body: 0 for the first, 1 for the second.
-        self.choose_bodies: Callable[[], list[int]] | None = None
-        self.second_rests = False  # set around an eager step that holds solo requests alone
+        self.step: Step | None = None  # the worker sets it around a real step
 
     @property
     def model(self) -> torch.nn.Module:
@@ -48,20 +53,20 @@ class TandemPairedForCausalLM(torch.nn.Module):
         intermediate_tensors: Any = None,
         inputs_embeds: Any = None,
     ) -> torch.Tensor:
-        """Compiled, it takes no decision, so a CUDA graph can replay it. `.forward` avoids each body's own compiler."""
-        first = self.first.model.forward(input_ids, positions, None)
-        second = first if self.second_rests else self.second.model.forward(input_ids, positions, None)
-        return torch.cat([first, second], dim=-1)
+        if self.step:
+            return self.step.read((self.first, self.second))
+        self.first(input_ids, positions)  # vLLM is profiling, compiling or capturing graphs, which both bodies need
+        return self.second(input_ids, positions)
 
     def compute_logits(self, hidden_states: torch.Tensor) -> torch.Tensor | None:
-        bodies = self.choose_bodies() if self.choose_bodies else [0] * len(hidden_states)
+        bodies = self.step.writers() if self.step else [0] * len(hidden_states)
         if len(bodies) != len(hidden_states):
             raise RuntimeError(f"{len(bodies)} requests were given a model, but {len(hidden_states)} rows need logits")
         logits = None
-        for index, (body, states) in enumerate(zip((self.first, self.second), hidden_states.chunk(2, -1), strict=True)):
+        for index, body in enumerate((self.first, self.second)):
             rows = [row for row, chosen in enumerate(bodies) if chosen == index]
             # Under tensor parallelism, only some ranks may be given the gathered logits.
-            if rows and (part := body.compute_logits(states[rows])) is not None:
+            if rows and (part := body.compute_logits(hidden_states[rows])) is not None:
                 logits = part.new_empty(len(bodies), part.shape[1]) if logits is None else logits
                 logits[rows] = part
         return logits
@@ -80,6 +85,8 @@ class TandemPairedForCausalLM(torch.nn.Module):
 def _for_model(vllm_config: VllmConfig, path: str) -> VllmConfig:
     """The engine's settings with another checkpoint, whose rotary base, norms and tying may be its own."""
     other = copy.copy(vllm_config)
+    # Two bodies of one class would else share a key in the compiler's cache, and one would load the other's graph.
+    other.additional_config = vllm_config.additional_config | {"body": "second"}
     other.model_config = copy.copy(vllm_config.model_config)
     other.model_config.model = path
     other.model_config.hf_config = other.model_config.hf_text_config = get_config(path, trust_remote_code=False)

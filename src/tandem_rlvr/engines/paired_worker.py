@@ -1,36 +1,52 @@
-"""A vLLM worker's part in the paired engine: recording each token's model, and keeping the second one whole."""
+"""A vLLM worker's part in the paired engine: running its steps, recording authors, and keeping the second one whole."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import torch
 from vllm.config import set_current_vllm_config
-from vllm.tokenizers import cached_tokenizer_from_config
 
-from tandem_rlvr.core.writing.schedules import Baton
-from tandem_rlvr.core.writing.vocabulary import Vocabulary
-from tandem_rlvr.core.writing.writers import BOTH_MODELS, JUNIOR_BODY, SENIOR_BODY
+from tandem_rlvr.engines.body_pass import BodyPasses
 from tandem_rlvr.engines.checksum import checksum_part
 from tandem_rlvr.engines.options import RECORD_KEY
 from tandem_rlvr.engines.paired_model import TandemPairedForCausalLM
 from tandem_rlvr.engines.reloading import load_in_place
+from tandem_rlvr.engines.turns import StepPlan, in_passes
 from tandem_rlvr.engines.worker import WorkerTools, fingerprint
 
 
 @dataclass
-class Authorship:
-    """One request's. Without a baton the first model writes alone."""
+class PairedStep:
+    """Called from the model, by when the runner has put this step's rows in their final order."""
 
-    baton: Baton | None
-    bodies: list[int] = field(default_factory=list)
+    runner: Any
+    passes: BodyPasses
+    plan: StepPlan
+    records: dict[str, list[int]]  # under each request's key, the body that scored each of its tokens
 
-    def next_body(self, output_ids: list[int]) -> int:
-        """Safe to ask twice for one position, as happens when a prefill is split or a request is preempted."""
-        if self.baton:
-            self.baton.follow(output_ids[self.baton.position :])
-        body = JUNIOR_BODY if self.baton and not self.baton.with_senior else SENIOR_BODY
-        self.bodies[len(output_ids) :] = [body]
-        return body
+    def read(self, bodies: tuple[torch.nn.Module, torch.nn.Module]) -> torch.Tensor:
+        runner, batch = self.runner, self.runner.input_batch
+        states: list[torch.Tensor] = []
+        last_state = {}
+        for index, body in enumerate(bodies):
+            for spans in in_passes(self.plan.spans[index], runner.max_num_tokens):
+                for place, span in enumerate(spans, start=sum(map(len, states))):
+                    last_state[span.request_id, index] = place
+                states.append(self.passes.run(body, spans))
+        wanted = torch.tensor([last_state[name, self.plan.writers[name]] for name in batch.req_ids])
+        scheduled = runner.query_start_loc.cpu[: batch.num_reqs + 1].diff()
+        return torch.cat(states)[wanted.repeat_interleave(scheduled).to(runner.device, non_blocking=True)]
+
+    def writers(self) -> list[int]:
+        """A position is scored twice when a prefill is split or a request preempted, and is recorded once."""
+        names = self.runner.input_batch.req_ids
+        for name in names:
+            request = self.runner.requests[name]
+            if key := (request.sampling_params.extra_args or {}).get(RECORD_KEY):
+                self.records.setdefault(key, [])[len(request.output_token_ids) :] = [self.plan.writers[name]]
+        return [self.plan.writers[name] for name in names]
 
 
 class PairsModels(WorkerTools):
@@ -48,8 +64,7 @@ class PairsModels(WorkerTools):
         if self.use_v2_model_runner or config.scheduler_config.async_scheduling or config.speculative_config:
             raise RuntimeError("The paired engine needs model runner V1, without async scheduling or speculation.")
         self._pair = self.model_runner.get_model()
-        self._vocabulary = Vocabulary(cached_tokenizer_from_config(self.model_config))
-        self._records: dict[str, Authorship] = {}
+        self._records: dict[str, list[int]] = {}
         self._load_second()
         self._checkpoint_fingerprint = fingerprint(self._pair.second.parameters())
 
@@ -62,15 +77,19 @@ class PairsModels(WorkerTools):
     def execute_model(self, scheduler_output: Any) -> Any:
         if not self._pair:
             return super().execute_model(scheduler_output)
-        self._pair.choose_bodies = self._choose_bodies
-        self._pair.second_rests = self.model_config.enforce_eager and self._all_are_solo(scheduler_output)
+        self._pair.step = PairedStep(self.model_runner, self._passes, scheduler_output.step_plan, self._records)
         try:
             return super().execute_model(scheduler_output)
         finally:
-            self._pair.choose_bodies, self._pair.second_rests = None, False
+            self._pair.step = None
+
+    @cached_property
+    def _passes(self) -> BodyPasses:
+        """The runner has its attention backend only once the cache is made."""
+        return BodyPasses(self.model_runner)
 
     def pop_bodies(self, record_key: str) -> list[int]:
-        return self._records.pop(record_key).bodies
+        return self._records.pop(record_key)
 
     def second_model_is_intact(self) -> bool:
         return fingerprint(self._pair.second.parameters()) == self._checkpoint_fingerprint
@@ -97,24 +116,3 @@ class PairsModels(WorkerTools):
     def _load_second(self, folder: str | None = None) -> None:
         with set_current_vllm_config(self.vllm_config):
             self._pair.load_second(folder)
-
-    def _all_are_solo(self, scheduler_output: Any) -> bool:
-        """And ours, since only those keep their cache blocks from a team."""
-        running = [self.model_runner.requests[name] for name in scheduler_output.scheduled_cached_reqs.req_ids]
-        extras = [request.sampling_params.extra_args or {} for request in running + scheduler_output.scheduled_new_reqs]
-        return all(RECORD_KEY in extra and BOTH_MODELS not in extra for extra in extras)
-
-    def _choose_bodies(self) -> list[int]:
-        """Called from the model, by when the runner has put this step's rows in their final order."""
-        bodies = []
-        for request_id in self.model_runner.input_batch.req_ids:
-            request = self.model_runner.requests[request_id]
-            extra = request.sampling_params.extra_args or {}
-            if RECORD_KEY not in extra:
-                bodies.append(SENIOR_BODY)
-                continue
-            if extra[RECORD_KEY] not in self._records:
-                state = extra.get(BOTH_MODELS)
-                self._records[extra[RECORD_KEY]] = Authorship(state and Baton.from_state(state, self._vocabulary))
-            bodies.append(self._records[extra[RECORD_KEY]].next_body(request.output_token_ids))
-        return bodies

@@ -15,10 +15,7 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.generation import Completion, Request
 from tandem_rlvr.core.writing.writers import BOTH_MODELS, ONE_TURN
 from tandem_rlvr.engines import paired_model  # noqa: F401  (registers the architecture)
-from tandem_rlvr.engines.options import RECORD_KEY, EngineOptions
-
-# A solo request leaves the second body's cache unwritten, so a team's request must never reuse its blocks.
-SOLO_CACHE = {"cache_salt": "solo"}
+from tandem_rlvr.engines.options import RECORD_KEY, SOLO_SALT, EngineOptions
 
 
 def log_to(path: Path) -> None:
@@ -50,7 +47,7 @@ class VllmEngine:
 
     async def generate(self, request: Request) -> Completion:
         sampling, request_id = request.sampling, uuid.uuid4().hex
-        own_cache = SOLO_CACHE if self._is_paired and BOTH_MODELS not in request.extra_args else {}
+        own_cache = {"cache_salt": SOLO_SALT} if self._is_paired and BOTH_MODELS not in request.extra_args else {}
         result = await self._run(
             request_id,
             {"prompt_token_ids": request.prompt_ids, **own_cache},

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from vllm.forward_context import get_forward_context
 from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from vllm.tokenizers import cached_tokenizer_from_config
 
@@ -50,14 +51,22 @@ class WorkerTools:
         return super().execute_model(scheduler_output)  # type: ignore[misc]
 
     def take_work_counts(self) -> dict[str, int]:
-        """Since the last call: tokens scheduled, requests in passes, and rows that went through a head or a body."""
+        """Since the last call: tokens scheduled, requests in steps, and rows that went through a head.
+
+        If it is eager, also the rows that went through a body, and the cache positions that a layer's attention read.
+        """
         if self._work is None:
             work = self._work = Counter()
             for head in self._heads():
                 head.register_forward_hook(lambda module, inputs, logits: work.update(head_rows=len(inputs[1])))
-            for name, norm in self.model_runner.get_model().named_modules():
-                if name.endswith("model.norm"):  # a body's last layer; compiled, it calls no hook
-                    norm.register_forward_hook(lambda module, inputs, output: work.update(body_rows=len(inputs[0])))
+
+            def count_attention(layer: Any, inputs: Any, output: Any) -> None:
+                lengths = get_forward_context().attn_metadata[layer.layer_name].seq_lens
+                work.update(body_rows=len(inputs[0]), attended=int(lengths.sum()))
+
+            for name, layer in self.model_runner.get_model().named_modules():
+                if name.endswith("layers.0.self_attn.attn"):  # compiled, it calls no hook
+                    layer.register_forward_hook(count_attention)
         counts = dict(self._work)
         self._work.clear()
         return counts

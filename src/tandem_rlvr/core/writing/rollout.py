@@ -27,8 +27,11 @@ class Rollout:
         self.logprobs += completion.logprobs
         self.context_tokens += len(request.prompt_ids)
         self.cached_tokens += completion.cached_tokens
-        forwarded = len(request.prompt_ids) - completion.cached_tokens + len(completion.token_ids) - 1
-        self.forwarded_tokens += forwarded * (1 if completion.bodies is None else 2)
+        # Both bodies of a pair read a team's prompt, and each then reads up to the last token that it writes.
+        readers = 2 if completion.bodies and request.extra_args else 1
+        last_written = {body: at for at, body in enumerate(completion.bodies or [0] * len(completion.token_ids))}
+        self.forwarded_tokens += readers * (len(request.prompt_ids) - completion.cached_tokens)
+        self.forwarded_tokens += sum(last_written.values())
         if completion.finish_reason == "stop":
             self.finish_reason = "stop"
 

@@ -1,0 +1,73 @@
+"""One body's pass over spans of its own, inside a step that vLLM's runner prepared for the whole pair."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from vllm.forward_context import set_forward_context
+from vllm.v1.attention.backend import CommonAttentionMetadata
+
+from tandem_rlvr.engines.turns import Span
+
+
+class BodyPasses:
+    def __init__(self, runner: Any) -> None:
+        ((group,),) = runner.attn_groups  # the bodies have one shape, and so one block table and one kind of attention
+        self._runner, self._layers, self._builder = runner, group.layer_names, group.get_metadata_builder(0)
+        if runner.compilation_config.cudagraph_mode.has_full_cudagraphs() or runner.reorder_batch_threshold:
+            raise RuntimeError(
+                "The paired engine needs piecewise CUDA graphs or none, and an attention backend that takes its "
+                "requests in any order, such as FLASH_ATTN."
+            )
+
+    def run(self, body: torch.nn.Module, spans: Sequence[Span]) -> torch.Tensor:
+        """The hidden state at the last position of each span."""
+        runner, batch = self._runner, self._runner.input_batch
+        table = batch.block_table[0]
+        rows = np.array([batch.req_id_to_index[span.request_id] for span in spans])
+        starts, ends = np.array([span[1:] for span in spans], dtype=np.int32).T
+        offsets = np.concatenate([[0], np.cumsum(ends - starts)]).astype(np.int32)
+        tokens = int(offsets[-1])
+        token_rows = np.repeat(rows, ends - starts)
+        positions = np.arange(tokens) + np.repeat(starts - offsets[:-1], ends - starts)
+        blocks, places = np.divmod(positions, table.block_size)
+        slots = table.block_table.np[token_rows, blocks].astype(np.int64) * table.block_size + places
+
+        mode, graph = runner.cudagraph_dispatcher.dispatch(runner._pad_for_sequence_parallelism(tokens))
+        # A CUDA graph reads its inputs where they were when it was captured, which is in the runner's buffers.
+        input_ids = _filled(runner.input_ids.gpu[: graph.num_tokens], batch.token_ids_cpu[token_rows, positions], 0)
+        position_ids = _filled(runner.positions[: graph.num_tokens], positions, 0)
+        slot_ids = _filled(table.slot_mapping.gpu[: graph.num_tokens], slots, -1)
+        query_offsets, lengths = torch.from_numpy(offsets), torch.from_numpy(ends.copy())
+        common = CommonAttentionMetadata(
+            query_start_loc=self._on_device(query_offsets),
+            query_start_loc_cpu=query_offsets,
+            seq_lens=self._on_device(lengths),
+            _seq_lens_cpu=lengths,
+            seq_lens_cpu_upper_bound=lengths,
+            num_reqs=len(spans),
+            num_actual_tokens=tokens,
+            max_query_len=int((ends - starts).max()),
+            max_seq_len=int(ends.max()),
+            block_table_tensor=table.block_table.gpu[self._on_device(torch.from_numpy(rows))],
+            slot_mapping=slot_ids,
+        )
+        with set_forward_context(
+            dict.fromkeys(self._layers, self._builder.build(common_prefix_len=0, common_attn_metadata=common)),
+            runner.vllm_config,
+            num_tokens=graph.num_tokens,
+            cudagraph_runtime_mode=mode,
+            batch_descriptor=graph,
+            slot_mapping=dict.fromkeys(self._layers, slot_ids),
+        ):
+            return body(input_ids, position_ids)[common.query_start_loc[1:] - 1]
+
+    def _on_device(self, values: torch.Tensor) -> torch.Tensor:
+        return values.to(self._runner.device, non_blocking=True)
+
+
+def _filled(buffer: torch.Tensor, values: np.ndarray, padding: int) -> torch.Tensor:
+    padded = np.full(len(buffer), padding, dtype=values.dtype)
+    padded[: len(values)] = values
+    return buffer.copy_(torch.from_numpy(padded), non_blocking=True)
