@@ -14,9 +14,11 @@ def add_to(subcommands: Any) -> None:
     rollout.add_argument("--tokens", type=positive, default=256)
     rollout.set_defaults(run=_rollout)
     step = kinds.add_parser("step", help="a training step of the cpu profile against the control's and stock verl's")
-    recipes = ["tandem_grpo", "coverrl", "stv", "tango"]
+    recipes = ["tandem_grpo", "long_responses", "coverrl", "stv", "tango"]
     step.add_argument("--recipes", nargs="+", choices=recipes, default=recipes, help="default: all")
     step.set_defaults(run=_step)
+    card = kinds.add_parser("card", help="a step of decoding on a GPU, alone and as a pair, in plain torch")
+    card.set_defaults(run=_card)
     grade = kinds.add_parser("grade", help="the grader against stock math-verify")
     grade.add_argument("file", type=Path, metavar="FILE", help="JSON lines of response and gold")
     grade.set_defaults(run=_grade)
@@ -27,7 +29,7 @@ def add_to(subcommands: Any) -> None:
     startup = kinds.add_parser("startup", help="the time to the default run's first step against another checkout's")
     startup.add_argument("other", type=Path, metavar="CHECKOUT")
     startup.set_defaults(run=_startup)
-    for parser in (rollout, step, grade, code, startup):
+    for parser in (rollout, step, card, grade, code, startup):
         parser.add_argument("--out", required=True, type=Path, metavar="FILE")
         parser.add_argument("--repeats", type=positive, default=3)
 
@@ -45,6 +47,12 @@ def _step(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.studies.bench.step import bench_step
 
     bench_step(arguments.recipes, arguments.repeats, arguments.out)
+
+
+def _card(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.studies.bench.card import bench_card
+
+    bench_card(arguments.repeats, arguments.out)
 
 
 def _grade(arguments: argparse.Namespace) -> None:

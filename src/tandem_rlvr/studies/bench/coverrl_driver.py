@@ -18,7 +18,7 @@ from tandem_rlvr.training.config.trees import typed
 class CoverrlTimer(StepTimer):
     def fit(self, agent_loop: Any) -> None:
         self.begin(agent_loop)
-        self.time_step("coverrl", -1, self)
+        self.warm_up("coverrl")
         coin = Sampler(self.model, Reward(located("random")))  # so that the control skips next to no group
         cases = {
             "coverrl": (self.settings, agent_loop.recipe, agent_loop.training),
@@ -29,8 +29,7 @@ class CoverrlTimer(StepTimer):
             agent_loop.settings = self.settings
             self.use_kl_term(self.settings.actor.use_kl_loss)
             self.time_step(case, repeat, self)
-            responses = [response for episode in self.sampled for response in episode.responses]
-            self.timings["sampled_tokens"][case].append(sum(len(each.token_ids) for each in responses))
+            self.count_sampled_tokens(case)
         write_json(self.run.path / TIMINGS, self.timings)
 
     def _control_settings(self) -> Settings:

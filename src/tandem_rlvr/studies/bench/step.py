@@ -1,5 +1,6 @@
 """Launching the step benchmark, which for each method is a training run with another trainer."""
 
+import json
 import os
 import tempfile
 from collections import defaultdict
@@ -14,9 +15,18 @@ from tandem_rlvr.tasks.math.grading.grader import grade
 from tandem_rlvr.training.launch import launcher
 
 TIMINGS = "timings.json"
+LONG_RESPONSES = "long_responses"  # tandem, shaped like the paper's run
+LONG_RESPONSE_TOKENS = 256
+STORY = "Tell a long story, in many short paragraphs, of a walk of {days} days."
 COMPARISONS = {
     "step_vs_control": ("paragraph", "control"),
     "word_step_vs_control": ("word", "control"),
+    "paired_step_vs_control": ("paragraph_paired", "control"),
+    "shared_prefixes_vs_none": ("control", "control_without_shared_prefixes"),
+    "long_step_vs_control": ("long_paragraph", "long_control"),
+    "long_paired_step_vs_control": ("long_paragraph_paired", "long_control"),
+    "long_word_step_vs_control": ("long_word", "long_control"),
+    "long_shared_prefixes_vs_none": ("long_control", "long_control_without_shared_prefixes"),
     "step_vs_stock": ("paragraph", "stock"),
     "step_vs_stock_without_cpu_savings": ("paragraph_without_cpu_savings", "stock"),
     "coverrl_vs_control": ("coverrl", "coverrl_control"),
@@ -32,31 +42,42 @@ def coin_reward(data_source: str, solution_str: str, ground_truth: str, extra_in
     return {"score": float(heads), "acc": float(grade(solution_str, ground_truth).correct)}
 
 
-OVERRIDES = {
-    "tandem_grpo": [
-        "tandem.team.schedule.name=paragraph",
-        "tandem.team.engine=relay",
-        "reward.custom_reward_function.path=pkg://tandem_rlvr.studies.bench.step",
-        "reward.custom_reward_function.name=coin_reward",
-        "reward.num_workers=1",  # these two serve the stock case
-        "actor_rollout_ref.rollout.agent.num_workers=1",
-    ],
-    "coverrl": [],
-    "stv": [],
-    "tango": ["recipe.warm_up=0"],
+TANDEM = [
+    "tandem.team.schedule.name=paragraph",
+    "tandem.team.engine=relay",
+    "reward.custom_reward_function.path=pkg://tandem_rlvr.studies.bench.step",
+    "reward.custom_reward_function.name=coin_reward",
+    "reward.num_workers=1",  # these two serve the stock case
+    "actor_rollout_ref.rollout.agent.num_workers=1",
+]
+RUNS = {  # the recipe, its driver and its overrides
+    "tandem_grpo": ("tandem_grpo", "step_driver", TANDEM),
+    LONG_RESPONSES: ("tandem_grpo", "step_driver", [*TANDEM, f"data.max_response_length={LONG_RESPONSE_TOKENS}"]),
+    "coverrl": ("coverrl", "coverrl_driver", []),
+    "stv": ("stv", "stv_driver", []),
+    "tango": ("tango", "tango_driver", ["recipe.warm_up=0"]),
 }
-DRIVERS = {"tandem_grpo": "step_driver", "coverrl": "coverrl_driver", "stv": "stv_driver", "tango": "tango_driver"}
 
 
-def bench_step(recipes: Sequence[str], repeats: int, out: Path) -> None:
+def bench_step(names: Sequence[str], repeats: int, out: Path) -> None:
     os.environ |= {"PROFILE": "cpu", "TOTAL_STEPS": str(repeats), "LR": "0"}  # every case meets the same weights
     timings: dict[str, dict[str, Any]] = defaultdict(dict)
-    for recipe in recipes:
+    for name in names:
+        recipe, driver, overrides = RUNS[name]
         with tempfile.TemporaryDirectory(prefix="tandem-bench-") as folder:
-            os.environ["CKPT_DIR"] = folder
-            run = launcher.train(recipe, OVERRIDES[recipe], driver=f"{__package__}.{DRIVERS[recipe]}")
-            for name, by_case in read_json(run.path / TIMINGS).items():
-                timings[name] |= by_case
+            os.environ["CKPT_DIR"] = f"{folder}/run"
+            if name == LONG_RESPONSES:
+                overrides = [*overrides, *_stories(Path(folder, "stories.jsonl"), repeats)]
+            run = launcher.train(recipe, overrides, driver=f"{__package__}.{driver}")
+            for measure, by_case in read_json(run.path / TIMINGS).items():
+                timings[measure] |= by_case
     seconds = timings.pop("seconds")
-    comparisons = {name: pair for name, pair in COMPARISONS.items() if pair[0] in seconds}
+    comparisons = {name: pair for name, pair in COMPARISONS.items() if set(pair) <= seconds.keys()}
     write_summary(out, seconds, comparisons, timings, per=timings.get("sampled_tokens"))
+
+
+def _stories(path: Path, steps: int) -> list[str]:
+    """Writes short prompts that get long responses, and returns the overrides that train on them."""
+    rows = ({"problem": STORY.format(days=days), "answer": days} for days in range(2, 40 + 8 * steps))
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return [f"data.train_files={path}"]

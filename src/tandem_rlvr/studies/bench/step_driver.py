@@ -15,23 +15,30 @@ from tandem_rlvr.core.writing.writers import Paired
 from tandem_rlvr.studies.bench.step import TIMINGS
 from tandem_rlvr.studies.bench.summary import interleaved
 from tandem_rlvr.studies.bench.timed_steps import StepTimer
+from tandem_rlvr.tasks.sets import arithmetic
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.servers import RemoteEngine, result_of
 from tandem_rlvr.training.backend.team import frozen_options, start_frozen
-from tandem_rlvr.training.backend.worker.fsdp_engine import ATTEND_PER_SEQUENCE
+from tandem_rlvr.training.backend.worker.fsdp_engine import ATTEND_PER_SEQUENCE, SHARE_PREFIXES
 
-CASES = ("control", "paragraph", "word", "paragraph_without_cpu_savings", "stock")
+CASES = ("control", "paragraph", "paragraph_paired", "word", "control_without_shared_prefixes")
+WITHOUT_CPU_SAVINGS = ("paragraph_without_cpu_savings", "stock")
 
 
 class BenchTrainer(StepTimer):
     def fit(self, agent_loop: Any) -> None:
         self.begin(agent_loop)
         stock, writers = self._stock_trainer(), self._writers()
-        # The first step of a process pays for much that later ones do not.
-        warm_up = [(-1, "paragraph"), (-1, "word")]
-        for repeat, case in [*warm_up, *interleaved(CASES, self.total_training_steps)]:
+        is_long = self.settings.data.train_files != arithmetic.NAME
+        for case in ("paragraph", "word"):
             self._prepare(case, writers)
-            self.time_step(case, repeat, stock if case == "stock" else self)
+            self.warm_up(case)
+        for repeat, case in interleaved(CASES if is_long else CASES + WITHOUT_CPU_SAVINGS, self.total_training_steps):
+            self._prepare(case, writers)
+            name = f"long_{case}" if is_long else case
+            self.time_step(name, repeat, stock if case == "stock" else self)
+            if is_long:  # where a story ends is chance
+                self.count_sampled_tokens(name)
         write_json(self.run.path / TIMINGS, self.timings)
 
     def _stock_trainer(self) -> Any:
@@ -50,12 +57,17 @@ class BenchTrainer(StepTimer):
         actor, started = start_frozen([replace(options, second_model=options.model)], cards=0)
         result_of("pair", started)
         word = Paired(Replicas([RemoteEngine("pair", actor)]), Schedule("word"), Vocabulary(self.model.tokenizer))
-        return dict.fromkeys(CASES, self.team.in_turns) | {"control": self.team.solo, "word": word}
+        return (
+            dict.fromkeys(("paragraph", *WITHOUT_CPU_SAVINGS), self.team.in_turns)
+            | dict.fromkeys(("control", "control_without_shared_prefixes"), self.team.solo)
+            | {"word": word, "paragraph_paired": replace(word, schedule=Schedule("paragraph"))}
+        )
 
     def _prepare(self, case: str, writers: dict[str, Any]) -> None:
-        cpu_savings = case in ("control", "paragraph", "word")
+        cpu_savings = case not in WITHOUT_CPU_SAVINGS
         self.team.in_turns = writers[case]
         self.forward_savings[ATTEND_PER_SEQUENCE] = cpu_savings
+        self.forward_savings[SHARE_PREFIXES] = case != "control_without_shared_prefixes"
         for engine in self.team.seniors + self.team.juniors:
             engine.call("call_workers", "use_one_draw_sampler", cpu_savings)
         for engine in self.team.juniors + list(writers["word"].engines.engines):

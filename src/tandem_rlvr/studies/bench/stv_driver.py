@@ -13,7 +13,7 @@ from tandem_rlvr.training.config.trees import typed
 class StvTimer(StepTimer):
     def fit(self, agent_loop: Any) -> None:
         self.begin(agent_loop)
-        self.time_step("stv", -1, self)
+        self.warm_up("stv")
         control = self.settings.as_tree()
         control["tandem"]["distill_weight"] = 0  # its importance weight already keeps it from skipping a group
         cases = {"stv": self.settings, "stv_control": typed(control)}

@@ -32,7 +32,7 @@ class TangoTimer(StepTimer):
         self.begin(agent_loop)
         self.team.verifier_solo = replay = Replay(self.team.verifier_solo)
         for repeat in range(self.total_training_steps):
-            self.time_step("tango", repeat, self, is_recorded=False)
+            self.warm_up("tango", repeat)
         cases = ["tango", "tango_control", "tango_control_without_kl"]
         for repeat, case in interleaved(cases, self.total_training_steps):
             self.use_kl_term(case != "tango_control_without_kl")

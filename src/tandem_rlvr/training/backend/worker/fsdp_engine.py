@@ -30,8 +30,9 @@ TOKEN_WEIGHTS = "tandem_token_weights"  # as JSON, since verl would spread a lis
 SKIP_ZERO_ADVANTAGE = "tandem_skip_zero_advantage"
 HEAD_ON_MASK_ONLY = "tandem_head_on_mask_only"
 ATTEND_PER_SEQUENCE = "tandem_attend_per_sequence"
+SHARE_PREFIXES = "tandem_share_prefixes"
 LOGPROBS_IN_BLOCKS = "tandem_logprobs_in_blocks"
-FORWARD_SAVINGS = (ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY, LOGPROBS_IN_BLOCKS)
+FORWARD_SAVINGS = (ATTEND_PER_SEQUENCE, SHARE_PREFIXES, HEAD_ON_MASK_ONLY, LOGPROBS_IN_BLOCKS)
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor="tandem")
@@ -138,7 +139,9 @@ class PolicyEngine(FSDPEngineWithLMHead):
                 output_arguments[name] = output_arguments[name][self._head_positions]
         if config._attn_implementation in ("sdpa", packed_attention.NAME) and not getattr(config, "sliding_window", 0):
             config._attn_implementation = packed_attention.NAME if per_sequence else "sdpa"
-            inputs |= packed_attention.laid_out(inputs, offsets.diff().tolist()) if per_sequence else {}
+            if per_sequence:
+                lengths, shares = offsets.diff().tolist(), tu.get_non_tensor_data(micro_batch, SHARE_PREFIXES, False)
+                inputs |= packed_attention.laid_out(inputs, lengths) if shares else {"layout": lengths}
         return inputs, output_arguments
 
     def prepare_model_outputs(

@@ -1,0 +1,41 @@
+"""The benchmarks' own arithmetic."""
+
+from collections import Counter
+
+import pytest
+
+from tandem_rlvr.core.files import read_json
+from tandem_rlvr.core.writing.rollout import Rollout
+from tandem_rlvr.studies.bench.rollout import work_per_token
+from tandem_rlvr.studies.bench.summary import interleaved, write_summary
+
+
+def test_the_order_reverses_each_round():
+    assert list(interleaved("ab", 3)) == [(0, "a"), (0, "b"), (1, "b"), (1, "a"), (2, "a"), (2, "b")]
+
+
+def test_a_ratio_is_the_median_of_each_rounds_own_and_not_a_ratio_of_medians(tmp_path):
+    write_summary(tmp_path / "out.json", {"ours": [2, 9, 4], "base": [1, 3, 8]}, {"ratio": ("ours", "base")}, {})
+    summary = read_json(tmp_path / "out.json")
+    assert (summary["ratios"], summary["ratio_ranges"]) == ({"ratio": 2}, {"ratio": [0.5, 3]})
+    assert summary["median_seconds"] == {"ours": 4, "base": 3}
+
+
+def test_cases_that_sample_unequal_amounts_are_compared_for_each_token(tmp_path):
+    seconds, tokens = {"ours": [6], "base": [2]}, {"ours": [200], "base": [100]}
+    write_summary(tmp_path / "out.json", seconds, {"ratio": ("ours", "base")}, {}, per=tokens)
+    assert read_json(tmp_path / "out.json")["ratios"]["ratio"] == pytest.approx(1.5)
+
+
+def test_work_is_for_each_output_token_and_without_the_prompts():
+    written = [Rollout([0] * 11, 0, [0] * 4, [1, 1, 0, 0])] * 2
+    counts, solo = Counter(body_rows=2 * (10 + 2 + 10 + 4), attended=122, passes=8, head_rows=8), Counter(attended=100)
+    assert work_per_token(counts, written, solo) == {
+        "attended_vs_solo": 1.22,
+        "forwarded_per_token": 1.5,
+        "decode_passes_per_token": 1,
+        "head_rows_per_token": 1,
+        "tokens_per_turn": 2,
+    }
+    compiled = work_per_token(Counter(passes=8, head_rows=8), written, solo)
+    assert compiled["attended_vs_solo"] is compiled["forwarded_per_token"] is None
