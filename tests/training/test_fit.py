@@ -8,7 +8,7 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.models.model import PAPER_MODEL
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES
 from tandem_rlvr.stack import environment, machine
-from tandem_rlvr.training.launch import launcher
+from tandem_rlvr.training.launch import launcher, pace
 from tandem_rlvr.training.launch.footprint import GIB, Footprint
 from tests.support.commands import fake_gpus
 
@@ -119,3 +119,26 @@ def test_a_jobs_memory_limit_counts(tmp_path, monkeypatch, membership, file):
     monkeypatch.setattr(machine, "GROUPS", tmp_path)
     monkeypatch.setattr(machine, "OWN_GROUPS", tmp_path / "own")
     assert machine.free_memory() == 12345
+
+
+def time_in(printed):
+    found = re.search(r"time +(\d+) s a step, and ([\d.]+) GPU-hours in all \(an estimate", printed)
+    return found and tuple(map(float, found.groups()))
+
+
+def test_a_dry_run_estimates_a_step_and_the_gpu_hours(estimate):
+    step, hours = time_in(estimate((79.6, 79.6), arm="vanilla_grpo")[2])
+    assert hours == pytest.approx(2 * 200 * step / 3600, rel=0.02)
+    assert time_in(estimate((79.6,), arm="vanilla_grpo")[2])[0] > 1.7 * step
+    assert time_in(estimate((79.6, 79.6), arm="vanilla_grpo", MAX_RESPONSE=1500)[2])[0] < 0.7 * step
+
+
+def test_a_recipe_that_writes_several_times_gets_no_estimate_of_time(estimate):
+    assert time_in(estimate((79.6, 79.6), arm="coverrl")[2]) is None
+
+
+def test_a_runs_own_steps_replace_the_estimate(resolved):
+    footprint = Footprint(resolved(), QWEN, [QWEN], 100)
+    metrics = [{"step": 0}, {"timing_s/step": 700}, {"timing_s/step": 740}]
+    assert pace.described(footprint, [], writes_once=True) is None  # on a CPU
+    assert pace.described(footprint, metrics, True) == "720 s a step, and 2.0 hours in all (measured over 2 step(s))"
