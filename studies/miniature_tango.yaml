@@ -22,7 +22,7 @@ train:
   POLICY_MODEL: "{out}/miniature/step_generator"
   TRAIN_FILES: "{out}/miniature/train.parquet"
   VAL_FILES: "{out}/miniature/validation.parquet"
-  TOTAL_STEPS: 18
+  TOTAL_STEPS: 6  # by 18 every arm of the pilot was near 95%
   TRAIN_BATCH: 16
   LR: 5e-4
   MAX_PROMPT: 96
@@ -59,8 +59,8 @@ arms:
     label: Tango
     train:
       VERIFIER_MODEL: "{out}/miniature/step_verifier"
-      recipe.warm_up: 12
-      TOTAL_STEPS: 36  # of which 18 are the generator's
+      recipe.warm_up: 16
+      TOTAL_STEPS: 24  # of which 6 are the generator's
     evaluate:
       PHASES: solo,first_error
       LABELLED_STEPS: "{out}/miniature/labelled_steps.jsonl"
