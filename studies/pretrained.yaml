@@ -1,4 +1,4 @@
-# SmolLM2-135M-Instruct on the built-in task, under the cpu profile's settings.
+# SmolLM2-135M-Instruct on the built-in task, under the cpu profile's settings. docs/RESULTS.md has the outcome.
 #
 # Predictions:
 # 1. If `paragraph` trails GRPO alone because its senior never writes the addition, then a random first writer closes
