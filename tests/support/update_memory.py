@@ -7,10 +7,10 @@ from itertools import accumulate
 
 import torch
 
-os.environ |= {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tandem_rlvr.training.backend.worker.cpu_platform"}
+from tandem_rlvr.training.launch.processes import verl_variables
 
 
-def engine_for(folder, dtype, checkpointing, lora_rank, offload):
+def engine_for(folder, dtype, checkpointing, lora_rank, offload, forward_only=False):
     from verl.trainer.config import CheckpointConfig
     from verl.workers.config import FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig
 
@@ -30,6 +30,7 @@ def engine_for(folder, dtype, checkpointing, lora_rank, offload):
         use_no_sync_for_gradient_accumulation=False,
         param_offload=offload,
         optimizer_offload=offload,
+        forward_only=forward_only,
     )
     optimizer = FSDPOptimizerConfig(total_training_steps=2, override_optimizer_config={"fused": True})
     engine = PolicyEngine(model, fsdp, optimizer, CheckpointConfig())
@@ -71,5 +72,6 @@ def peak_bytes(folder, tokens, prompt, response, dtype="bf16", checkpointing=Tru
 
 
 if __name__ == "__main__":
+    os.environ |= verl_variables("cpu")
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     print(json.dumps([peak_bytes(**case) for case in json.loads(sys.argv[1])]))
