@@ -1,6 +1,5 @@
 """Launching the step benchmark, which for each method is a training run with another trainer."""
 
-import json
 import os
 import tempfile
 from collections import defaultdict
@@ -8,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.core.files import read_json
+from tandem_rlvr.core.files import read_json, write_jsonl
 from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.studies.bench.summary import write_summary
 from tandem_rlvr.tasks.math.grading.grader import grade
@@ -17,6 +16,7 @@ from tandem_rlvr.training.launch import launcher
 TIMINGS = "timings.json"
 LONG_RESPONSES = "long_responses"  # tandem, shaped like the paper's run
 LONG_RESPONSE_TOKENS = 256
+STORIES = "bench_stories.jsonl"
 STORY = "Tell a long story, in many short paragraphs, of a walk of {days} days."
 COMPARISONS = {
     "step_vs_control": ("paragraph", "control"),
@@ -67,7 +67,7 @@ def bench_step(names: Sequence[str], repeats: int, out: Path) -> None:
         with tempfile.TemporaryDirectory(prefix="tandem-bench-") as folder:
             os.environ["CKPT_DIR"] = f"{folder}/run"
             if name == LONG_RESPONSES:
-                overrides = [*overrides, *_stories(Path(folder, "stories.jsonl"), repeats)]
+                overrides = [*overrides, *_stories(Path(folder, STORIES), repeats)]
             run = launcher.train(recipe, overrides, driver=f"{__package__}.{driver}")
             for measure, by_case in read_json(run.path / TIMINGS).items():
                 timings[measure] |= by_case
@@ -79,5 +79,5 @@ def bench_step(names: Sequence[str], repeats: int, out: Path) -> None:
 def _stories(path: Path, steps: int) -> list[str]:
     """Writes short prompts that get long responses, and returns the overrides that train on them."""
     rows = ({"problem": STORY.format(days=days), "answer": days} for days in range(2, 40 + 8 * steps))
-    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    write_jsonl(path, rows)
     return [f"data.train_files={path}"]

@@ -12,10 +12,9 @@ from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired
-from tandem_rlvr.studies.bench.step import TIMINGS
+from tandem_rlvr.studies.bench.step import STORIES, TIMINGS
 from tandem_rlvr.studies.bench.summary import interleaved
 from tandem_rlvr.studies.bench.timed_steps import StepTimer
-from tandem_rlvr.tasks.sets import arithmetic
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.servers import RemoteEngine, result_of
 from tandem_rlvr.training.backend.team import frozen_options, start_frozen
@@ -29,7 +28,7 @@ class BenchTrainer(StepTimer):
     def fit(self, agent_loop: Any) -> None:
         self.begin(agent_loop)
         stock, writers = self._stock_trainer(), self._writers()
-        is_long = self.settings.data.train_files != arithmetic.NAME
+        is_long = STORIES in str(self.settings.data.train_files)
         for case in ("paragraph", "word"):
             self._prepare(case, writers)
             self.warm_up(case)
