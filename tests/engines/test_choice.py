@@ -10,7 +10,8 @@ from tests.support.commands import fake_gpus
 @pytest.mark.parametrize(
     ("schedule", "obstacle", "one_card", "engine"),
     [
-        ("paragraph", None, False, "relay"),
+        ("paragraph", None, False, "paired"),
+        ("paragraph", "they differ in width", False, "relay"),
         ("paragraph", None, True, "paired"),
         ("word", None, False, "paired"),
         ("word", "they differ in width", False, "relay"),

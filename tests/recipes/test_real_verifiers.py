@@ -97,7 +97,8 @@ def test_the_reference_reaches_the_teacher_and_never_the_student(verified, appre
         )
         truth = Privileged.if_right if row.answer == "CORRECT" else Privileged.if_wrong
         assert f" 0 = 0 = {row.columns['gold']}{truth}" in teacher and "0 = 0 =" not in student and truth not in student
-        assert record["reward"] == (f"VERDICT: {row.answer}\n" in record["text"] and not record["text"].endswith(" "))
+        verdict, _, rest = record["text"].partition("\nVERDICT: ")[2].partition("\n")  # a sample may give a second
+        assert record["reward"] == (verdict == row.answer and bool(rest.partition("FEEDBACK:")[2].strip()))
 
 
 def test_a_verifier_is_chosen_by_its_first_verdict_and_can_be_read(verified):

@@ -10,7 +10,7 @@ from tests.support.commands import fake_gpus, succeed, write_lines
 
 pytestmark = [pytest.mark.stack, pytest.mark.full]
 LAUNCHES = {
-    "two-gpu relay": ("tandem_grpo", {"PROFILE": "two-gpu"}),
+    "two-gpu relay": ("tandem_grpo", {"PROFILE": "two-gpu", "ENGINE": "relay"}),
     "two-gpu paired": ("tandem_grpo", {"PROFILE": "two-gpu", "SCHEDULE": "word"}),
     "two-gpu paired, compiled": ("tandem_grpo", {"PROFILE": "two-gpu", "SCHEDULE": "word", "ENFORCE_EAGER": "false"}),
     "two-gpu control": ("vanilla_grpo", {"PROFILE": "two-gpu"}),

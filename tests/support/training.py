@@ -11,7 +11,7 @@ from tests.support.commands import run, write_lines
 
 FLOAT32 = [
     "actor_rollout_ref.rollout.dtype=float32",
-    "+actor_rollout_ref.rollout.engine_kwargs.vllm.kv_cache_memory_bytes=50000000",
+    "+actor_rollout_ref.rollout.engine_kwargs.vllm.kv_cache_memory_bytes=50000000",  # so `auto` relays paragraphs
 ]
 
 

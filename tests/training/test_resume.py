@@ -62,6 +62,12 @@ def test_a_run_of_the_first_release_resumes_with_the_defaults_that_it_had(start,
     assert start(PPO_MAX_TOKEN="", LR="")[0].description()["settings"]["actor_rollout_ref"] == models
 
 
+@pytest.mark.parametrize(("engine", "later"), [("relay", {}), ("paired", {"TRAIN_GPUS": 1})])
+def test_auto_keeps_the_engine_that_a_run_began_on(start, engine, later):
+    begin(start(ENGINE=engine)[0])
+    assert start(ENGINE="auto", **later)[0].description()["settings"]["tandem"]["team"]["engine"] == engine
+
+
 def test_a_run_keeps_its_edition_of_the_built_in_task(start):
     built_in = {"TRAIN_FILES": "arithmetic", "VAL_FILES": "arithmetic", "MAX_PROMPT": 400}
     few = "data.train_max_samples=8"

@@ -30,6 +30,7 @@ def project(tmp_path_factory):
 
 def launch(project, name, **changes):
     settings = tiny_settings(project.folder, [project.model] * 2, CKPT_DIR=project.folder / name, REWARD="math")
+    settings["ENGINE"] = "paired"  # the default, which most other runs of paragraphs leave for the relay
     settings |= {"TRAIN_FILES": "train_golds.jsonl", "VAL_FILES": "val_golds.jsonl", "TOTAL_STEPS": 2} | changes
     command = "bash", CHECKOUT / "train/tandem_grpo.sh", *FLOAT32, "trainer.val_before_train=true"
     return RunFolder(settings["CKPT_DIR"]), run(*command, cwd=project.folder, **settings)

@@ -54,7 +54,7 @@ PAPER = {
 @pytest.mark.parametrize(
     ("profile", "schedule", "engine", "trainers", "eager"),
     [
-        ("two-gpu", "paragraph", "relay", 1, False),
+        ("two-gpu", "paragraph", "paired", 2, True),
         ("two-gpu", "word", "paired", 2, True),
         ("one-gpu", "paragraph", "paired", 1, True),
     ],
@@ -177,6 +177,8 @@ def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards,
         ({"JUNIOR_REPLICAS": 2, "ENGINE": "paired"}, [], "is for ENGINE=relay"),
         ({"ROLLOUT_N": 1}, [], "no group"),
         ({"MINI_BATCH": 3}, [], "multiple of MINI_BATCH"),
+        ({"ENGINE": "paired"}, [f"+{ROLLOUT}.engine_kwargs.vllm.attention_backend=FLASHINFER"], "FlashInfer"),
+        ({"ENGINE": "paired"}, [f"+{ROLLOUT}.engine_kwargs.vllm.compilation_config.cudagraph_mode=FULL"], "full CUDA"),
         ({"PROFILE": "one-gpu", "ENGINE": "relay"}, [], "needs the paired engine"),
         ({}, ["algorithm.adv_estimator=gae"], "lose it when that token is masked"),
         ({}, ["algorithm.adv_estimator=reinforce_plus_plus"], "lose it when that token is masked"),

@@ -23,8 +23,13 @@ def why_not_paired(first: Model, second: Model) -> str | None:
     return None
 
 
-def choose_engine(asked: str, schedule: Schedule, obstacle: str | None, one_card: bool = False) -> tuple[str, str]:
-    """The engine and the reason for it. `obstacle` is what `why_not_paired` says."""
+def choose_engine(
+    asked: str, schedule: Schedule, obstacle: str | None, one_card: bool = False, for_relay: str | None = None
+) -> tuple[str, str]:
+    """The engine and the reason for it. `obstacle` is what `why_not_paired` says.
+
+    `for_relay` is a reason to prefer the relay, which counts only if turns are long, as it is then not far behind.
+    """
     if asked not in ENGINES:
         raise TandemError(f"Unknown engine {asked!r}. Choose from: {', '.join(ENGINES)}.")
     if one_card and (obstacle or asked == "relay"):
@@ -36,6 +41,8 @@ def choose_engine(asked: str, schedule: Schedule, obstacle: str | None, one_card
         return asked, "as asked"
     if one_card:
         return "paired", "one GPU"
-    if not schedule.has_short_turns:
-        return "relay", "long turns"
-    return ("relay", f"slow for short turns, but paired is out: {obstacle}") if obstacle else ("paired", "short turns")
+    if obstacle:
+        return "relay", f"{'slow for short turns, but ' * schedule.has_short_turns}paired is out: {obstacle}"
+    if schedule.has_short_turns:
+        return "paired", "short turns"
+    return ("relay", for_relay) if for_relay else ("paired", "the faster")

@@ -57,7 +57,8 @@ class Team:
         if isinstance(junior, Model) and _shares_ids(senior, junior, allow_vocab_mismatch):
             if schedule.name == "paragraph" and engine == "paired":
                 raise TandemError("The paragraph handoff caps its rounds, which only the relay engine does. Use relay.")
-            return cls(senior, junior, schedule, choose_engine(engine, schedule, why_not_paired(senior, junior))[0])
+            chosen, _ = choose_engine(engine, schedule, why_not_paired(senior, junior), for_relay="it can cap rounds")
+            return cls(senior, junior, schedule, chosen)
         if engine == "paired":
             raise TandemError(f"The paired engine needs the senior's token ids, and {junior.name} has to be sent text.")
         if isinstance(junior, Person) and schedule.name != "paragraph":

@@ -21,10 +21,10 @@ STORY = "Tell a long story, in many short paragraphs, of a walk of {days} days."
 COMPARISONS = {
     "step_vs_control": ("paragraph", "control"),
     "word_step_vs_control": ("word", "control"),
-    "paired_step_vs_control": ("paragraph_paired", "control"),
+    "relay_step_vs_control": ("paragraph_relay", "control"),
     "shared_prefixes_vs_none": ("control", "control_without_shared_prefixes"),
     "long_step_vs_control": ("long_paragraph", "long_control"),
-    "long_paired_step_vs_control": ("long_paragraph_paired", "long_control"),
+    "long_relay_step_vs_control": ("long_paragraph_relay", "long_control"),
     "long_word_step_vs_control": ("long_word", "long_control"),
     "long_shared_prefixes_vs_none": ("long_control", "long_control_without_shared_prefixes"),
     "step_vs_stock": ("paragraph", "stock"),
@@ -44,7 +44,7 @@ def coin_reward(data_source: str, solution_str: str, ground_truth: str, extra_in
 
 TANDEM = [
     "tandem.team.schedule.name=paragraph",
-    "tandem.team.engine=relay",
+    "tandem.team.engine=relay",  # for the baselines' plain engine; the driver adds a paired one
     "reward.custom_reward_function.path=pkg://tandem_rlvr.studies.bench.step",
     "reward.custom_reward_function.name=coin_reward",
     "reward.num_workers=1",  # these two serve the stock case

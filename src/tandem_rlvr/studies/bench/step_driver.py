@@ -20,7 +20,7 @@ from tandem_rlvr.training.backend.servers import RemoteEngine, result_of
 from tandem_rlvr.training.backend.team import frozen_options, start_frozen
 from tandem_rlvr.training.backend.worker.fsdp_engine import ATTEND_PER_SEQUENCE, SHARE_PREFIXES
 
-CASES = ("control", "paragraph", "paragraph_paired", "word", "control_without_shared_prefixes")
+CASES = ("control", "paragraph", "paragraph_relay", "word", "control_without_shared_prefixes")
 WITHOUT_CPU_SAVINGS = ("paragraph_without_cpu_savings", "stock")
 
 
@@ -29,7 +29,7 @@ class BenchTrainer(StepTimer):
         self.begin(agent_loop)
         stock, writers = self._stock_trainer(), self._writers()
         is_long = STORIES in str(self.settings.data.train_files)
-        for case in ("paragraph", "word"):
+        for case in ("paragraph", "paragraph_relay"):
             self._prepare(case, writers)
             self.warm_up(case)
         for repeat, case in interleaved(CASES if is_long else CASES + WITHOUT_CPU_SAVINGS, self.total_training_steps):
@@ -57,9 +57,9 @@ class BenchTrainer(StepTimer):
         result_of("pair", started)
         word = Paired(Replicas([RemoteEngine("pair", actor)]), Schedule("word"), Vocabulary(self.model.tokenizer))
         return (
-            dict.fromkeys(("paragraph", *WITHOUT_CPU_SAVINGS), self.team.in_turns)
+            dict.fromkeys(("paragraph", *WITHOUT_CPU_SAVINGS), replace(word, schedule=Schedule("paragraph")))
             | dict.fromkeys(("control", "control_without_shared_prefixes"), self.team.solo)
-            | {"word": word, "paragraph_paired": replace(word, schedule=Schedule("paragraph"))}
+            | {"word": word, "paragraph_relay": self.team.in_turns}
         )
 
     def _prepare(self, case: str, writers: dict[str, Any]) -> None:
@@ -67,9 +67,10 @@ class BenchTrainer(StepTimer):
         self.team.in_turns = writers[case]
         self.forward_savings[ATTEND_PER_SEQUENCE] = cpu_savings
         self.forward_savings[SHARE_PREFIXES] = case != "control_without_shared_prefixes"
-        for engine in self.team.seniors + self.team.juniors:
+        pair = list(writers["word"].engines.engines)
+        for engine in self.team.seniors + pair:
             engine.call("call_workers", "use_one_draw_sampler", cpu_savings)
-        for engine in self.team.juniors + list(writers["word"].engines.engines):
+        for engine in self.team.juniors + pair:
             engine.call("forget_prompts")  # in training they would be new; the sync clears the senior's
 
 

@@ -13,7 +13,6 @@ from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import VERIFIER, Settings
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
-from tandem_rlvr.engines.choice import choose_engine, why_not_paired
 from tandem_rlvr.models.model import ANY_CHAT, Model, require_same_network, require_same_token_ids
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.recipes.loading import find_recipe
@@ -24,6 +23,7 @@ from tandem_rlvr.training import miniature
 from tandem_rlvr.training.config import checks, idle
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.launch import building, data, fit, hardware_checks, resume
+from tandem_rlvr.training.launch.engine_choice import engine_for
 from tandem_rlvr.training.launch.footprint import Footprint
 
 
@@ -76,7 +76,7 @@ class Preflight:
         helpers = _find_helpers(settings, draft.run) if models else {}
         shapes = _shapes(_names(settings), models, miniature.SHAPE)
         served = _shapes(settings.helpers, helpers, shapes["senior"])
-        engine, engine_reason = _engine(settings, models)
+        engine, engine_reason = engine_for(draft, models, shapes["senior"], gpus)
         second = [served[VERIFIER]] if settings.tandem.trains_verifier else []
         draft.settle_models(engine, shapes["senior"], *second)
         prepared = None if lacks_miniature else self._read_problems(draft, models.get("senior"))
@@ -239,12 +239,3 @@ def _shapes(names: dict[str, str], found: dict[str, Model], otherwise: Shape) ->
 
 def _names(settings: Settings) -> dict[str, str]:
     return {"senior": settings.model.path} | (settings.team.juniors if settings.team else {})
-
-
-def _engine(settings: Settings, models: dict[str, Model]) -> tuple[str | None, str]:
-    """The team's engine, and the reason for it."""
-    if not settings.team:
-        return None, ""
-    obstacle = why_not_paired(models["senior"], models["junior"]) if models else None
-    obstacle = "it holds one junior, and not a pool" if settings.team.pool else obstacle
-    return choose_engine(settings.team.engine, settings.team.schedule, obstacle, settings.tandem.profile == "one-gpu")
