@@ -40,4 +40,6 @@ def _why_relay(draft: Draft, senior: Shape, gpus: Sequence[Gpu]) -> str | None:
         return f"{label(own[0])} is set"
     share = settings.engine_share * min(card.memory_bytes for card in gpus or [USUAL_CARD])
     pair = 2 * BFLOAT16 * senior.parameters / settings.rollout.tensor_model_parallel_size
-    return "a pair would leave little of a card for the cache" if settings.device == "gpu" and pair > share / 2 else None
+    return (
+        "a pair would leave little of a card for the cache" if settings.device == "gpu" and pair > share / 2 else None
+    )
