@@ -13,6 +13,7 @@ from tandem_rlvr.training.launch.footprint import GIB, Footprint
 from tests.support.commands import fake_gpus
 
 QWEN = DEFAULT_SHAPES[PAPER_MODEL]
+RELAY = {"ENGINE": "relay"}
 
 
 @pytest.fixture
@@ -43,15 +44,22 @@ def test_every_default_fits_its_cards(estimate, cards, arm):
 @pytest.mark.parametrize("variables", [{}, {"TANDEM_DEVICE": "gpu"}], ids=["laptop", "login node"])
 def test_a_dry_run_needs_no_card(estimate, monkeypatch, variables):
     needs, unmet, printed = estimate((), PROFILE="two-gpu", **variables)
-    assert needs["GPU, update"] > 16 * QWEN.parameters / GIB and not unmet and "as there is none here" in printed
+    assert needs["GPU, update"] > 16 * QWEN.parameters / 2 / GIB  # each card has half of the trainer's state
+    assert not unmet and "as there is none here" in printed
 
 
 @pytest.mark.parametrize(
     ("cards", "options", "unmet", "advice"),
     [
         ((40, 40), {}, ["GPU, update"], "smaller BASE_MODEL"),
-        ((79.6, 79.6), {"OFFLOAD": "false"}, ["GPU, sampling"], "Set OFFLOAD=true, or set ROLLOUT_GPU_UTIL=0.41"),
-        ((79.6, 79.6), {"used": 20}, ["GPU, sampling", "GPU, update", "GPU, junior"], "stop the other programs"),
+        ((79.6, 79.6), RELAY | {"OFFLOAD": "false"}, ["GPU, sampling"], "OFFLOAD=true, or set ROLLOUT_GPU_UTIL=0.41"),
+        (
+            (79.6, 79.6),
+            RELAY | {"used": 20},
+            ["GPU, sampling", "GPU, update", "GPU, junior"],
+            "stop the other programs",
+        ),
+        ((79.6, 79.6), {"used": 20}, ["GPU, sampling"], "stop the other programs"),
         ((79.6, 8), {}, ["junior's engine, least"], "Raise ROLLOUT_GPU_UTIL"),
         ((79.6, 79.6), {"memory": 64}, ["host memory"], "Ask for more memory"),
         ((79.6, 79.6), {"disk": 200}, ["disk"], "EXPORT_DTYPE=bfloat16"),
@@ -66,7 +74,8 @@ def test_what_cannot_fit_is_named_with_advice(estimate, cards, options, unmet, a
     ("cards", "options"),
     [
         ((40, 40), {"LORA_RANK": 16}),
-        ((79.6, 79.6), {"OFFLOAD": "false", "ROLLOUT_GPU_UTIL": 0.41}),
+        ((79.6, 79.6), RELAY | {"OFFLOAD": "false", "ROLLOUT_GPU_UTIL": 0.41}),
+        ((79.6, 79.6), {"OFFLOAD": "false"}),
         ((79.6, 79.6), {"disk": 200, "EXPORT_DTYPE": "bfloat16"}),
     ],
 )

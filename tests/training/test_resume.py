@@ -34,7 +34,7 @@ def test_a_reward_file_may_move_but_not_change(start, tmp_path):
 
 
 def test_more_steps_more_juniors_and_team_validation_are_the_same_run(start):
-    begin(start()[0])
+    begin(start(ENGINE="relay")[0])
     run, _ = start(TOTAL_STEPS=9, JUNIOR_REPLICAS=2, VAL_AS_TEAM=1)
     assert run.description()["settings"]["trainer"]["total_training_steps"] == 9
 

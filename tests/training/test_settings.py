@@ -79,7 +79,7 @@ def test_a_slow_cpu_run_validates_less_often_unless_told_when(resolved, given, e
 @pytest.mark.parametrize(
     ("arm", "own"),
     [
-        ("tandem_grpo", {"trainer.n_gpus_per_node": 1}),
+        ("tandem_grpo", {f"{ROLLOUT}.enforce_eager": True}),
         ("kl_reg", {f"{ACTOR}.use_kl_loss": True, f"{ACTOR}.kl_loss_coef": 0.02}),
         ("grpo_g16", {f"{ROLLOUT}.n": 16}),
     ],
@@ -184,7 +184,7 @@ def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards,
         ({}, ["algorithm.adv_estimator=reinforce_plus_plus"], "lose it when that token is masked"),
         ({}, [f"{ROLLOUT}.agent.default_agent_loop=tool_agent"], "own agent loop"),
         ({}, [f"+{ROLLOUT}.engine_kwargs.vllm.scheduler_cls=Stock"], "plugin owns"),
-        ({}, [f"{ROLLOUT}.enable_prefix_caching=false"], "needs prefix caching"),
+        ({"ENGINE": "relay"}, [f"{ROLLOUT}.enable_prefix_caching=false"], "needs prefix caching"),
         ({}, ["tandem.team=null"], "would be plain GRPO"),
         ({}, [f"{ROLLOUT}.n=2.5"], "ROLLOUT_N .* cannot be 2.5"),
         ({}, [f"{ACTOR}.optim.lr=inf"], "LR .* finite"),
