@@ -3,11 +3,14 @@
 from collections import Counter
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.core.writing.rollout import Rollout
+from tandem_rlvr.models.tiny import tiny_model
 from tandem_rlvr.studies.bench.rollout import work_per_token
 from tandem_rlvr.studies.bench.summary import interleaved, write_summary
+from tests.support.commands import BIN, succeed
 
 
 def test_the_order_reverses_each_round():
@@ -39,3 +42,18 @@ def test_work_is_for_each_output_token_and_without_the_prompts():
     }
     compiled = work_per_token(Counter(passes=8, head_rows=8), written, solo)
     assert compiled["attended_vs_solo"] is compiled["forwarded_per_token"] is None
+
+
+@pytest.mark.full
+def test_the_rollout_benchmark_keeps_its_long_texts_cached_in_every_round(tmp_path):
+    endless = tiny_model(tmp_path / "endless", seed=1)
+    weights = load_file(file := tmp_path / "endless/model.safetensors")
+    weights["lm_head.weight"][endless.tokenizer.eos_token_id] = 0
+    save_file(weights, file, {"format": "pt"})
+    sizes = ["--rollouts", 4, "--tokens", 64, "--repeats", 2]
+    succeed(BIN / "tandem", "bench", "rollout", "--model", endless.name, *sizes, "--out", tmp_path / "out.json")
+    found = read_json(tmp_path / "out.json")
+    assert {"word_greedy", "paragraph_greedy", "word_long_context", "word_3000_vs_300"} <= found["ratios"].keys()
+    assert {len(rounds) for rounds in found["seconds"].values()} == {2}
+    assert found["seconds"]["paragraph"] == found["seconds"]["paragraph_paired"]
+    assert all(1 <= found["work"][case]["attended_vs_solo"] <= 1.1 for case in ("word", "paragraph"))

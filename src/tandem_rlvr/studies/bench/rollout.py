@@ -101,9 +101,17 @@ async def _after_prompts(
 
 async def _after_long_texts(writers: dict[str, Writer], model: Model, repeats: int) -> dict[str, list[float]]:
     texts = [_diary(model, hours, days=LONG_TEXT // 20)[:LONG_TEXT] for hours in range(2, LONG_ROLLOUTS + 2)]
-    cases = {f"{name}_long": (writers[name], texts) for name in ("solo", "word")}
-    for name, writer in writers.items():
-        cases |= {f"{name}_at_{length}": (writer, [texts[3][:length]] * CONTEXT_ROLLOUTS) for length in CONTEXTS}
+    long = {f"{name}_long": (writers[name], texts) for name in ("solo", "word")}
+    contexts = {
+        f"{name}_at_{length}": (writer, [texts[3][:length]] * CONTEXT_ROLLOUTS)
+        for name, writer in writers.items()
+        for length in CONTEXTS
+    }
+    # The long texts fill the caches, so any other case between their rounds would push them out.
+    return await _decoding(long, repeats) | await _decoding(contexts, repeats)
+
+
+async def _decoding(cases: dict[str, tuple[Writer, list[list[int]]]], repeats: int) -> dict[str, list[float]]:
     for writer, prompts in cases.values():
         await _timed(writer, prompts, 40)  # puts them in the prefix caches, a relay's junior's too
     seconds = defaultdict(list)
