@@ -106,6 +106,15 @@ def test_a_pair_is_sharded_over_two_ranks(tiny, tmp_path):
 def test_a_cluster_without_room_is_refused_and_not_waited_for(dry_run, nodes, fits):
     from tandem_rlvr.training.backend.cluster import shortage
 
-    config = dry_run("tandem_grpo", PROFILE="two-gpu", NNODES=2)
+    config = dry_run("tandem_grpo", PROFILE="two-gpu", NNODES=2, ENGINE="relay")
     message = shortage(config, [{"GPU": cards, "CPU": cpus} for cards, cpus in nodes])
     assert message is None if fits else "2 more GPU(s) for juniors" in message
+
+
+@pytest.mark.stack
+def test_a_pair_trains_on_every_card_and_needs_cores_for_each(dry_run):
+    from tandem_rlvr.training.backend.cluster import shortage
+
+    config = dry_run("tandem_grpo", PROFILE="two-gpu", NNODES=2)
+    assert shortage(config, [{"GPU": 2, "CPU": 7}] * 2) is None
+    assert "2 GPU(s) and 6 CPUs on each of 2 node(s)" in shortage(config, [{"GPU": 2, "CPU": 4}] * 2)
