@@ -1,4 +1,4 @@
-"""A real run and evaluation of a model that is right half the time, until LR=1e3 breaks it."""
+"""A real run and evaluation of a model that is right half the time, until far too high a rate breaks it."""
 
 import re
 from statistics import fmean
@@ -38,7 +38,7 @@ def launch(project, name, **changes):
 
 @pytest.fixture(scope="module")
 def broken(project):
-    folder, result = launch(project, "run", LR=1e3)
+    folder, result = launch(project, "run", LR=10)  # at 1e3 its activations may overflow, which stops the run instead
     assert result.returncode == 0, result.stdout + result.stderr
     return SimpleNamespace(run=folder, printed=result.stdout)
 
