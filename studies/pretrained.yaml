@@ -27,10 +27,11 @@ arms:
   paragraph:
     recipe: tandem_grpo
     label: paragraph, senior first
+    train: {ENGINE: relay}  # as for the published figures; the paired engine draws other samples
   random_first:
     recipe: tandem_grpo
     label: paragraph, random first
-    train: {FIRST_WRITER: random}
+    train: {FIRST_WRITER: random, ENGINE: relay}
   word:
     recipe: tandem_grpo
     train: {SCHEDULE: word}
