@@ -7,8 +7,11 @@ pytestmark = pytest.mark.stack
 SEQUENCES = [[1, 2, 3, 4, 5], [1, 2, 3, 6], [1, 2, 3, 4, 5], [7, 2, 3], [1, 2]]
 
 
-@pytest.mark.parametrize(("largest_tree", "positions_computed"), [(9, 9), (8, 19)])
-def test_packed_sequences_get_the_logits_of_each_by_itself(tiny, monkeypatch, largest_tree, positions_computed):
+@pytest.mark.parametrize(
+    ("largest_tree", "scored", "positions_computed"),
+    [(9, None, 9), (8, None, 19), (9, [1, 8, 11, 15], 6), (8, [1, 8, 11, 15], 19)],
+)
+def test_packed_sequences_get_the_logits_of_each_by_itself(tiny, monkeypatch, largest_tree, scored, positions_computed):
     from tandem_rlvr.training.backend.worker import packed_attention
 
     monkeypatch.setattr(packed_attention, "LARGEST_TREE", largest_tree)
@@ -18,6 +21,8 @@ def test_packed_sequences_get_the_logits_of_each_by_itself(tiny, monkeypatch, la
         "input_ids": torch.tensor([[token for sequence in SEQUENCES for token in sequence]]),
         "position_ids": torch.cat([torch.arange(len(sequence)) for sequence in SEQUENCES])[None],
     }
+    if scored:
+        inputs["logits_to_keep"], expected = torch.tensor(scored), expected[:, scored]
     inputs |= packed_attention.laid_out(inputs, list(map(len, SEQUENCES)))
     model.config._attn_implementation = packed_attention.NAME
     assert inputs["input_ids"].numel() == positions_computed

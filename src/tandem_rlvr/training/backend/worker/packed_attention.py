@@ -51,11 +51,13 @@ def laid_out(inputs: dict[str, Any], lengths: list[int]) -> dict[str, Any]:
     tree = PrefixTree.of([sequence.tolist() for sequence in ids[0].split(lengths)], ids.device)
     if tree is None:
         return {"layout": lengths}
+    scored = tree.node_of[inputs.get("logits_to_keep", slice(None))]
+    needed = tree.visible[scored.unique()].any(dim=0)  # so not a last turn that is the junior's
     return {
-        "layout": tree.visible,
-        "input_ids": ids[:, tree.token_of],
-        "position_ids": inputs["position_ids"][..., tree.token_of],
-        "logits_to_keep": tree.node_of[inputs.get("logits_to_keep", slice(None))],
+        "layout": tree.visible[needed][:, needed],
+        "input_ids": ids[:, tree.token_of[needed]],
+        "position_ids": inputs["position_ids"][..., tree.token_of[needed]],
+        "logits_to_keep": needed.cumsum(dim=0)[scored] - 1,
     }
 
 
