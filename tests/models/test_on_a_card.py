@@ -46,10 +46,12 @@ def require_equal(found, expected):
 
 
 @pytest.mark.parametrize("prompt", [100, 1000], ids=["one tree of prefixes", "each sequence alone"])
-def test_the_savings_leave_the_gradient_as_it_is(tmp_path, prompt):
+def test_the_savings_leave_the_gradient_as_it_is(tmp_path, monkeypatch, prompt):
     from tandem_rlvr.models.tiny import tiny_model
+    from tandem_rlvr.training.backend.worker import packed_attention
     from tests.support.update_memory import batch_of, engine_for
 
+    monkeypatch.setattr(packed_attention, "tree_pays", lambda *sizes: prompt == 100)
     engine = engine_for(tiny_model(tmp_path, 1).name, "fp32", checkpointing=True, lora_rank=0, offload=False)
 
     def on_the_responses(model_output, **others):

@@ -7,7 +7,13 @@ from tandem_rlvr.models.shapes import Shape
 FLOAT32 = 4  # bytes; weights, gradients and AdamW's moments are kept so, whatever the passes compute in
 LOGIT_BLOCK_ROWS = 1024
 TOP_K_COPIES = 16  # of a token's top log-probabilities, that a teacher's loss and its gradient may make; an allowance
-LARGEST_TREE = 2048  # of shared prefixes; it pays for every pair of its nodes, which beyond this can outweigh the gain
+LARGEST_TREE = 2048  # nodes in a tree of shared prefixes, whose mask has an entry for every pair
+PAIRS_PER_WIDTH = 5  # a token's matrix products cost as much as attention over about this many pairs x the width
+
+
+def tree_pays(nodes: int, tokens: int, width: int) -> bool:
+    """Whether a tree of shared prefixes, which attends over every pair of its nodes, is less work than its tokens."""
+    return nodes <= LARGEST_TREE and nodes * (1 + nodes / (PAIRS_PER_WIDTH * width)) < tokens
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from tandem_rlvr.core.settings import Generation, Settings, Sharding
 from tandem_rlvr.core.writing.replicas import USABLE_CACHE_SHARE
 from tandem_rlvr.engines.options import CPU_CACHE_BYTES, junior_cpu_cache_bytes
 from tandem_rlvr.models.shapes import Shape
-from tandem_rlvr.models.update import FLOAT32, LARGEST_TREE, Update
+from tandem_rlvr.models.update import FLOAT32, Update, tree_pays
 from tandem_rlvr.tasks.sets import arithmetic
 
 GIB = 1 << 30
@@ -54,7 +54,8 @@ class Footprint:
         rollouts = rows // self.settings.trainers
         tokens = min(actor.ppo_max_token_len_per_gpu, rollouts * (self.prompt_tokens + response))
         distinct = min(tokens, math.ceil(rows / self._rollout.n) * self.prompt_tokens + rollouts * response)
-        shares = savings and model.override_config["attn_implementation"] == "sdpa" and distinct <= LARGEST_TREE
+        can_share = savings and model.override_config["attn_implementation"] == "sdpa"
+        shares = can_share and tree_pays(distinct, tokens, self.senior.width)
         precision = (getattr(actor.fsdp_config, "mixed_precision", None) or {}).get("param_dtype", self._rollout.dtype)
         teachers_row = self.settings.teacher_prompt_tokens + response
         return Update(

@@ -141,7 +141,8 @@ class PolicyEngine(FSDPEngineWithLMHead):
             config._attn_implementation = packed_attention.NAME if per_sequence else "sdpa"
             if per_sequence:
                 lengths, shares = offsets.diff().tolist(), tu.get_non_tensor_data(micro_batch, SHARE_PREFIXES, False)
-                inputs |= packed_attention.laid_out(inputs, lengths) if shares else {"layout": lengths}
+                width = config.get_text_config().hidden_size
+                inputs |= packed_attention.laid_out(inputs, lengths, width) if shares else {"layout": lengths}
         return inputs, output_arguments
 
     def prepare_model_outputs(

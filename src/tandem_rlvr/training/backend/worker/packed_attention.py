@@ -10,7 +10,7 @@ import torch
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from tandem_rlvr.models.update import LARGEST_TREE
+from tandem_rlvr.models.update import tree_pays
 
 NAME = "tandem_packed"
 
@@ -24,8 +24,9 @@ class PrefixTree:
     visible: torch.Tensor  # nodes x nodes: each node's ancestors, and itself
 
     @classmethod
-    def of(cls, sequences: list[list[int]], device: Any) -> "PrefixTree | None":
-        """None if it would be too large."""
+    def of(cls, sequences: list[list[int]], width: int, device: Any) -> "PrefixTree | None":
+        """None if they share too little for a model of this width."""
+        tokens = sum(map(len, sequences))
         nodes: dict[tuple[int, int], int] = {}  # by parent and token id
         node_of: list[int] = []
         token_of: list[int] = []
@@ -36,7 +37,7 @@ class PrefixTree:
                 if node == len(token_of):
                     token_of.append(len(node_of))
                 node_of.append(node)
-            if len(nodes) > LARGEST_TREE:
+            if not tree_pays(len(nodes), tokens, width):
                 return None
         visible = torch.eye(len(nodes), dtype=torch.bool)
         for (parent, _), node in nodes.items():
@@ -45,10 +46,10 @@ class PrefixTree:
         return cls(torch.tensor(node_of, device=device), torch.tensor(token_of, device=device), visible.to(device))
 
 
-def laid_out(inputs: dict[str, Any], lengths: list[int]) -> dict[str, Any]:
+def laid_out(inputs: dict[str, Any], lengths: list[int], width: int) -> dict[str, Any]:
     """What to change in a model's packed inputs, whose logits then come back in the packed order."""
     ids = inputs["input_ids"]
-    tree = PrefixTree.of([sequence.tolist() for sequence in ids[0].split(lengths)], ids.device)
+    tree = PrefixTree.of([sequence.tolist() for sequence in ids[0].split(lengths)], width, ids.device)
     if tree is None:
         return {"layout": lengths}
     scored = tree.node_of[inputs.get("logits_to_keep", slice(None))]
