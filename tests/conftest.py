@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -76,6 +77,8 @@ def first_release(tmp_path):
 @pytest.fixture(scope="session")
 def trained(tiny, tmp_path_factory):
     """One real run of train/tandem_grpo.sh, which many tests read and none changes."""
+    # vLLM's first look at an architecture takes a process of 0.5 GiB, which would be the peak of so small a run.
+    succeed(sys.executable, "-c", "import vllm; vllm.ModelRegistry.models['Qwen3ForCausalLM'].inspect_model_cls()")
     settings = tiny_settings(tmp_path_factory.mktemp("trained"), tiny)
     with recording_proxy() as (proxy, asked), Launch(settings | proxy | SLURM_CARDS) as launch:
         ending = launch.ending(900)
