@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 import psutil
@@ -44,16 +44,20 @@ def half_a_second(monkeypatch):
 
 
 def sandboxed(parent=None):
-    found = living(psutil.Process(parent).children(recursive=True))
-    return [process for process in found if "inside.server" in " ".join(process.cmdline())]
+    found = []
+    for process in living(psutil.Process(parent).children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if "inside.server" in " ".join(process.cmdline()) else []
+    return found
 
 
-def running_test(parent=None):
-    """Waits for a test's process, which alone has a limit on descriptors of 64."""
+def running_test(parent=None, busy_seconds=0):
+    """Waits for a test's process, which alone has a limit on descriptors of 64. Any may end while it is looked at."""
     for _ in range(6000):
         for process in sandboxed(parent):
-            if process.rlimit(psutil.RLIMIT_NOFILE) == (64, 64):
-                return process
+            with suppress(psutil.NoSuchProcess):
+                if process.rlimit(psutil.RLIMIT_NOFILE) == (64, 64) and sum(process.cpu_times()[:2]) >= busy_seconds:
+                    return process
         time.sleep(0.01)
     raise AssertionError("no test began")
 
@@ -194,12 +198,11 @@ def test_a_killed_judge_leaves_no_process_and_no_file(mode, tmp_path):
     with subprocess.Popen(
         [BIN / "tandem", "grade", file], env=environment(TMPDIR=scratch, CODE_SANDBOX=mode)
     ) as grader:
-        while sum(running_test(grader.pid).cpu_times()[:2]) < 0.2:
-            time.sleep(0.05)
+        running_test(grader.pid, busy_seconds=0.2)
         started = sandboxed(grader.pid)
         grader.send_signal(signal.SIGKILL)
     deadline = time.monotonic() + 30
-    while living(started) and time.monotonic() < deadline:
+    while (living(started) or os.listdir(scratch)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert (living(started), os.listdir(scratch)) == ([], [])
 
