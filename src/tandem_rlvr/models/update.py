@@ -8,7 +8,7 @@ FLOAT32 = 4  # bytes; weights, gradients and AdamW's moments are kept so, whatev
 LOGIT_BLOCK_ROWS = 1024
 TOP_K_COPIES = 16  # of a token's top log-probabilities, that a teacher's loss and its gradient may make; an allowance
 LARGEST_TREE = 2048  # nodes in a tree of shared prefixes, whose mask has an entry for every pair
-PAIRS_PER_WIDTH = 5  # a token's matrix products cost as much as attention over about this many pairs x the width
+PAIRS_PER_WIDTH = 5  # a token's matrix products cost about as much as attending to this many times `width` others
 
 
 def tree_pays(nodes: int, tokens: int, width: int) -> bool:

@@ -25,7 +25,7 @@ class PrefixTree:
 
     @classmethod
     def of(cls, sequences: list[list[int]], width: int, device: Any) -> "PrefixTree | None":
-        """None if they share too little for a model of this width."""
+        """None if it would be too large, or save a model of this width no work."""
         tokens = sum(map(len, sequences))
         nodes: dict[tuple[int, int], int] = {}  # by parent and token id
         node_of: list[int] = []
@@ -53,7 +53,7 @@ def laid_out(inputs: dict[str, Any], lengths: list[int], width: int) -> dict[str
     if tree is None:
         return {"layout": lengths}
     scored = tree.node_of[inputs.get("logits_to_keep", slice(None))]
-    needed = tree.visible[scored.unique()].any(dim=0)  # so not a last turn that is the junior's
+    needed = tree.visible[scored.unique()].any(dim=0)  # nothing scored sees the rest, such as a junior's last turn
     return {
         "layout": tree.visible[needed][:, needed],
         "input_ids": ids[:, tree.token_of[needed]],
