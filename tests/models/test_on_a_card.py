@@ -59,9 +59,7 @@ def test_the_savings_leave_the_gradient_as_it_is(tmp_path, monkeypatch, prompt):
 
     def gradient(savings):
         torch.manual_seed(0)
-        data = batch_of(engine, 4 * (prompt + 50), prompt, 50, savings)
-        for ids in data["input_ids"].unbind():
-            ids[:50] = torch.arange(50)
+        data = batch_of(engine, 4 * (prompt + 50), prompt, 50, savings, shared_tokens=50)
         with engine.train_mode():
             engine.forward_backward_batch(data, on_the_responses)
             return gradient_of(engine.module)

@@ -7,7 +7,7 @@ import pytest
 
 from tandem_rlvr.models.model import CPU_MODEL, Model
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
-from tandem_rlvr.models.update import Update
+from tandem_rlvr.models.update import Update, tree_pays
 from tests.support.commands import succeed
 
 pytestmark = pytest.mark.stack
@@ -17,7 +17,7 @@ CASES = {  # the vocabulary, and the rest. Each has its peak at another moment
     "logits": (8192, LONG),
     "adapter": (8192, LONG | {"lora_rank": 8}),
     "activations": (100, LONG | AS_ON_A_CPU),
-    "shared prefixes": (100, LONG | AS_ON_A_CPU | {"tokens": 1400}),
+    "shared prefixes": (100, AS_ON_A_CPU | {"tokens": 8 * 400, "prompt": 300, "response": 100, "shared_tokens": 300}),
     "embedding": (40_000, SHORT),
 }
 
@@ -39,14 +39,18 @@ def measured(tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_the_estimate_is_within_a_tenth_of_the_real_trainers_peak(measured, name):
     (model, peak), (_, case) = measured[name], CASES[name]
+    shape, rows = Shape.of(model), case["tokens"] // (case["prompt"] + case["response"])
+    distinct = case["tokens"] - (rows - 1) * case.get("shared_tokens", 0)
+    shares = tree_pays(distinct, case["tokens"], shape.width)
+    assert shares == (name == "shared prefixes")
     update = Update(
-        Shape.of(model),
-        case["tokens"],
-        scored_tokens=case["tokens"] * case["response"] // (case["prompt"] + case["response"]),
+        shape,
+        distinct,
+        scored_tokens=rows * case["response"],
         number_bytes=4 if "dtype" in case else 2,
         lora_rank=case.get("lora_rank", 0),
         checkpointing=case.get("checkpointing", True),
-        shares_prefixes=case["tokens"] <= 2048,
+        shares_prefixes=shares,
     )
     print(f"{name}: {update.peak / peak:.3f}")
     assert update.peak == pytest.approx(peak, rel=0.1)

@@ -38,13 +38,14 @@ def engine_for(folder, dtype, checkpointing, lora_rank, offload, forward_only=Fa
     return engine
 
 
-def batch_of(engine, tokens, prompt, response, savings):
-    """Two full micro-batches of random text, all of it the senior's."""
+def batch_of(engine, tokens, prompt, response, savings, shared_tokens=0):
+    """Two full micro-batches of random text, all of it the senior's. Every row begins with the same `shared_tokens`."""
     from verl.utils import tensordict_utils as tu
 
     from tandem_rlvr.training.backend.worker.fsdp_engine import FORWARD_SAVINGS
 
     texts = torch.randint(engine.module.config.vocab_size, (2 * tokens // (prompt + response), prompt + response))
+    texts[:, :shared_tokens] = texts[0, :shared_tokens].clone()
     mask = torch.ones(response, dtype=torch.long)
     shared = {"position_ids": torch.arange(prompt + response), "response_mask": mask, "loss_mask": mask}
     data = tu.list_of_dict_to_tensordict([{"input_ids": ids, **shared} for ids in texts])
@@ -58,7 +59,7 @@ def loss(model_output, **others):
     return -model_output["log_probs"].values().mean(), {}
 
 
-def peak_bytes(folder, tokens, prompt, response, dtype="bf16", checkpointing=True, lora_rank=0, savings=True):
+def peak_bytes(folder, tokens, prompt, response, dtype="bf16", checkpointing=True, lora_rank=0, savings=True, **text):
     """From the allocator's own events. The second update is the one that meets AdamW's state."""
     import tandem_rlvr.training.backend.worker.fsdp_engine  # noqa: F401  (slow under the profiler)
 
@@ -66,7 +67,7 @@ def peak_bytes(folder, tokens, prompt, response, dtype="bf16", checkpointing=Tru
         engine = engine_for(folder, dtype, checkpointing, lora_rank, offload=False)
         with engine.train_mode():
             for _ in range(2):
-                engine.train_batch(batch_of(engine, tokens, prompt, response, savings), loss)
+                engine.train_batch(batch_of(engine, tokens, prompt, response, savings, **text), loss)
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
 

@@ -1,12 +1,15 @@
 """The launcher's estimate against the machine, with the paper's model on made-up cards."""
 
 import re
+from dataclasses import replace
+from itertools import product
 
 import pytest
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.models.model import PAPER_MODEL
+from tandem_rlvr.models.model import CPU_MODEL, PAPER_MODEL
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES
+from tandem_rlvr.models.update import tree_pays
 from tandem_rlvr.stack import environment, machine
 from tandem_rlvr.training.launch import launcher, pace
 from tandem_rlvr.training.launch.footprint import GIB, Footprint
@@ -133,6 +136,20 @@ def test_a_jobs_memory_limit_counts(tmp_path, monkeypatch, membership, file):
 def time_in(printed):
     found = re.search(r"time +(\d+) s a step, and ([\d.]+) GPU-hours in all \(an estimate", printed)
     return found and tuple(map(float, found.groups()))
+
+
+@pytest.mark.parametrize("longest_prompt", [30, 45, 166, 600, 700])
+@pytest.mark.parametrize("problems", [1, 2, 4])
+def test_no_micro_batch_takes_more_than_the_estimate_with_a_tree_or_without(resolved, problems, longest_prompt):
+    settings = resolved("tandem_grpo", f"actor_rollout_ref.actor.ppo_mini_batch_size={problems}")
+    shape, peaks = DEFAULT_SHAPES[CPU_MODEL], []
+    estimate = Footprint(settings, shape, [], longest_prompt).update
+    for groups, prompt, response in product(range(1, problems + 1), range(1, longest_prompt + 1), (1, 24, 48)):
+        nodes, tokens = groups * (prompt + 8 * response), groups * 8 * (prompt + response)
+        if tokens <= settings.actor.ppo_max_token_len_per_gpu:
+            shares = tree_pays(nodes, tokens, shape.width)
+            peaks.append(replace(estimate, tokens=nodes if shares else tokens, shares_prefixes=shares).peak)
+    assert max(peaks) <= estimate.peak
 
 
 def test_a_dry_run_estimates_a_step_and_the_gpu_hours(estimate):

@@ -43,6 +43,13 @@ class Footprint:
 
     @cached_property
     def update(self) -> Update:
+        """The fullest. Shorter prompts share less, so their micro-batch may decline a tree and take more."""
+        updates = [self._update_with(self.prompt_tokens)]
+        while updates[-1].shares_prefixes:
+            updates.append(self._update_with(self.prompt_tokens - len(updates)))
+        return max(updates, key=lambda update: update.peak)
+
+    def _update_with(self, prompt_tokens: int) -> Update:
         model, actor = self.settings.model, self.settings.actor
         savings, response = (
             self.settings.tandem.savings or self.settings.distills,
@@ -52,8 +59,8 @@ class Footprint:
             response = min(response, arithmetic.ANSWER_TOKENS)
         rows = self.settings.tandem.mini_batch_rows or actor.ppo_mini_batch_size * self._rollout.n
         rollouts = rows // self.settings.trainers
-        tokens = min(actor.ppo_max_token_len_per_gpu, rollouts * (self.prompt_tokens + response))
-        distinct = min(tokens, math.ceil(rows / self._rollout.n) * self.prompt_tokens + rollouts * response)
+        tokens = min(actor.ppo_max_token_len_per_gpu, rollouts * (prompt_tokens + response))
+        distinct = min(tokens, math.ceil(rows / self._rollout.n) * prompt_tokens + rollouts * response)
         can_share = savings and model.override_config["attn_implementation"] == "sdpa"
         shares = can_share and tree_pays(distinct, tokens, self.senior.width)
         precision = (getattr(actor.fsdp_config, "mixed_precision", None) or {}).get("param_dtype", self._rollout.dtype)
