@@ -87,7 +87,7 @@ def test_an_offloaded_trainers_gradient_is_the_formulas(tmp_path, addition):
     advantages[1] = 0
 
     def logprobs(ids):
-        return (plain(ids).logits[:, -21:-1] / 0.6).log_softmax(-1).flatten(0, 1)
+        return (plain(ids).logits[:, -21:-1, : engine.known_ids] / 0.6).log_softmax(-1).flatten(0, 1)
 
     def divergence(student, taught, settings):
         return (student.exp() * (student - taught)).sum(-1)
@@ -127,7 +127,9 @@ def test_an_offloaded_adapter_is_saved_merged(tmp_path):
     ids = data["input_ids"].unbind()[0]
 
     def by(folder):
-        logits = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)(ids[None]).logits[0, 9:-1]
+        logits = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)(ids[None]).logits[
+            0, 9:-1, : engine.known_ids
+        ]
         return (logits.detach() / 0.6).log_softmax(-1).gather(1, ids[10:, None])[:, 0]
 
     with engine.train_mode():

@@ -80,7 +80,7 @@ def test_each_engine_serves_its_own_models_latest_weights_after_a_sleep(danced):
 
 def test_crossed_altered_or_stale_weights_stop_the_run(danced):
     assert danced.seen["crossed"] == "The generator's engine holds the other model's weights."
-    assert danced.seen["altered"] == "The verifier's engine holds other weights than its trainer sent."
+    assert danced.seen["altered"] == "The verifier's engine holds other weights than its trainer sent, in layer 0."
     assert danced.ended.returncode and f"verifier's engine holds the weights of step {STEPS}," in danced.ended.stderr
 
 

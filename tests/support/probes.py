@@ -17,6 +17,7 @@ from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.tasks.rewards import Reward
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.batch import Batch
+from tandem_rlvr.training.backend.junior_check import JuniorCheck
 from tandem_rlvr.training.backend.trainer import Trainer
 from tandem_rlvr.training.progress import health
 
@@ -95,6 +96,7 @@ class Probe(Trainer):
 
         with patch.object(Batch, "_fields", without_mask), self.fault("mask_lost"):
             self.one_step()
+        self.wrong_engines()
         with patch.object(self.checkpoint_manager, "update_weights"), self.fault("sync_skipped"):
             self.one_step()
         alone = [{"actor/tandem_senior_token_frac": 1.0}] * 5
@@ -111,6 +113,32 @@ class Probe(Trainer):
         self.report()
         os.kill(in_worker(junior, lambda worker: os.getpid()), signal.SIGKILL)
         self.one_step()
+
+    def wrong_engines(self):
+        """Each engine keeps its weights, and computes logits that are a quarter too large."""
+        (senior,), (junior,) = self.team.seniors, self.team.juniors
+        in_worker(senior, _sharpen)
+        with self.fault("one_wrong_step"):
+            self.one_step()
+        with self.fault("wrong_step_saved"):
+            self._save_checkpoint()
+        with self.fault("gap_persists"):
+            self.one_step()
+            self.one_step()
+        in_worker(senior, lambda worker: worker.sharpening.remove())
+
+        in_worker(junior, _sharpen)
+        self.junior_check = JuniorCheck(self.settings, print)
+        with self.fault("junior_wrong"):
+            self.one_step()
+        in_worker(junior, lambda worker: worker.sharpening.remove())
+
+        self.one_step()
+        self.global_steps -= 1
+        in_worker(senior, lambda w: w.get_model().model.layers[1].self_attn.k_norm.weight.data[:1].add_(1e-6).tolist())
+        with self.fault("senior_altered"):
+            self._verify_engines()
+        self.global_steps += 1
 
     def on_sample_end(self):
         super().on_sample_end()
@@ -146,6 +174,10 @@ class Probe(Trainer):
         self.report()
         in_worker(self.team.seniors[0], lambda w: next(w.get_model().second.parameters()).data[0, :1].add_(1).tolist())
         self.team.verify(self.global_steps - 1)
+
+
+def _sharpen(worker):
+    worker.sharpening = worker.get_model().logits_processor.register_forward_hook(lambda _, __, logits: logits * 1.25)
 
 
 def _last_norm(worker):

@@ -1,18 +1,26 @@
 """Senior-only GRPO written out from the paper's formulas, with no verl in it."""
 
 import math
+from functools import cache
 from itertools import accumulate, groupby, pairwise
 
 import torch
+from transformers import AutoTokenizer
 
 from tandem_rlvr.models import oracle
-from tandem_rlvr.models.tiny import PADDING_IDS
 from tests.support.commands import read_lines
 
 
 def logits(model, record, temperature):
+    """Of the ids that the tokenizer has, as no other can be sampled."""
     tokens = record["token_ids"]
-    return model(torch.tensor([record["prompt_ids"] + tokens])).logits[0, -len(tokens) - 1 : -1] / temperature
+    scores = model(torch.tensor([record["prompt_ids"] + tokens])).logits[0, -len(tokens) - 1 : -1]
+    return scores[:, : _known_ids(model.name_or_path)] / temperature
+
+
+@cache
+def _known_ids(folder):
+    return len(AutoTokenizer.from_pretrained(folder))
 
 
 def logprobs(model, record, temperature):
@@ -28,12 +36,6 @@ def _logged_logits(model, records, temperature=0.9):
 
 def entropy(model, records):
     return float(torch.distributions.Categorical(logits=_logged_logits(model, records)).entropy().mean())
-
-
-def sampler_kl(model, records):
-    """Of a sampler that holds this very model, and differs only in banning the padding ids."""
-    allowed = _logged_logits(model, records).softmax(-1)[:, :-PADDING_IDS].sum(-1)
-    return float((allowed - allowed.log() - 1).mean())
 
 
 def kl_term(new, base, trained=slice(None)):

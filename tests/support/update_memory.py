@@ -44,7 +44,7 @@ def batch_of(engine, tokens, prompt, response, savings, shared_tokens=0):
 
     from tandem_rlvr.training.backend.worker.fsdp_engine import FORWARD_SAVINGS
 
-    texts = torch.randint(engine.module.config.vocab_size, (2 * tokens // (prompt + response), prompt + response))
+    texts = torch.randint(engine.known_ids, (2 * tokens // (prompt + response), prompt + response))
     texts[:, :shared_tokens] = texts[0, :shared_tokens].clone()
     mask = torch.ones(response, dtype=torch.long)
     shared = {"position_ids": torch.arange(prompt + response), "response_mask": mask, "loss_mask": mask}

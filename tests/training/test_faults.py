@@ -98,12 +98,26 @@ def test_a_batch_without_reward_variance_is_survived(resumed):
         ("gradient_not_finite", "A gradient is not finite"),
         ("mask_lost", "mask that reached the loss is not the one that the recipe gave"),
         ("sync_skipped", "holds the weights of step"),
+        ("wrong_step_saved", "senior's engine and its trainer disagree.* was due to be saved, and has not been"),
+        ("gap_persists", "senior's engine and its trainer disagree.* 3 such steps in a row"),
+        ("junior_wrong", "junior's engine does not compute what Transformers does"),
+        ("senior_altered", "senior's engine holds other weights than its trainer sent, in layer 1."),
         ("junior_silent", "has become plain GRPO"),
         ("junior_changed", "junior's weights have changed"),
     ],
 )
 def test_each_fault_raises_out_of_the_step_with_its_cause(resumed, fault, cause):
     assert re.search(cause, resumed.seen[fault])
+
+
+def test_one_step_over_the_bound_does_not_stop_the_run(resumed):
+    assert resumed.seen["one_wrong_step"] == "no error"
+
+
+def test_the_junior_is_checked_again_after_a_resume_and_wandb_goes_on(resumed, trained):
+    assert ["tandem/junior_gap" in row for row in resumed.run.metrics()] == [True, False, False, True]
+    ids = [path.name.rpartition("-")[2] for path in resumed.run.path.glob("wandb/offline-run-*")]
+    assert ids == 3 * [trained.run.description()["wandb_id"]]
 
 
 def test_a_dead_junior_ends_the_run_and_all_its_processes(resumed):

@@ -37,8 +37,8 @@ def test_a_fractional_junior_weight_gives_the_weighted_update(resampled, tiny):
     assert reference.relative_error(tiny[0], resampled.run, 3, junior_weight=0.3) < 0.01
     for other in (0, 1):
         assert reference.relative_error(tiny[0], resampled.run, 3, junior_weight=other) > 0.1
-    on_seniors_tokens = reference.sampler_kl(oracle.load(tiny[0]), reference.trained_records(resampled.run, 1))
-    assert resampled.rows[0]["rollout_corr/k3_kl"] == pytest.approx(on_seniors_tokens, rel=0.01)
+    for metric in ("rollout_corr/k3_kl", "tandem/sampler_gap"):  # on the junior's tokens they would be large
+        assert abs(resampled.rows[0][metric]) < 1e-6
 
 
 def test_dynamic_sampling_trains_on_full_batches_of_mixed_groups(resampled):
@@ -89,7 +89,7 @@ def test_an_adapter_is_saved_as_the_model_that_was_trained(adapted, tiny):
     at_step_2 = oracle.load(Model.find(str(adapted.run.weights(2))))
     assert reference.entropy(at_step_2, records) == pytest.approx(logged["actor/entropy"], abs=1e-3)
     assert reference.entropy(base, records) != pytest.approx(logged["actor/entropy"], abs=3e-3)
-    assert logged["rollout_corr/k3_kl"] == pytest.approx(reference.sampler_kl(at_step_2, records), abs=2e-3)
+    assert logged["rollout_corr/k3_kl"] < 1e-6
 
 
 @pytest.mark.full

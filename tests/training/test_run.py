@@ -55,9 +55,14 @@ def test_each_step_is_logged_once_with_every_metric(trained):
 
 
 def test_the_sampler_keeps_up_with_the_trainer(trained):
-    """verl bans padding ids in the sampler alone, which leaves a small gap from the first step on."""
-    first, *later = (row["rollout_corr/k3_kl"] for row in trained.run.metrics())
-    assert max(later) < 2 * first < 0.02
+    """The tiny model's output layer is wider than its tokenizer, so both must leave out the same ids."""
+    for row in trained.run.metrics():
+        assert max(row["rollout_corr/k3_kl"], row["tandem/sampler_gap"]) < 1e-6
+
+
+def test_the_junior_is_checked_in_the_first_step_alone(trained):
+    first, *later = (row.get("tandem/junior_gap") for row in trained.run.metrics())
+    assert first < 1e-6 and later == [None, None]
 
 
 def test_the_folder_describes_the_run_and_names_its_best_save(trained, tiny):

@@ -25,6 +25,7 @@ VERIFIER_WEIGHTS = "hf_verifier"
 FIRST_MODELS_UPDATES = "tandem/generator_updates"  # so far, in a run that trains two
 SCORE_PREFIX = "val-core/macro_avg/acc/pass@"
 AGREEMENT = "val-aux/agreement"  # among the samples of validation problems that have no answer
+VALIDATION_OWED = "tandem/validation_owed"  # marks a step's line of metrics until its validation has been added
 
 
 def validation_score(row: dict[str, Any]) -> tuple[str, float] | None:
@@ -177,6 +178,21 @@ class RunFolder:
             lines.write(json_line(row))
             lines.flush()
             os.fsync(lines.fileno())
+
+    def owes_validation(self) -> bool:
+        """Whether the save that the run would resume from is still waiting for its validation."""
+        last = max(self.saved_steps(), default=None)
+        return any(row["step"] == last and VALIDATION_OWED in row for row in self.metrics())
+
+    def is_finished(self, total_steps: int) -> bool:
+        return self.steps_done() >= total_steps and not self.owes_validation()
+
+    def add_validation(self, metrics: dict[str, Any]) -> None:
+        """Add a validation's metrics to the latest step's line, and name the best save anew."""
+        *earlier, latest = self.metrics()
+        del latest[VALIDATION_OWED]
+        write_jsonl(self.metrics_file, [*earlier, latest | metrics])
+        self._name_best()
 
     def commit_save(self, step: int, keep: int | None) -> None:
         """Call once the step's metrics are written. Older resume states go only after the new one is whole."""

@@ -85,6 +85,7 @@ class Tandem(Section):
     refine_protocol: Literal["coverrl", "stv"] | None = None
     mini_batch_rows: PositiveInt | None = None
     max_troubled_steps: PositiveInt = 5
+    max_sampler_gap: PositiveFloat = 0.01
     builds_rows: bool | None = None
     data_seed: int | None = None
     generator: str | None = None
@@ -234,6 +235,7 @@ class Rewards(Section):
 class Trainer(Section):
     default_local_dir: str
     experiment_name: str
+    logger: str | tuple[str, ...]
     total_training_steps: PositiveInt
     total_epochs: PositiveInt
     save_freq: int
@@ -310,6 +312,13 @@ class Settings(Section):
     @property
     def engine(self) -> str | None:
         return self.team.engine if self.team else None
+
+    @property
+    def quantizes_engine(self) -> bool:
+        """Whether the trained model's engine rounds the weights that it is sent to fewer bits."""
+        aware_training = getattr(self.rollout, "qat", None) or {}
+        asked = getattr(self.rollout, "quantization", None) or self.rollout.engine_kwargs["vllm"].get("quantization")
+        return bool(asked or aware_training.get("enable"))
 
     @property
     def junior_weight(self) -> float:

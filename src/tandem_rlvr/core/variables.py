@@ -138,6 +138,7 @@ _DECLARED = (
     _flag("GPU_UTIL", "gpu_util", "an engine's share of its card"),
     Variable("SINGLE_GPU", bool, "use only the first card", commands=("eval all",)),
     _shared("ENFORCE_EAGER", bool, "compile nothing in the engines", f"{ROLLOUT}.enforce_eager"),
+    _shared("GPU_CACHE_MB", int, "a fixed size for each engine's KV cache, on a GPU that other jobs use too"),
     _shared("GPUS", str, "the cards to use, in order"),
     _shared("CKPT_ROOT", str, "where runs are"),
     _shared("DATA_ROOT", str, "where built data sets are"),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 
@@ -30,6 +31,8 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
         }
     else:
         arguments |= _without_flashinfer()
+        if megabytes := read_variable("GPU_CACHE_MB"):  # vLLM's own sizing fails if a neighbour frees memory meanwhile
+            arguments["kv_cache_memory_bytes"] = megabytes << 20
     if second_model:
         arguments |= {
             "hf_overrides": {"architectures": ["TandemPairedForCausalLM"]},
@@ -42,10 +45,11 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
 
 
 def _without_flashinfer() -> dict[str, Any]:
-    """vLLM would take it for a sharded engine's all-reduce and for Blackwell's attention. It needs a CUDA toolkit."""
+    """FlashInfer needs a CUDA toolkit. vLLM would use it to autotune, to all-reduce, and for Blackwell's attention."""
     on_blackwell = any(int(gpu.capability) == 10 for gpu in installed_gpus())
     attention = {"attention_backend": "FLASH_ATTN"} if on_blackwell else {}
-    return {"compilation_config": {"pass_config": {"fuse_allreduce_rms": False}}, **attention}
+    passes = {"pass_config": {"fuse_allreduce_rms": False}}
+    return {"compilation_config": passes, "enable_flashinfer_autotune": False, **attention}
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from vllm.config import set_current_vllm_config
 
+from tandem_rlvr.engines import checksum
 from tandem_rlvr.engines.body_pass import BodyPasses
-from tandem_rlvr.engines.checksum import checksum_part
 from tandem_rlvr.engines.options import RECORD_KEY
 from tandem_rlvr.engines.paired_model import TandemPairedForCausalLM
 from tandem_rlvr.engines.reloading import load_in_place
@@ -97,9 +97,9 @@ class PairsModels(WorkerTools):
     def senior_fingerprint(self) -> str:
         return fingerprint(self._pair.first.parameters()) if self._pair else self.weights_fingerprint()
 
-    def trained_checksum(self) -> int:
+    def trained_checksums(self) -> dict[str, int]:
         model = self._pair.first if self._pair else self.model_runner.get_model()
-        return int(sum(checksum_part(name, weight, weight.dtype) for name, weight in model.named_parameters()))
+        return checksum.of_engine_shard(model, self.model_config.dtype, self.rank)
 
     def load_junior(self, folder: str) -> str:
         """Into the second body, or into a relay's whole model. Returns the fingerprint of what it now holds."""

@@ -33,10 +33,13 @@ class VllmEngine:
 
     @classmethod
     async def start(cls, options: EngineOptions) -> "VllmEngine":
+        return await cls.from_arguments(AsyncEngineArgs(**options.vllm_arguments()), options.scoring)
+
+    @classmethod
+    async def from_arguments(cls, arguments: AsyncEngineArgs, scoring: bool = False) -> "VllmEngine":
         # vLLM sizes its batches to the card only for a caller that it knows, and else stops at 128 sequences.
-        arguments, caller = AsyncEngineArgs(**options.vllm_arguments()), UsageContext.OPENAI_API_SERVER
-        engine = cls(AsyncLLM.from_engine_args(arguments, usage_context=caller))
-        if not options.scoring:
+        engine = cls(AsyncLLM.from_engine_args(arguments, usage_context=UsageContext.OPENAI_API_SERVER))
+        if not scoring:
             await engine.call_workers("ban_padding_ids")
         return engine
 

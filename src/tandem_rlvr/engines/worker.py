@@ -13,13 +13,13 @@ from vllm.forward_context import get_forward_context
 from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from vllm.tokenizers import cached_tokenizer_from_config
 
+from tandem_rlvr.engines.checksum import bit_sum
 from tandem_rlvr.stack import rendezvous
 
 
 def fingerprint(parameters: Iterable[torch.Tensor]) -> str:
     """A checksum of the raw bits, computed where the weights are and cheap enough for every step."""
-    chunks = (chunk for parameter in parameters for chunk in parameter.detach().flatten().split(1 << 24))
-    sums = torch.stack([chunk.view(torch.int16).sum(dtype=torch.int64) for chunk in chunks])
+    sums = torch.stack([bit_sum(parameter, parameter.dtype) for parameter in parameters])
     return hashlib.sha256(sums.cpu().numpy().tobytes()).hexdigest()[:16]
 
 

@@ -14,7 +14,7 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.core.problem import Messages
 from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.stack import hardware
+from tandem_rlvr.stack import hardware, network
 
 PAPER_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -248,13 +248,15 @@ def _refuse_vocabularies(first: Model, second: Model) -> None:
 
 def _download(name: str, revision: str | None, patterns: list[str], show_progress: bool = False) -> Path:
     import httpx
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
     from huggingface_hub.utils import disable_progress_bars, enable_progress_bars
 
     (enable_progress_bars if show_progress else disable_progress_bars)()
+    is_offline = constants.HF_HUB_OFFLINE or not network.answers(constants.ENDPOINT)
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, local_files_only=is_offline))
     except (OSError, ValueError, httpx.HTTPError) as error:
-        reason = str(error).strip().splitlines()[0]
+        unfetched = "it cannot be reached, and the model is not cached. Run `tandem fetch` where there is a network."
+        reason = unfetched if is_offline and isinstance(error, OSError) else str(error).strip().splitlines()[0]
         asked = f"{name}@{revision}" if revision else name
         raise TandemError(f"Model {asked} is no local folder, and the Hub did not supply it: {reason}") from error

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import torch
+from torch.nn.utils.parametrize import register_parametrization
 from transformers import AutoModelForCausalLM
 
 from tandem_rlvr.core.seeds import uniform
@@ -18,6 +19,20 @@ TURNS = {
 
 def load(model: Model) -> Any:
     return AutoModelForCausalLM.from_pretrained(model.folder, dtype=torch.float32).eval()
+
+
+def load_as_stored(model: Model) -> Any:
+    """Load a model that computes in float32 but keeps its weights in their files' precision, to save memory."""
+    network = AutoModelForCausalLM.from_pretrained(model.folder, dtype="auto").eval()
+    for layer in list(network.modules()):
+        for name, _ in list(layer.named_parameters(recurse=False)):
+            register_parametrization(layer, name, _AsFloat32(), unsafe=True)
+    return network
+
+
+class _AsFloat32(torch.nn.Module):
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.float()
 
 
 def authors(token_ids: list[int], schedule: Schedule, seed: int, tokenizer: Any) -> list[int]:

@@ -52,6 +52,7 @@ def engine_variables(
     if device == "gpu":
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # number the cards as nvidia-smi does
         defaults["VLLM_USE_FLASHINFER_SAMPLER"] = "0"  # FlashInfer compiles at first use, which takes a CUDA toolkit
+        defaults["VLLM_USE_DEEP_GEMM"] = "0"  # it serves only FP8 models, and its import fails loudly without a toolkit
     else:
         defaults |= {
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",

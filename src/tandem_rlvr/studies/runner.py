@@ -130,7 +130,7 @@ class Study:
 
     def _is_trained(self, cell: Cell) -> bool:
         run = self._run_of(cell)
-        return run.has_begun() and run.steps_done() >= run.description()["settings"]["trainer"]["total_training_steps"]
+        return run.has_begun() and run.is_finished(run.description()["settings"]["trainer"]["total_training_steps"])
 
     def _chosen_step(self, cell: Cell) -> int | None:
         run = self._run_of(cell)

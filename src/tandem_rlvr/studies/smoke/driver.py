@@ -55,6 +55,9 @@ class SmokeTrainer(Trainer):
         self.team.solo, self.team.in_turns = (made_up, made_up) if self.global_steps == 1 else self._real_writers
         return super().prepare_step()
 
+    def _check_juniors(self) -> Metrics:
+        return {} if self.global_steps == 1 else super()._check_juniors()  # no model wrote the first step's tokens
+
 
 if __name__ == "__main__":
     driver.main(SmokeTrainer)

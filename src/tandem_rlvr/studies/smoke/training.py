@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from transformers import AutoModelForCausalLM
 
@@ -13,7 +14,7 @@ from tandem_rlvr.core.variables import REWARD
 from tandem_rlvr.studies.smoke.agreement import REMEDY
 from tandem_rlvr.tasks import rewards
 from tandem_rlvr.training.launch import launcher
-from tandem_rlvr.training.progress import console
+from tandem_rlvr.training.progress.sampler_gap import JUNIOR_GAP, SAMPLER_GAP
 
 STEPS = 2
 
@@ -33,6 +34,17 @@ def check_training(arm: str, folder: Path, passed: Callable[[str], None]) -> Non
     _judge(launcher.train(arm, overrides, driver="tandem_rlvr.studies.smoke.driver"), passed)
 
 
+def gaps_in_words(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Describe the largest gaps that a run's own checks measured in these steps."""
+    found = []
+    for metric, between in ((SAMPLER_GAP, "engine and trainer"), (JUNIOR_GAP, "junior and Transformers")):
+        if gaps := [value for row in rows for key, value in row.items() if key.endswith(metric)]:
+            found.append(f"{between} differ by {max(gaps):.0e}")
+    if not found:
+        raise TandemError(f"The run never compared its engine with its trainer. {REMEDY}")
+    return f"{', and '.join(found)} nats a token"
+
+
 def _judge(run: RunFolder, passed: Callable[[str], None]) -> None:
     full_size, real = run.metrics()
     for row in (full_size, real):
@@ -40,10 +52,7 @@ def _judge(run: RunFolder, passed: Callable[[str], None]) -> None:
             raise TandemError(f"The gradient's norm in step {row['step']} is {row['actor/grad_norm']}. {REMEDY}")
     peak = max(row["actor/perf/max_memory_reserved_gb"] for row in (full_size, real))
     passed(f"an update at full size, in {full_size['timing_s/update_actor']:.0f} s; the trainer held {peak:.1f} GiB")
-    kl = real["rollout_corr/k3_kl"]
-    if kl is None or kl > console.HEALTHY_KL:
-        raise TandemError(f"After a weight sync, the engine and the trainer disagree: their KL is {kl}. {REMEDY}")
-    passed(f"weight sync: the engine's rollouts are the trainer's (KL {max(kl, 0):.0e})")
+    passed(f"weight sync: {gaps_in_words([real])}")  # a gap over its bound has stopped the run before its save
     _, loading = AutoModelForCausalLM.from_pretrained(run.weights(STEPS), output_loading_info=True)
     if loading["missing_keys"]:
         raise TandemError(f"The saved model lacks {sorted(loading['missing_keys'])[:3]}. {REMEDY}")

@@ -4,10 +4,12 @@ import json
 import os
 import secrets
 import time
-from contextlib import chdir
+from collections.abc import Callable
+from contextlib import chdir, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 from omegaconf import DictConfig, OmegaConf
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -24,9 +26,11 @@ QUEUE_CPUS = 2  # for TransferQueue's controller and storage
 QUEUE_ACTOR = {"name": "TransferQueueController", "namespace": "transfer_queue"}
 OBJECT_STORE_BYTES = 1 << 30  # only requests and batch metadata pass through it
 SETTLING_SECONDS = 30  # for nodes to join, or a killed run's actors to leave
+START_ATTEMPTS = 8
+Say = Callable[[str], None]
 
 
-def connect(settings: Settings, verl_config: DictConfig, run: RunFolder, scratch: Path) -> None:
+def connect(settings: Settings, verl_config: DictConfig, run: RunFolder, scratch: Path, say: Say) -> None:
     runtime = get_ppo_ray_runtime_env(verl_config)
     runtime["env_vars"]["TRANSFER_QUEUE_ENABLE"] = "1"
     # Ray puts its driver's folder first on every worker's import path, where a user's h2.py would replace a package.
@@ -34,7 +38,7 @@ def connect(settings: Settings, verl_config: DictConfig, run: RunFolder, scratch
         if settings.cluster_address:
             _join(settings, run, runtime)
         else:
-            _start_private(settings, scratch, runtime)
+            _start_private(settings, scratch, runtime, say)
 
 
 def _with_users(settings: Settings, ours: dict[str, Any]) -> Any:
@@ -42,7 +46,7 @@ def _with_users(settings: Settings, ours: dict[str, Any]) -> Any:
     return OmegaConf.to_container(OmegaConf.merge(ours, theirs))
 
 
-def _start_private(settings: Settings, scratch: Path, runtime: dict[str, Any]) -> None:
+def _start_private(settings: Settings, scratch: Path, runtime: dict[str, Any], say: Say) -> None:
     """Even with usage statistics off, Ray asks cloud metadata addresses unless its home holds a cluster file.
 
     So its daemons get a home that does. Our own actors, and this process, keep the user's.
@@ -62,9 +66,30 @@ def _start_private(settings: Settings, scratch: Path, runtime: dict[str, Any]) -
     os.environ["VLLM_RPC_BASE_PATH"] = str(scratch)  # so that its sockets go with the run
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # else kept in a home that the actors do not share
     try:
-        ray.init(**_with_users(settings, arguments))
+        _start_patiently(_with_users(settings, arguments), say)
     finally:
         os.environ["HOME"] = home
+
+
+def _start_patiently(arguments: dict[str, Any], say: Say) -> None:
+    """Ray gives its node 30 seconds to start, and has no setting for that. A later try finds Ray's files cached."""
+    others = set(psutil.Process().children(recursive=True))
+    for attempt in range(1, START_ATTEMPTS + 1):
+        try:
+            ray.init(**arguments)
+            return
+        except Exception as error:  # Ray raises this very class
+            if "timed out during startup" not in str(error):
+                raise
+        for process in set(psutil.Process().children(recursive=True)) - others:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        ray.shutdown()
+        say(f"Ray did not start within its limit of 30 s (try {attempt} of {START_ATTEMPTS}).")
+    raise TandemError(
+        f"Ray did not start in {START_ATTEMPTS} tries. The machine has a load of {os.getloadavg()[0]:.0f}, and this "
+        f"job has {len(os.sched_getaffinity(0))} cores. Give it more, or install the environment on a faster disk."
+    )
 
 
 def _join(settings: Settings, run: RunFolder, runtime: dict[str, Any]) -> None:

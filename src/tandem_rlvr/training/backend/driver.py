@@ -51,7 +51,7 @@ def _train(launcher: LauncherLink, make_trainer: Callable[..., Any] | None) -> N
     job = Job.of(launcher.run)
     config = verl_config(job.settings, job.run, job.model_folders)
     require_verl_accepts(config)
-    cluster.connect(job.settings, config, job.run, launcher.scratch)
+    cluster.connect(job.settings, config, job.run, launcher.scratch, launcher.say)
     if job.settings.cluster_address and "code" in job.run.description()["grader"]:
         launcher.say(f"Programs are judged on {(judges := ClusterJudges())}")
         rewards = (replace(reward, verify=judges.verify) for reward in (job.reward, job.validation_reward))

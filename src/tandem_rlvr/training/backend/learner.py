@@ -28,7 +28,7 @@ from tandem_rlvr.training.backend.worker.fsdp_engine import (
     PolicyWorker,
 )
 from tandem_rlvr.training.backend.worker.teacher import DISTILL_LOSS
-from tandem_rlvr.training.progress import health
+from tandem_rlvr.training.progress import health, sampler_gap
 
 Metrics = dict[str, Any]
 Rows = Any  # TransferQueue's KVBatchMeta: the keys and tags of some rows
@@ -39,9 +39,10 @@ class Learner(PPOTrainerSync):
     resource_pool_manager: Any
     batch: Batch
 
-    def __init__(self, config: DictConfig, settings: Settings) -> None:
+    def __init__(self, config: DictConfig, settings: Settings, role: str) -> None:
         super().__init__(config)
-        self.settings = settings
+        self.settings, self.role = settings, role
+        self.gap_watch = sampler_gap.GapWatch(role, settings.tandem.max_sampler_gap)
         self.forward_savings = dict.fromkeys(FORWARD_SAVINGS, settings.tandem.savings)
         if settings.distills:  # the teacher's loss builds on these
             self.forward_savings |= {HEAD_ON_MASK_ONLY: True, LOGPROBS_IN_BLOCKS: True}
@@ -92,6 +93,7 @@ class Learner(PPOTrainerSync):
     def _compute_old_log_prob(self, rows: Rows, metrics: Metrics) -> Rows:
         needed = self._needing_a_pass(rows)
         super()._compute_old_log_prob(needed, metrics)
+        self._measure_gap(needed, metrics)
         real = set(rows.keys) - self.batch.padding
         metrics["tandem/entropy_and_kl_rollout_frac"] = len(real.intersection(needed.keys)) / len(real)
         if skipped := sorted(set(rows.keys) - set(needed.keys)):
@@ -99,6 +101,18 @@ class Learner(PPOTrainerSync):
             zeros = dict.fromkeys(("advantages", "returns", "entropy"), logprobs * 0)
             tq.kv_batch_put(skipped, rows.partition_id, TensorDict(zeros | {"old_log_probs": logprobs}, len(skipped)))
         return rows
+
+    def _measure_gap(self, rows: Rows, metrics: Metrics) -> None:
+        """Compare the trainer's log-probabilities with the engine's, on the trained tokens that this model wrote."""
+        recomputed = tq.kv_batch_get(rows.keys, rows.partition_id, ["old_log_probs"])["old_log_probs"]
+        responses = [self.batch.rows[key].response for key in rows.keys]
+        recorded = torch.tensor([logprob for each in responses for logprob in each.logprobs])
+        is_own = torch.tensor([author for each in responses for author in each.senior_mask]) > 0
+        compared = is_own & (torch.cat([self.batch.token_weights(key) for key in rows.keys]) > 0)
+        if compared.any():
+            pair = recorded[compared], torch.cat(recomputed.unbind())[compared]
+            metrics[sampler_gap.SAMPLER_GAP] = found = sampler_gap.gap(*pair, self.settings.training_sampling)
+            self.gap_watch.add(found)
 
     def _compute_advantage(self, rows: Rows, metrics: Metrics) -> Rows:
         needed = self._needing_a_pass(rows)

@@ -15,7 +15,8 @@ class SecondTrainer(Learner):
 
     def __init__(self, first: Learner, job: Job) -> None:
         self._first, self._run = first, job.run
-        super().__init__(verifiers_config(job.settings, job.run, job.model_folders), job.settings.of_verifier())
+        config = verifiers_config(job.settings, job.run, job.model_folders)
+        super().__init__(config, job.settings.of_verifier(), VERIFIER)
         self.model = Model.find(job.model_folders[VERIFIER]).with_template(self.settings.tandem.chat_template)
 
     def _build_replay_buffer(self) -> Any:

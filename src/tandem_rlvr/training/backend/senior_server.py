@@ -1,9 +1,10 @@
-"""verl's vLLM server, which receives the trainer's weights, made to answer our requests too."""
+"""verl's vLLM server, which receives the trainer's weights, made to answer our requests through Ray alone."""
 
 from typing import Any
 
 import ray
 from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer, vLLMReplica
+from vllm.engine.arg_utils import AsyncEngineArgs
 
 from tandem_rlvr.engines.vllm_engine import VllmEngine
 from tandem_rlvr.training.backend.servers import ServesEngine
@@ -12,8 +13,13 @@ from tandem_rlvr.training.config.for_verl import server_prefix
 
 class SeniorServer(vLLMHttpServer, ServesEngine):
     async def run_server(self, args: Any) -> None:
-        await super().run_server(args)
-        self.served = [VllmEngine(self.engine)]
+        """Start the engine without verl's HTTP server, which any user of the node could reach.
+
+        vLLM's API key would not do, as it guards only some of the routes that generate text.
+        """
+        self.served = [await VllmEngine.from_arguments(AsyncEngineArgs.from_cli_args(args))]
+        self.engine = self.served[0].llm
+        self._server_port = self._master_port  # verl tells its replicas apart by address. Nothing listens on this one
 
     async def weights_step(self) -> int | None:
         return self.global_steps

@@ -16,9 +16,11 @@ from tandem_rlvr.core.writing.rollout import Writer
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired, Pool, Relay, Solo
+from tandem_rlvr.engines import checksum
 from tandem_rlvr.engines.options import EngineOptions, junior_cpu_cache_bytes
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.shapes import Shape
+from tandem_rlvr.tasks.reading.reader import listed
 from tandem_rlvr.training.backend.servers import FrozenServer, RemoteEngine, result_of
 
 HELPERS_ROOM = 2048  # tokens
@@ -153,16 +155,18 @@ class Team:
         if _fingerprints(self.helpers) != self._helper_fingerprints:
             raise TandemError("A helper's weights have changed and no longer equal its checkpoint.")
 
-    def verify_both(self, first_role: str, first_sent: int, second_sent: int) -> None:
-        """Each trained model's engines must hold what its own trainer sent. A step's number cannot show that."""
-        for role, engines, own, others in (
-            (first_role, self.seniors, first_sent, second_sent),
-            (VERIFIER, self.verifiers, second_sent, first_sent),
-        ):
+    def verify_trained(self, sent: Mapping[str, Mapping[str, int]]) -> None:
+        """Each trained model's engines must hold what its trainer sent. `sent` has those checksums, by role."""
+        for (role, own), engines in zip(sent.items(), (self.seniors, self.verifiers), strict=False):
             for engine in engines:
-                if (held := sum(engine.call("call_workers", "trained_checksum"))) != own:
-                    what = "the other model's weights" if held == others else "other weights than its trainer sent"
-                    raise TandemError(f"The {role}'s engine holds {what}.")
+                held = engine.call("call_workers", "trained_checksums")
+                if not (parts := checksum.differing_parts(own, held)):
+                    continue
+                if any(not checksum.differing_parts(other, held) for other in sent.values()):
+                    raise TandemError(f"The {role}'s engine holds the other model's weights.")
+                raise TandemError(
+                    f"The {role}'s engine holds other weights than its trainer sent, in {listed(parts, most=3)}."
+                )
 
     def refresh_junior(self, folder: Path, is_present_senior: bool) -> None:
         """Gives the junior one of the senior's saves. A resumed run's senior may have moved on from it."""

@@ -1,7 +1,10 @@
 """verl's synchronous trainer, with a recipe's episodes for its batches. It runs the loop for all of a run's models."""
 
+import shutil
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import ray
 from omegaconf import DictConfig
@@ -11,6 +14,7 @@ from verl.utils.debug import marked_timer
 from tandem_rlvr.core.files import read_json, write_json
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Response, Sampler
+from tandem_rlvr.core.runs import VALIDATION_OWED
 from tandem_rlvr.core.settings import VERIFIER
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import shared_memory
@@ -20,11 +24,12 @@ from tandem_rlvr.tasks.reading.tables import Checked
 from tandem_rlvr.training.backend import export
 from tandem_rlvr.training.backend.agent_loop import AgentLoop
 from tandem_rlvr.training.backend.job import Job
+from tandem_rlvr.training.backend.junior_check import JuniorCheck
 from tandem_rlvr.training.backend.learner import Learner, Metrics, Rows
 from tandem_rlvr.training.backend.second_trainer import SecondTrainer
 from tandem_rlvr.training.backend.team import Team
 from tandem_rlvr.training.config.trees import plain
-from tandem_rlvr.training.progress import health, model_card
+from tandem_rlvr.training.progress import console, health, model_card, time_limit
 from tandem_rlvr.training.progress.metrics import validation_metrics
 from tandem_rlvr.training.progress.recorder import Recorder
 
@@ -44,7 +49,7 @@ class EagerPools(ResourcePoolManager):
 
 class Trainer(Learner):
     def __init__(self, config: DictConfig, job: Job, say: Callable[[str], None]) -> None:
-        super().__init__(config, job.settings)
+        super().__init__(config, job.settings, job.recipe.trained_role)
         self.run, self.recipe, ours = job.run, job.recipe, job.settings.tandem
         self.model = (
             Model.find(job.model_folders["senior"]).with_template(ours.chat_template).with_thinking(ours.thinking)
@@ -56,6 +61,8 @@ class Trainer(Learner):
         second = self.verifier and (self.verifier.settings, Sampler(self.verifier.model, job.reward))
         self.agent_loop = AgentLoop(job.settings, job.recipe, self.team, *samplers, second or None)
         self.recorder = Recorder(job.run, job.settings, job.recipe, self.model, say)
+        self.junior_check = JuniorCheck(job.settings, say)
+        self._is_training = False  # until then, verl asks only for the validation of the starting model
 
     @property
     def learners(self) -> list[Learner]:
@@ -93,7 +100,9 @@ class Trainer(Learner):
         if self.settings.distills:
             self.actor_rollout_wg.appoint_teacher(str(self.run.path))
         self._verify_engines()
-        if step := self._junior_step(self.global_steps):
+        # A team's validation that a restart cut short must meet the junior that it would have met.
+        is_behind = self.run.owes_validation() and bool(self.settings.team and self.settings.team.validates)
+        if step := self._junior_step(self.global_steps - is_behind):
             self.team.refresh_junior(self.run.weights(step), is_present_senior=step == self.global_steps)
         workers = [worker for each in self.learners for worker in each.actor_rollout_wg.workers]
         actors = [*workers, *(engine.actor for engine in self.team.engines)]
@@ -102,7 +111,21 @@ class Trainer(Learner):
     def on_train_begin(self) -> None:
         for each in self.learners:
             ray.kill(each.llm_server_manager.global_load_balancer)  # 0.6 GiB, and our rollouts choose their own replica
+        if self.run.owes_validation():
+            self.global_steps -= 1  # verl has already counted the next step
+            self._make_up_validation()
+            self.global_steps += 1
+        self._is_training = True
         self.recorder.begin(self.global_steps, self.total_training_steps)
+
+    def _make_up_validation(self) -> None:
+        """Validate the save that the run resumes from, as the last launch ended before it could."""
+        row = self.run.metrics()[-1]
+        del row["step"], row[VALIDATION_OWED]
+        metrics = self._validate_step()
+        self.logger.log(data=row | metrics, step=self.global_steps)
+        self.recorder.say(console.validation_line(metrics))
+        self._refresh_junior_if_due()
 
     # A step
 
@@ -122,7 +145,13 @@ class Trainer(Learner):
         self.episodes, self.sampled = self.agent_loop.draw(global_steps, self._next_problems)
         self.recorder.require_grader_works(self.sampled)
         groups = {name: group for episode in self.episodes for name, group in episode.groups.items()}
-        return self.learner.enqueue(groups, partition_id), {}
+        return self.learner.enqueue(groups, partition_id), self._check_juniors()
+
+    def _check_juniors(self) -> Metrics:
+        responses = [each for episode in self.sampled for each in episode.responses if each.tokenizer is self.model]
+        step = self._junior_step(self.global_steps - 1)
+        folders = {"junior": str(self.run.weights(step))} if step else self.team.model_folders
+        return self.junior_check.require_agreement(responses, folders)
 
     def _next_problems(self, count: int) -> list[Problem]:
         data = self._next_train_batch(count)
@@ -141,6 +170,9 @@ class Trainer(Learner):
             self.verifier.checkpoint_manager.sleep_replicas()
 
     def on_step_end(self) -> None:
+        if time_limit.calls_for_save(self.settings.trainer, self.global_steps, self.timing_raw, self.run):
+            with marked_timer(time_limit.SAVE_TIMER, self.timing_raw):  # now, while the engines sleep
+                self._save_checkpoint()
         with marked_timer("update_weights", self.timing_raw):
             self._sync()
         self._verify_engines()
@@ -152,16 +184,21 @@ class Trainer(Learner):
 
     def _verify_engines(self) -> None:
         self.team.verify(self.global_steps)
-        if self.verifier:
-            sent = (each.actor_rollout_wg.sent_checksum()[0] for each in self.learners)
-            self.team.verify_both(self.recipe.trained_role, *sent)
+        if not self.settings.quantizes_engine:
+            self.team.verify_trained({each.role: each.actor_rollout_wg.sent_checksums()[0] for each in self.learners})
 
     def _junior_step(self, steps_done: int) -> int:
         return self.settings.team.refreshed_at(steps_done) if self.settings.team else 0
 
+    def _refresh_junior_if_due(self) -> None:
+        if self._junior_step(self.global_steps) == self.global_steps < self.total_training_steps:
+            self.team.refresh_junior(self.run.weights(self.global_steps), is_present_senior=True)
+
     # Recording
 
     def _save_checkpoint(self) -> None:
+        for each in self.learners:
+            each.gap_watch.require_fit_to_save()
         super()._save_checkpoint()
         if self.verifier:
             self.verifier.save(self.global_steps)
@@ -169,6 +206,25 @@ class Trainer(Learner):
             write_json(self.run.recipe_state(self.global_steps), self.agent_loop.state)
 
     def _validate(self) -> Metrics:
+        """verl validates a step before it records it. That waits for `_compute_metrics`, which commits a save first."""
+        if self._is_training:
+            return {}
+        metrics = self._sample_validation()
+        if self.global_steps == 0:
+            self.recorder.record_first_validation(metrics)
+        return metrics
+
+    def _validate_step(self) -> Metrics:
+        """Validate the latest step, and add the outcome to its line of metrics and to its save."""
+        began = time.perf_counter()
+        metrics = self._sample_validation() | {"timing_s/testing": time.perf_counter() - began}
+        self.run.add_validation(metrics)
+        if self.run.has_weights(self.global_steps):
+            for each in self.learners:
+                self._write_model_card(each, self.run.weights(self.global_steps, verifier=each is not self))
+        return metrics
+
+    def _sample_validation(self) -> Metrics:
         file = self.run.problems_file("validation", self.settings.tandem.builds_rows)
         problems = read_problems(str(file), answers_optional=True)
         groups = self.agent_loop.validate(problems, self.team.solo)
@@ -184,8 +240,6 @@ class Trainer(Learner):
             scores = [response.record()["reward"] for response in responses]
             self._maybe_log_val_generations(self._prompts(responses), [response.text for response in responses], scores)
             self._dump(responses, scores, self.settings.trainer.validation_data_dir)
-        if self.global_steps == 0:
-            self.recorder.record_first_validation(metrics)
         return metrics
 
     def _log_rollout_data(self, rows: Rows, timing_raw: Metrics, folder: str) -> None:
@@ -205,17 +259,36 @@ class Trainer(Learner):
     def _compute_metrics(
         self, rows: Rows, metrics: Metrics, timing_raw: Metrics, global_steps: int, epoch: int
     ) -> None:
+        validates = timing_raw.pop("testing", None) is not None  # verl has timed its call of `_validate`
         super()._compute_metrics(rows, metrics, timing_raw, global_steps, epoch)
         if self.settings.team and self.settings.team.refresh_every:
             metrics["tandem/junior_step"] = self._junior_step(global_steps - 1)
-        self.recorder.record_step(global_steps, metrics, self.episodes, self.sampled, self.learner.advantages)
+        self.recorder.record_step(
+            global_steps, metrics, self.episodes, self.sampled, self.learner.advantages, validates
+        )
         if "save_checkpoint" in timing_raw:
-            for each in self.learners:
-                folder = self.run.unfinished_weights(global_steps, verifier=each is not self)
-                export.set_precision(folder, self.settings.tandem.export_dtype)
-                export.set_template(folder, each.settings.tandem.chat_template)
-                model_card.write(self.run, self.settings, global_steps, folder, is_second=each is not self)
-            self.run.commit_save(global_steps, self.settings.trainer.max_actor_ckpt_to_keep)
-        if self._junior_step(global_steps) == global_steps < self.total_training_steps:
-            self.team.refresh_junior(self.run.weights(global_steps), is_present_senior=True)
-        self.recorder.report_step(self.episodes)
+            self._commit_save()
+        elif time_limit.SAVE_TIMER in timing_raw:
+            self._commit_resume_state()
+        validation = self._validate_step() if validates else {}
+        metrics |= validation
+        self._refresh_junior_if_due()
+        self.recorder.report_step(self.episodes, validation)
+
+    def _commit_save(self) -> None:
+        for each in self.learners:
+            folder = self.run.unfinished_weights(self.global_steps, verifier=each is not self)
+            export.set_precision(folder, self.settings.tandem.export_dtype)
+            export.set_template(folder, each.settings.tandem.chat_template)
+            self._write_model_card(each, folder)
+        self.run.commit_save(self.global_steps, self.settings.trainer.max_actor_ckpt_to_keep)
+
+    def _write_model_card(self, learner: Learner, folder: Path) -> None:
+        model_card.write(self.run, self.settings, self.global_steps, folder, is_second=learner is not self)
+
+    def _commit_resume_state(self) -> None:
+        """No weights of a save out of turn go to hf/, so a run has the same ones however its jobs are cut."""
+        for each in self.learners:
+            shutil.rmtree(self.run.unfinished_weights(self.global_steps, verifier=each is not self))
+        self.run.commit_save(self.global_steps, self.settings.trainer.max_actor_ckpt_to_keep)
+        self.recorder.say(f"Saved step {self.global_steps} to resume from, as the job's time limit is near.")

@@ -43,6 +43,7 @@ FIXED = {
     f"{ROLLOUT}.do_sample": (True, "GRPO needs differing samples"),
     f"{ROLLOUT}.calculate_log_probs": (True, "the sampler-to-trainer KL is what shows a stale engine"),
     f"{ROLLOUT}.logprobs_mode": ("processed_logprobs", "the trainer's log-probabilities are at the same temperature"),
+    f"{ROLLOUT}.prometheus.enable": (False, "the engines have no HTTP server to scrape"),
     f"{ROLLOUT}.data_parallel_size": (1, "each replica's cache is budgeted by itself"),
 }
 FOR_A_TEACHER = {
@@ -128,8 +129,13 @@ def _option_rules(settings: Settings, recipe: Recipe) -> Iterator[tuple[object, 
         f"algorithm.use_kl_in_reward would have no effect, as {recipe.name} makes its own advantages. See KL_COEF.",
     )
     yield (
-        not (settings.tandem.trains_verifier and getattr(settings.rollout, "quantization", None)),
+        not (settings.tandem.trains_verifier and settings.quantizes_engine),
         "Two trained models are told apart by a checksum of their engines' weights, which quantization would change.",
+    )
+    yield (
+        not (settings.engine == "paired" and settings.quantizes_engine),
+        f"{ROLLOUT}.quantization cannot go with the paired engine, which loads its junior unquantised after every "
+        "sleep. Leave it out, or set ENGINE=relay.",
     )
     if address and address != "auto":
         host, _, port = address.rpartition(":")

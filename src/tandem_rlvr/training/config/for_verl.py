@@ -1,5 +1,6 @@
 """verl's own copy of a run's settings, which it is free to change. It adds places and hooks, and no hyper-parameter."""
 
+import os
 from collections.abc import Mapping
 from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
@@ -28,6 +29,9 @@ def verl_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, 
     trainer.resume_mode = "resume_path" if saved else "disable"
     trainer.resume_from_path = str(run.resume_state(saved[-1])) if saved else None
     trainer.max_actor_ckpt_to_keep = None  # verl prunes the old save before the new one is whole; the run folder after
+    if os.environ.get("WANDB_MODE") == "disabled":  # verl would import wandb all the same
+        loggers = [trainer.logger] if isinstance(trainer.logger, str) else trainer.logger
+        trainer.logger = [name for name in loggers if name != "wandb"]
     if settings.model.lora_rank:
         models.actor.checkpoint.save_contents.remove("hf_model")  # our engine saves the merged weights instead
     models.rollout.gpu_memory_utilization = settings.engine_share

@@ -33,6 +33,7 @@ MAY_CHANGE = (
     "tandem.check_fit",
     "tandem.max_grader_failure_share",
     "tandem.max_troubled_steps",
+    "tandem.max_sampler_gap",
     "tandem.refine_protocol",
     "ray_kwargs.",
     *stored.MEMORY_FOR_TIME,

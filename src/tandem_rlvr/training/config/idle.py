@@ -94,6 +94,8 @@ def point_out(asked: Collection[str], settings: Settings) -> None:
         raise TandemError(
             f"KL_COEF is set, but {settings.tandem.arm} has no KL term. Run a recipe that has one, or unset it."
         )
+    if settings.quantizes_engine:
+        note("a quantised engine's weights cannot be checked against the trainer's. Its probabilities still are.")
     if settings.team and settings.team.refresh_every >= settings.trainer.total_training_steps:
         note(f"the run ends before JUNIOR_REFRESH={settings.team.refresh_every} takes effect.")
     by_reason = defaultdict(list)

@@ -127,13 +127,9 @@ def _on_host(footprint: Footprint) -> Iterator[Need]:
     other_way = "lower PPO_MAX_TOKEN" if on_cpu else "keep the trainer's state on the cards with OFFLOAD=false"
     advice = f"Ask for more memory, choose a smaller model, set LORA_RANK, or {other_way}."
     yield Need("host memory", footprint.host_memory, machine.free_memory(), "free", advice, HOST_TOLERANCE)
-    if on_cpu:
-        buckets, free = (
-            settings.trainer.n_gpus_per_node * footprint.sync_bucket,
-            machine.free_disk(shared_memory.FOLDER),
-        )
-        advice = "Weights travel through it. Give a container a larger --shm-size."
-        yield Need("shared memory", buckets, free, f"free in {shared_memory.FOLDER}", advice)
+    advice = "The run's processes talk through it. Give a container a larger --shm-size; Docker's default is 64 MB."
+    free = machine.free_disk(shared_memory.FOLDER)
+    yield Need("shared memory", footprint.shared_memory, free, f"free in {shared_memory.FOLDER}", advice)
     yield on_disk(footprint)
 
 

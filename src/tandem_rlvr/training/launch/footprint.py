@@ -20,6 +20,7 @@ ENGINE_WORKSPACE = 2 * GIB  # inside its share, beside weights and cache
 FRESH_PROCESSES = 2.4 * GIB, 0.7 * GIB, 1.2 * GIB  # those of any run, each trainer's, and each engine's
 FORKED_PROCESSES = 1.55 * GIB, 0.2 * GIB, 0.23 * GIB  # the same, when they share their imports
 CUDA_PROCESS = 2 * GIB
+ENGINE_QUEUES = GIB / 2  # in shared memory, for each card of an engine. vLLM's two queues are of 160 and 240 MiB
 CPU_ENGINE_COPIES = 2.5  # of its weights: as loaded, as packed for the kernels, and what its passes were seen to take
 BYTES_IN_A_RECORD = 14  # for each token of a saved rollout
 
@@ -157,8 +158,16 @@ class Footprint:
         held, passing = zip(*(each._on_host() for each in self.trained.values()), strict=True)
         return shared + sum(held) + max(passing)
 
+    @property
+    def shared_memory(self) -> float:
+        """On a CPU the weights travel through it. On GPUs it holds vLLM's message queues and NCCL's buffers."""
+        trainer = self.settings.trainer
+        if self.settings.device == "cpu":
+            return trainer.n_gpus_per_node * self.sync_bucket
+        return len(self.trained) * math.ceil(self.settings.cards_needed / trainer.nnodes) * ENGINE_QUEUES
+
     def _on_host(self) -> tuple[float, float]:
-        """What is held throughout, and what loading or saving adds for a while."""
+        """What is held throughout, and what loading, saving or checking a junior adds for a while."""
         trainers, juniors = self.settings.trainer.n_gpus_per_node, self.settings.junior_engines
         junior_cards = self._rollout.tensor_model_parallel_size * math.ceil(juniors / self.settings.trainer.nnodes)
         shards = {"senior": trainers, "junior": junior_cards}  # of engines
@@ -176,7 +185,8 @@ class Footprint:
         weights = trainers * self._pinned_weights * (self._fsdp.param_offload + has_reference)
         moments = trainers * self._pinned_weights * 2 * (self._fsdp.optimizer_offload and not self.update.lora_rank)
         whole_model = FLOAT32 * self.senior.parameters  # every trainer loads one, and the first gathers one to save
-        return processes + weights + moments, max(trainers * whole_model - moments, whole_model)
+        checked_junior = max((2 * each.parameters + FLOAT32 * each.embedding for each in self.juniors), default=0)
+        return processes + weights + moments, max(trainers * whole_model - moments, whole_model, checked_junior)
 
     def _cpu_engine(self, role: str) -> float:
         held = self.engines[role]

@@ -16,7 +16,7 @@ from tandem_rlvr.stack import versions
 from tandem_rlvr.tasks.reading.parquet import write_parquet
 from tandem_rlvr.tasks.task import verifiers
 from tandem_rlvr.training.config.for_verl import require_verl_accepts, verifiers_config, verl_config
-from tandem_rlvr.training.launch import building, data, fit, processes, resume, supervisor
+from tandem_rlvr.training.launch import building, data, fit, processes, resume, supervisor, tracking
 from tandem_rlvr.training.launch.banner import banner
 from tandem_rlvr.training.launch.preflight import Plan, Preflight, busy
 
@@ -31,7 +31,7 @@ def dry_run(recipe: str, overrides: Sequence[str]) -> None:
         _copies_to_write(plan, plan.data)
         if plan.run.has_begun():
             resume.require_same_run(plan.run, _describe(plan, plan.data), plan.settings)
-            if plan.run.steps_done() < plan.settings.trainer.total_training_steps:
+            if not plan.run.is_finished(plan.settings.trainer.total_training_steps):
                 plan.run.require_resumable()
     require_verl_accepts(verl_config(plan.settings, plan.run, {"senior": "", "junior": ""}))
     if plan.settings.tandem.trains_verifier:
@@ -50,7 +50,8 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
     settings, run, prepared = plan.settings, plan.run, plan.data
     assert prepared
     print(banner(plan), flush=True)
-    if run.steps_done() < settings.trainer.total_training_steps:
+    wandb_mode = tracking.wandb_mode(settings)
+    if not run.is_finished(settings.trainer.total_training_steps):
         print(fit.table(plan.needs), flush=True)
         if settings.tandem.check_fit:
             fit.require(plan.needs)
@@ -70,12 +71,14 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
                 fit.require([fit.on_disk(replace(plan.footprint, settings=settings))])
         description = _describe(plan, prepared)
         resume.require_same_run(run, description, settings)
-        if (done := run.steps_done()) >= settings.trainer.total_training_steps:
+        if run.is_finished(settings.trainer.total_training_steps):
             run.finish_saves()
+            done = run.steps_done()
             print(f"This run already has {done} steps. Raise TOTAL_STEPS to go on, or set EXP_NAME for a new one.")
             return run
         copies = _copies_to_write(plan, prepared)
         description["earlier_graders"] = resume.earlier_graders(run, description["grader"])
+        description[tracking.WANDB_ID] = tracking.wandb_id(run)
         done = run.rewind()
         write_json(run.description_file, description)  # first, as it marks the folder as ours
         for name in copies:
@@ -83,7 +86,8 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
         if rows:
             rows.write(run)
         print(f"{f'Resuming after step {done}' if done else 'Starting'}; the first step is a few minutes away.")
-        supervisor.run_driver(driver, run, processes.driver_variables(settings, run, plan.gpus), lock)
+        variables = processes.driver_variables(settings, run, plan.gpus) | tracking.wandb_variables(wandb_mode, run)
+        supervisor.run_driver(driver, run, variables, lock)
     return run
 
 

@@ -3,29 +3,32 @@
 import json
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.stack import environment, hardware
 
 WORKER_VARIABLES = "TANDEM_WORKER_VARIABLES"  # lists those that the workers of a cluster that we join must be given
+# Ray's own limits of 30 and 60 seconds are too short for a busy machine or a slow shared file system.
+RAY_PATIENCE = {
+    "RAY_gcs_server_port_wait_time_s": "300",
+    "RAY_raylet_start_wait_time_s": "300",
+    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_agent_register_timeout_ms": "300000",
+}
 
 
 def driver_variables(settings: Settings, run: RunFolder, gpus: Sequence[hardware.Gpu]) -> dict[str, str]:
     shared = _worker_variables(settings, run)
     own = {
         WORKER_VARIABLES: json.dumps(list(shared)),
-        "WANDB_MODE": os.environ.get("WANDB_MODE") or ("online" if _has_wandb_key() else "offline"),
-        "WANDB_DIR": os.environ.get("WANDB_DIR") or str(run.path),
-        "WANDB_ERROR_REPORTING": "false",
-        "WANDB_CONSOLE": "off",
         "VLLM_LOGGING_LEVEL": os.environ.get("VLLM_LOGGING_LEVEL") or "WARN",  # as verl sets it, but before any import
         "RAY_DEDUP_LOGS": "0",
         "RAY_COLOR_PREFIX": "0",
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
     }
+    own |= {name: os.environ.get(name, value) for name, value in RAY_PATIENCE.items()}
     if gpus and not settings.cluster_address:
         own["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.index for gpu in gpus[: settings.cards_needed])
     return shared | own
@@ -55,8 +58,3 @@ def verl_variables(device: hardware.Device) -> dict[str, str]:
         ]
         variables |= {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": ",".join(modules)}
     return variables
-
-
-def _has_wandb_key() -> bool:
-    logins = Path.home() / ".netrc"
-    return bool(os.environ.get("WANDB_API_KEY")) or (logins.exists() and "api.wandb.ai" in logins.read_text())

@@ -10,8 +10,6 @@ from tandem_rlvr.core.locations import command
 from tandem_rlvr.core.runs import AGREEMENT, SCORE_PREFIX, RunFolder, validation_score
 from tandem_rlvr.training.progress import health
 
-HEALTHY_KL = 0.05  # bf16 rounding alone gives about a hundredth of this
-
 
 def step_lines(
     row: Mapping[str, Any],
@@ -44,8 +42,6 @@ def step_lines(
     lines = ["  ".join(cell for cell in cells if cell)]
     if validation_score(dict(row)) or AGREEMENT in row:
         lines.append(validation_line(row))
-    if kl is not None and kl > HEALTHY_KL:
-        lines.append(f"  warning: the sampler and the trainer disagree on the {role or 'senior'}'s probabilities (kl)")
     if not math.isfinite(row["actor/grad_norm"]):
         lines.append("  warning: a float16 gradient overflowed, so its update was skipped")
     if has_junior and row["actor/tandem_senior_token_frac"] == 1:

@@ -10,16 +10,17 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_jsonl
 from tandem_rlvr.core.recipe import Recipe
 from tandem_rlvr.core.responses import Response, Tokenizer
-from tandem_rlvr.core.runs import FIRST_MODELS_UPDATES, RunFolder
+from tandem_rlvr.core.runs import FIRST_MODELS_UPDATES, VALIDATION_OWED, RunFolder
 from tandem_rlvr.core.settings import VERIFIER, Settings
 from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.training.progress import console, health
 from tandem_rlvr.training.progress.metrics import dropping_metrics, sampling_metrics, step_metrics
+from tandem_rlvr.training.progress.sampler_gap import SAMPLER_GAP
 from tandem_rlvr.training.progress.stall import Stall
 
 OF_THE_LEARNER = (  # how the metrics begin that describe the model which a step trains
     *("actor/", "critic/", "rollout_corr/", "response", "prompt_length/", "variance_proxy/"),
-    *("tandem/mixed_group_frac", "tandem/sampled_reward"),
+    *("tandem/mixed_group_frac", "tandem/sampled_reward", SAMPLER_GAP),
 )
 
 
@@ -55,6 +56,7 @@ class Recorder:
         trained: Sequence[Episode],
         sampled: Sequence[Episode],
         advantages: Mapping[int, float | list[float]],
+        validates: bool = False,
     ) -> None:
         """Adds our figures to verl's `metrics`. Among the rollouts, the episodes that were trained on come first."""
         has_two, rows = self.settings.tandem.trains_verifier, [row for episode in sampled for row in episode.rows]
@@ -83,16 +85,20 @@ class Recorder:
             metrics |= {FIRST_MODELS_UPDATES: step - its_steps, "tandem/verifier_updates": its_steps}
         for key in [key for key in metrics if self._role == VERIFIER and _is_of_the_learner(key)]:
             metrics[f"{VERIFIER}/{key}"] = metrics.pop(key)  # so that no curve goes back and forth between two models
-        self.run.append_metrics(
-            {"step": step} | {key: _plain(value) for key, value in metrics.items() if not key.startswith("_")}
-        )
+        row = {"step": step} | {key: _plain(value) for key, value in metrics.items() if not key.startswith("_")}
+        self.run.append_metrics(row | ({VALIDATION_OWED: 1} if validates else {}))
 
-    def report_step(self, trained: Sequence[Episode]) -> None:
+    def report_step(self, trained: Sequence[Episode], validation: Mapping[str, float]) -> None:
+        self._latest |= validation
         step, rows = self._latest["step"], self.run.metrics()
         pace = (time.monotonic() - self._started) / (step - self._first_step + 1)
         own = {label: f"{self.recipe.name}/{name}" for label, name in self.recipe.step_line.items()}
         left = pace * (self._last_step - step)
         self.say(console.step_lines(self._latest, self._last_step, left, self._expects_junior, own, self._role))
+        if not self._latest.get(SAMPLER_GAP, 0) <= self.settings.tandem.max_sampler_gap:
+            self.say(
+                "  warning: the engine and the trainer disagree on this step's tokens. If that lasts, the run stops"
+            )
         for sentence in filter(None, (self._trouble, self._warning)):
             self.say(f"  warning: {sentence}")
         if warning := self._stall.after_step([group for episode in trained for group in episode.groups.values()]):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from functools import cache
 from pathlib import Path
 
 from tandem_rlvr.tasks.code.sandbox.limits import LIMITS
@@ -49,14 +50,22 @@ def server(control: int) -> list[str]:
 def in_bubblewrap(command: list[str]) -> list[str]:
     """Without --die-with-parent, which fires when the starting thread ends. The server watches its socket instead."""
     shown = [path for path in (*readable(), command[0], str(INSIDE)) if not path.startswith("/dev/")]
+    program = shutil.which("bwrap") or "bwrap"
     return [
-        shutil.which("bwrap") or "bwrap",
+        program,
         *("--unshare-all", "--unshare-user", "--new-session", "--cap-drop", "ALL"),
         *(part for path in shown for part in ("--ro-bind", path, path)),
         *(part for path in (os.devnull, "/dev/urandom") for part in ("--dev-bind", path, path)),
-        *("--size", str(2 * LIMITS.folder_bytes), "--tmpfs", FOLDER, "--remount-ro", "/"),
+        *(("--size", str(2 * LIMITS.folder_bytes)) if _can_limit_size(program) else ()),
+        *("--tmpfs", FOLDER, "--remount-ro", "/"),
         *command,
     ]
+
+
+@cache
+def _can_limit_size(program: str) -> bool:
+    """The bubblewrap of Ubuntu 22.04 and of RHEL 8 and 9 has no --size. The worker watches the folder's size too."""
+    return "--size" in subprocess.run([program, "--help"], capture_output=True, text=True, errors="replace").stdout
 
 
 def why_no_bubblewrap() -> str:

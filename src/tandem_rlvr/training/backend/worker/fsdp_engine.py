@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ ATTEND_PER_SEQUENCE = "tandem_attend_per_sequence"
 SHARE_PREFIXES = "tandem_share_prefixes"
 LOGPROBS_IN_BLOCKS = "tandem_logprobs_in_blocks"
 FORWARD_SAVINGS = (ATTEND_PER_SEQUENCE, SHARE_PREFIXES, HEAD_ON_MASK_ONLY, LOGPROBS_IN_BLOCKS)
+BANNED_LOGIT = -1e4  # its probability is exactly 0, while minus infinity would make the entropy NaN
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor="tandem")
@@ -45,6 +47,11 @@ class PolicyEngine(FSDPEngineWithLMHead):
     def initialize(self) -> None:
         torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention compiles anew for every sequence length
         super().initialize()
+
+    @cached_property
+    def known_ids(self) -> int:
+        """The number of tokens that the tokenizer has. The model's output layer may be wider."""
+        return len(self.model_config.tokenizer)
 
     def _build_lora_module(self, module: Any) -> Any:
         torch.manual_seed(self.engine_config.seed)
@@ -151,6 +158,9 @@ class PolicyEngine(FSDPEngineWithLMHead):
         def asks(flag: str) -> bool:
             return tu.get_non_tensor_data(micro_batch, flag, False)
 
+        if not self.engine_config.use_fused_kernels:  # which make no logits
+            # The engines never sample an id past the tokenizer's end. A probability of 0 has no gradient to record.
+            output.logits.detach()[..., self.known_ids :] = BANNED_LOGIT
         has_packed_logits = self.use_remove_padding and not self.engine_config.use_fused_kernels
         if not (asks(LOGPROBS_IN_BLOCKS) and has_packed_logits) or asks("calculate_sum_pi_squared"):
             return super().prepare_model_outputs(output, output_args, micro_batch, logits_processor_func)
@@ -158,7 +168,7 @@ class PolicyEngine(FSDPEngineWithLMHead):
         logits, offsets, padding = output.logits.squeeze(0), micro_batch["input_ids"].offsets(), output_args["pad_size"]
         lesson, self._lesson = self._lesson, None
         if self.teacher and lesson:
-            top_k = min(self.teacher.settings.tandem.distill_top_k or 0, logits.shape[1])
+            top_k = min(self.teacher.settings.tandem.distill_top_k or 0, self.known_ids)
             labels = torch.cat([labels[:, None], logits.detach().topk(top_k, sorted=False).indices], dim=1)
         chosen, entropy = TokenScores.apply(logits, labels, temperatures, asks("calculate_entropy"))
         scores = {"log_probs": chosen} | ({"entropy": entropy} if asks("calculate_entropy") else {})
@@ -197,8 +207,8 @@ class PolicyWorker(ActorRolloutRefWorker):
         _ROLLOUT_REGISTRY["vllm", "async"] = "tandem_rlvr.training.backend.worker.sender.Sender"
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
-    def sent_checksum(self) -> int:
-        return int(self.rollout.checksum)
+    def sent_checksums(self) -> dict[str, int]:
+        return self.rollout.checksums.by_part()
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def appoint_teacher(self, run_path: str) -> None:

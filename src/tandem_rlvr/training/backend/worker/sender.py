@@ -1,4 +1,4 @@
-"""A trainer's end of the weight sync, for a run that trains two models and must not mix them up."""
+"""A trainer's end of the weight sync. It keeps checksums of what it sends, against which the engine is then checked."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from verl.workers.rollout.vllm_rollout import ServerAdapter
 
-from tandem_rlvr.engines.checksum import checksum_part
+from tandem_rlvr.engines.checksum import Checksums
 from tandem_rlvr.training.config.for_verl import server_prefix
 
 Weights = Iterable[tuple[str, torch.Tensor]]
 
 
 class Sender(ServerAdapter):
-    checksum: Any = 0  # of what it last sent, in the engine's precision
+    checksums: Checksums  # of the weights that it last sent
 
     def _get_server_name_prefix(self) -> str:
         return server_prefix(self.config)
@@ -22,7 +22,7 @@ class Sender(ServerAdapter):
         return await super().update_weights(self._summed(weights), *arguments, **keywords)
 
     def _summed(self, weights: Weights) -> Iterator[tuple[str, torch.Tensor]]:
-        self.checksum = 0
+        self.checksums = Checksums(getattr(torch, self.config.dtype))
         for name, weight in weights:
-            self.checksum += checksum_part(name, weight, getattr(torch, self.config.dtype))
+            self.checksums.add(name, weight)
             yield name, weight

@@ -31,7 +31,7 @@ class Lesson:
 
     masks: list[torch.Tensor]  # for each row, the tokens of its response that are taught
     hidden: torch.Tensor  # before each of those
-    head: tuple[torch.Tensor, torch.Tensor | None]  # the output layer's weight and bias
+    head: tuple[torch.Tensor, torch.Tensor | None]  # the output layer's weight and bias, for the tokenizer's ids
 
     @torch.no_grad()
     def logprobs(self, token_ids: torch.Tensor, temperatures: torch.Tensor) -> torch.Tensor:
@@ -69,7 +69,7 @@ class Teacher:
         nothing = [(masks[0].new_zeros(2), masks[0].new_zeros(1))]  # ranks must make equally many passes
         passes += [nothing] * (most_on_any_rank(max(1, len(passes))) - len(passes))
         module, seen, hidden = self.engine.module.eval(), dict[str, Any](), []
-        with _sparing(module.get_output_embeddings(), seen), self.engine.autocast():
+        with _sparing(module.get_output_embeddings(), self.engine.known_ids, seen), self.engine.autocast():
             for some in passes:
                 inputs, wanted = self.engine.inputs_for(*zip(*some, strict=True), micro_batch)
                 if not module(**inputs, use_cache=False).logits.equal(seen["logits"]):
@@ -119,12 +119,15 @@ def _packed(readings: Sequence[Reading], most_tokens: int) -> list[list[Reading]
 
 
 @contextmanager
-def _sparing(head: torch.nn.Module, seen: dict[str, Any]) -> Iterator[None]:
+def _sparing(head: torch.nn.Module, known_ids: int, seen: dict[str, Any]) -> Iterator[None]:
     """Only one position reaches the output layer. Its weights are whole only inside its call, so they are copied."""
 
     def before(layer: Any, arguments: tuple[torch.Tensor]) -> torch.Tensor:
         if "head" not in seen:
-            seen["head"] = layer.weight.clone(), None if layer.bias is None else layer.bias.clone()
+            seen["head"] = (
+                layer.weight[:known_ids].clone(),
+                None if layer.bias is None else layer.bias[:known_ids].clone(),
+            )
         seen["hidden"] = arguments[0]
         return arguments[0][:, :1]
 

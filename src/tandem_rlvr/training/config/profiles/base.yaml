@@ -11,6 +11,7 @@ tandem:
   export_dtype: float32  # of hf/; bfloat16 halves it, and rounds small updates away
   check_fit: true  # refuse a run whose estimated memory or disk is not there
   max_grader_failure_share: 0.05  # of recent answers; more timeouts and errors than this stop the run
+  max_sampler_gap: 0.01  # nats a token, between an engine and a second pass over its tokens; more stops the run
   savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
   val_reward: null  # a path and a name; by default the task's verifier
   reward_weights: null  # under REWARD=composite; by default those of tasks/composite.py

@@ -1,0 +1,67 @@
+"""Holding what a junior's engine recorded against plain Transformers, which reads the same tokens on the CPU.
+
+No trainer ever passes over a junior's tokens with the junior's weights, so nothing else would notice a wrong one.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.models import oracle
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.training.progress import sampler_gap
+
+RESPONSES = 8  # of each junior
+TOKENS = 256  # of each response, from the junior's first one on
+
+
+class JuniorCheck:
+    """Checks each junior once in a launch, in the first step in which it writes."""
+
+    def __init__(self, settings: Settings, say: Callable[[str], None]) -> None:
+        self._settings, self._say = settings, say
+        self._roles = list(settings.team.juniors) if settings.team else []
+        self._unchecked = set(self._roles)
+
+    def require_agreement(self, responses: Sequence[Response], folders: Mapping[str, str | Path]) -> dict[str, float]:
+        """Stop the run if a junior is not the checkpoint that `folders` has for its role. Return metrics to record."""
+        gaps = []
+        for number, role in enumerate(self._roles, 1):
+            own = [each for each in responses if (each.junior or 1) == number and 0 in each.senior_mask]
+            if role in self._unchecked and own:
+                self._unchecked.remove(role)
+                junior = Model.find(str(folders[role]))
+                if junior.config.get("quantization_config"):
+                    self._say(f"  warning: the {role} is quantised, so its tokens cannot be checked on the CPU")
+                else:
+                    gaps.append(self._checked_gap(role, junior, own))
+        return {sampler_gap.JUNIOR_GAP: max(gaps)} if gaps else {}
+
+    def _checked_gap(self, role: str, junior: Model, responses: Sequence[Response]) -> float:
+        sample = sorted(responses, key=lambda each: each.seed)[:RESPONSES]  # seeds are hashes, so this is a fair draw
+        found, bound = gap_of(junior, sample, self._settings.training_sampling), self._settings.tandem.max_sampler_gap
+        if not found <= bound:
+            raise TandemError(
+                f"The {role}'s engine does not compute what Transformers does with {junior.name}: on the {role}'s own "
+                f"tokens the gap is {found:.2g} nats a token, and {bound:g} is allowed. {sampler_gap.REMEDY}"
+            )
+        return found
+
+
+def gap_of(junior: Model, responses: Sequence[Response], sampling: Sampling) -> float:
+    """Measure the gap between the recorded log-probabilities of the junior's tokens and the checkpoint's own."""
+    network, known = oracle.load_as_stored(junior), len(junior.tokenizer)
+    recorded, recomputed = [], []
+    for response in responses:
+        start = response.senior_mask.index(0)
+        context, tokens = response.prompt_ids + response.token_ids[:start], response.token_ids[start : start + TOKENS]
+        logprobs = (oracle.logits(network, context, tokens)[:, :known] / sampling.temperature).log_softmax(-1)
+        by_junior = torch.tensor(response.senior_mask[start : start + TOKENS]) == 0
+        recomputed.append(oracle.chosen(logprobs, tokens)[by_junior])
+        recorded.append(torch.tensor(response.logprobs[start : start + TOKENS])[by_junior])
+    return sampler_gap.gap(torch.cat(recorded), torch.cat(recomputed), sampling)
