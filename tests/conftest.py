@@ -14,6 +14,7 @@ from tandem_rlvr.core import variables
 from tandem_rlvr.core.files import read_journal, read_json
 from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.core.stray_variables import REFUSED
+from tandem_rlvr.stack import hardware
 from tests.support.commands import environment, succeed
 from tests.support.launches import Launch
 from tests.support.proxy import recording_proxy
@@ -39,12 +40,19 @@ def pytest_collection_modifyitems(items):
 def own_environment(tmp_path_factory):
     """Neither the caller's settings nor their folders reach a test."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in OURS:
+        for name in (*OURS, "SLURM_JOB_END_TIME"):
             patch.delenv(name, raising=False)
         for name in ("CKPT_ROOT", "DATA_ROOT", "RESULTS_ROOT"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
         patch.setenv("WANDB_MODE", "offline")
         yield
+
+
+@pytest.fixture(autouse=True)
+def own_cards():
+    """A dry run that a test makes in its own process must not leave its assumed cards to the next test."""
+    yield
+    hardware.assume_cards([])
 
 
 @pytest.fixture(scope="session")
@@ -81,6 +89,8 @@ def trained(tiny, tmp_path_factory):
     succeed(sys.executable, "-c", "import vllm; vllm.ModelRegistry.models['Qwen3ForCausalLM'].inspect_model_cls()")
     settings = tiny_settings(tmp_path_factory.mktemp("trained"), tiny)
     with recording_proxy() as (proxy, asked), Launch(settings | proxy | SLURM_CARDS) as launch:
+        launch.wait_for_step(1)
+        http_servers = launch.ports_that_serve("/v1/models", "SeniorServer")
         ending = launch.ending(900)
     assert (ending.status, ending.survivors) == (0, []), ending.printed
     return SimpleNamespace(
@@ -90,6 +100,7 @@ def trained(tiny, tmp_path_factory):
         peak_memory=launch.peak_memory,
         sockets=launch.sockets,
         web_requests=asked,
+        http_servers=http_servers,
     )
 
 

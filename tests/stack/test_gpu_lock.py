@@ -42,7 +42,7 @@ def engines(tiny, tmp_path_factory):
 def test_every_engine_has_our_hooks_and_nothing_that_needs_a_cuda_toolkit(engines):
     assert len(engines) == len(LAUNCHES) + 4
     expected = {"platform": "cuda", "worker": "tandem_rlvr.engines.gpu_worker", "scheduler": "turn_scheduler"}
-    expected |= {"dtype": "torch.bfloat16", "flashinfer": False, "share": 0.85}
+    expected |= {"dtype": "torch.bfloat16", "flashinfer": False, "autotunes": False, "deep_gemm": False, "share": 0.85}
     for name, engine in engines.items():
         assert {key: engine[key] for key in expected} == expected, name
 

@@ -1,5 +1,6 @@
 """What the installer asks of uv on each kind of machine, and the shell code around it."""
 
+import re
 import shutil
 import subprocess
 
@@ -101,6 +102,16 @@ def test_the_locks_hold_the_pins_and_name_no_host():
             f"{name}=={version}" for name, version in versions.pins().items() if (name, device) != ("vllm", "cpu")
         }
         assert wanted <= set(lock.splitlines()) and "://" not in lock
+
+
+def test_the_gpu_lock_has_one_set_of_cutlass_libraries_and_an_older_environment_loses_the_other(
+    installing, monkeypatch
+):
+    lock = (CHECKOUT / "env/requirements-gpu.txt").read_text()
+    assert "nvidia-cutlass-dsl-libs-cu13==" in lock and "libs-base==" not in lock
+    assert "uninstall" not in installing(80, found=None)
+    monkeypatch.setattr(install, "CUTLASS_FOR_CUDA_12", "vllm")  # which the stand-in finds installed
+    assert re.search(r"uninstall .* vllm nvidia-cutlass-dsl-libs-cu13\n.*requirements-gpu", installing(80, found="1"))
 
 
 def test_a_folder_of_other_files_is_not_made_an_environment(tmp_path):

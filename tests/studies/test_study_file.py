@@ -1,14 +1,10 @@
-"""Reading a study's file, and submitting it."""
-
-import os
-import subprocess
+"""Reading a study's file."""
 
 import pytest
 
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import CHECKOUT
-from tandem_rlvr.studies.runner import Study
 from tandem_rlvr.studies.study_file import cells_of, read_study
 
 STUDY = """\
@@ -79,26 +75,3 @@ def test_a_fault_in_the_last_arm_shows_before_the_first_trains(tmp_path, capfd):
     with pytest.raises(SystemExit, match="failed for bad_seed_0"):
         main(["study", str(tmp_path / "study.yaml"), "--out", str(tmp_path / "out")])
     assert "Unknown schedule 'wrod'" in capfd.readouterr().err and not (tmp_path / "out/runs").exists()
-
-
-def test_on_slurm_each_task_runs_one_cell_and_the_report_waits_for_all(tmp_path, monkeypatch):
-    cells(tmp_path, STUDY)
-    stand_ins = {
-        "sbatch": f'printf "%s\\n" "$*" >>{tmp_path}/calls; echo "41;cluster"',
-        "python": 'printf "%s\\n" "$@"',
-    }
-    for name, body in stand_ins.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
-    monkeypatch.setattr(Study, "check", lambda study: None)
-    out = tmp_path / "it's $(out)"
-    main(["study", str(tmp_path / "study.yaml"), "--out", str(out), "--slurm=--account=lab --time=9:00:00"])
-    array, report = (tmp_path / "calls").read_text().splitlines()
-    assert "--array=0-6 --account=lab --time=9:00:00" in array
-    assert "afterok:41 " in report and "--account=lab" in report and report.endswith("--report")
-    task = subprocess.check_output(
-        ["bash", out / "slurm/array.sbatch"], env=os.environ | {"SLURM_ARRAY_TASK_ID": "2"}, text=True
-    )
-    assert task.splitlines()[-4:] == ["--out", str(out), "--cell", "tandem_LR-1e-6_seed_1"]

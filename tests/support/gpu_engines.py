@@ -17,6 +17,7 @@ from tests.support.training import for_verl
 
 
 def described(config):
+    from vllm import envs
     from vllm.platforms import current_platform
     from vllm.utils.import_utils import resolve_obj_by_qualname
     from vllm.v1.sample.ops.topk_topp_sampler import flashinfer_sampler_supported
@@ -36,6 +37,8 @@ def described(config):
         "share": config.cache_config.gpu_memory_utilization,
         "batch": [config.scheduler_config.max_num_seqs, config.scheduler_config.max_num_batched_tokens],
         "shards": config.parallel_config.tensor_parallel_size,
+        "autotunes": config.kernel_config.enable_flashinfer_autotune,
+        "deep_gemm": envs.VLLM_USE_DEEP_GEMM,
         "flashinfer": flashinfer_sampler_supported() or bool(config.compilation_config.pass_config.fuse_allreduce_rms),
     }
 

@@ -1,16 +1,17 @@
 """A launcher in the background: watching it, ending it, and seeing what it left."""
 
-import re
 import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import psutil
 
 from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.studies.smoke.peaks import own_memory
 from tests.support.commands import environment
 from tests.support.training import FLOAT32
 
@@ -32,14 +33,6 @@ def living(processes):
 
 def listening_on(sockets):
     return {local.ip.removeprefix("::ffff:") for status, local, _ in sockets if status == "LISTEN"}
-
-
-def _own_memory(process):
-    """Pages that forks share count once between them."""
-    with suppress(FileNotFoundError, ProcessLookupError):
-        found = re.search(r"Pss_Anon: +(\d+)", Path(f"/proc/{process.pid}/smaps_rollup").read_text())
-        return int(found[1]) << 10 if found else 0
-    return 0
 
 
 class Launch:
@@ -79,11 +72,23 @@ class Launch:
             self.processes |= set(self.launcher.children(recursive=True))
         ours = {process.pid for process in self.processes}
         self.sockets |= {(c.status, c.laddr, c.raddr) for c in psutil.net_connections() if c.pid in ours}
-        self.peak_memory = max(self.peak_memory, sum(map(_own_memory, [self.launcher, *self.processes])))
+        self.peak_memory = max(
+            self.peak_memory, sum(own_memory(each.pid, "Anon") for each in (self.launcher, *self.processes))
+        )
         self._looked = time.monotonic()
 
     def named(self, title):
         return [process for process in living(self.processes) if title in " ".join(process.cmdline())]
+
+    def ports_that_serve(self, path, title):
+        """The ports of the named process on which this path answers with 200."""
+        (process,) = self.named(f"ray::{title}")
+        found = set()
+        for port in {each.laddr.port for each in process.net_connections() if each.status == "LISTEN"}:
+            with suppress(httpx.TransportError):
+                status = httpx.get(f"http://127.0.0.1:{port}{path}", timeout=1, trust_env=False).status_code
+                found |= {port} if status == 200 else set()
+        return found
 
     def ending(self, seconds=60):
         """Waits that long at most, for the launcher and for all that it started."""

@@ -14,7 +14,7 @@ def dry_run(monkeypatch, capsys):
         capsys.readouterr()
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
-        launcher.dry_run(arm, overrides)
+        launcher.dry_run(arm, overrides, "settings")
         return typed(OmegaConf.to_container(OmegaConf.create(capsys.readouterr().out)))
 
     return resolve

@@ -48,7 +48,7 @@ def test_every_default_fits_its_cards(estimate, cards, arm):
 def test_a_dry_run_needs_no_card(estimate, monkeypatch, variables):
     needs, unmet, printed = estimate((), PROFILE="two-gpu", **variables)
     assert needs["GPU, update"] > 16 * QWEN.parameters / 2 / GIB  # each card has half of the trainer's state
-    assert not unmet and "as there is none here" in printed
+    assert not unmet and "on an assumed card of 80 GB" in printed
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_jobs_memory_limit_counts(tmp_path, monkeypatch, membership, file):
 
 
 def time_in(printed):
-    found = re.search(r"time +(\d+) s a step, and ([\d.]+) GPU-hours in all \(an estimate", printed)
+    found = re.search(r"time +(\d+) s a step, and ([\d.]+) GPU-hours in all, ([\d.]+) of .* \(an estimate", printed)
     return found and tuple(map(float, found.groups()))
 
 
@@ -153,10 +153,17 @@ def test_no_micro_batch_takes_more_than_the_estimate_with_a_tree_or_without(reso
 
 
 def test_a_dry_run_estimates_a_step_and_the_gpu_hours(estimate):
-    step, hours = time_in(estimate((79.6, 79.6), arm="vanilla_grpo")[2])
-    assert hours == pytest.approx(2 * 200 * step / 3600, rel=0.02)
+    step, hours, validating = time_in(estimate((79.6, 79.6), arm="vanilla_grpo")[2])
+    assert hours - validating == pytest.approx(2 * 200 * step / 3600, rel=0.02)
     assert time_in(estimate((79.6,), arm="vanilla_grpo")[2])[0] > 1.7 * step
     assert time_in(estimate((79.6, 79.6), arm="vanilla_grpo", MAX_RESPONSE=1500)[2])[0] < 0.7 * step
+
+
+def test_the_gpu_hours_count_each_validation_of_the_senior_and_of_the_team(estimate):
+    usual = time_in(estimate((79.6, 79.6))[2])[2]
+    assert 6 < usual < 9  # 40,000 rollouts, where training has 25,600
+    assert time_in(estimate((79.6, 79.6), TEST_FREQ=40)[2])[2] == pytest.approx(usual / 2, abs=0.1)
+    assert time_in(estimate((79.6, 79.6), VAL_AS_TEAM=1)[2])[2] > usual
 
 
 def test_a_recipe_that_writes_several_times_gets_no_estimate_of_time(estimate):
@@ -166,5 +173,16 @@ def test_a_recipe_that_writes_several_times_gets_no_estimate_of_time(estimate):
 def test_a_runs_own_steps_replace_the_estimate(resolved):
     footprint = Footprint(resolved(), QWEN, [QWEN], 100)
     metrics = [{"step": 0}, {"timing_s/step": 700}, {"timing_s/step": 740}]
-    assert pace.described(footprint, [], writes_once=True) is None  # on a CPU
-    assert pace.described(footprint, metrics, True) == "720 s a step, and 2.0 hours in all (measured over 2 step(s))"
+    assert pace.duration(footprint, [], True, 32) is None  # on a CPU
+    found = str(pace.duration(footprint, metrics, True, 32))
+    assert found == "720 s a step, and 2.0 hours besides validation (measured over 2 step(s))"
+    assert "3.0 hours in all, 1.0 of them in validation" in str(
+        pace.duration(footprint, [*metrics, {"timing_s/testing": 1800}], True, 32)
+    )
+
+
+def test_dockers_default_shared_memory_is_refused_on_gpus_too(estimate, monkeypatch, capsys):
+    estimate((79.6, 79.6))
+    monkeypatch.setattr(machine, "free_disk", lambda folder: 64 << 20 if str(folder) == "/dev/shm" else 500 * GIB)
+    launcher.dry_run("vanilla_grpo", [])
+    assert re.search(r"shared memory: an estimated 1.0 GiB, with 0.1 free .* --shm-size", capsys.readouterr().out)

@@ -95,6 +95,11 @@ def test_nothing_listens_beyond_loopback(trained):
     assert listening_on(trained.sockets) == {"127.0.0.1"}
 
 
+def test_no_engine_has_an_http_server(trained):
+    """Any user of the node could reach one. Each port of the senior's actor was asked for vLLM's list of models."""
+    assert trained.http_servers == set()
+
+
 def test_the_estimate_of_host_memory_is_within_a_tenth_of_the_peak(trained):
     estimate = float(re.search(r"host memory +([\d.]+) of", trained.printed)[1])
     assert estimate == pytest.approx(trained.peak_memory / 2**30, rel=0.1)

@@ -15,15 +15,17 @@ def job(tmp_path):
     calls = tmp_path / "calls"
     calls.touch()
 
-    def submit(training, nodes=1):
-        bodies = {"tandem": f'echo "on $NNODES at $RAY_ADDRESS" >>{calls}; {training}'}
-        for name in ("tandem", "scontrol", "srun", "ray"):
+    def submit(training, nodes=1, **site):
+        bodies = {"tandem": f'echo "on $NNODES at $RAY_ADDRESS until $SLURM_JOB_END_TIME" >>{calls}; {training}'}
+        bodies |= {"squeue": "echo 1900000000", "container": 'shift; exec "$@"'}
+        for name in ("tandem", "scontrol", "srun", "ray", "squeue", "container"):
             (tmp_path / name).write_text(f'#!/bin/bash\necho {name} "$@" >>{calls}\n{bodies.get(name, "")}\n')
             (tmp_path / name).chmod(0o755)
         (tmp_path / "python").symlink_to((BIN / "python").resolve())
         slurm = {"JOB_ID": 42, "JOB_NUM_NODES": nodes, "SUBMIT_DIR": CHECKOUT, "CPUS_PER_TASK": 16}
         variables = environment(**{f"SLURM_{name}": value for name, value in slurm.items()}, SLURMD_NODENAME="first")
         variables |= {"TANDEM_ENV_BIN": str(tmp_path), "PATH": f"{tmp_path}:{variables['PATH']}", "TMPDIR": tmp_path}
+        variables |= site
         return subprocess.Popen(["bash", CHECKOUT / "train/slurm.sbatch", "kl_reg", "a.b=c"], env=variables), calls
 
     return submit
@@ -51,3 +53,12 @@ def test_on_several_nodes_it_starts_ray_and_a_failed_run_is_not_requeued(job):
     ):
         assert expected in calls.read_text()
     assert "scontrol" not in calls.read_text()
+
+
+def test_every_command_follows_the_sites_setup_and_runs_under_its_prefix(job):
+    site = {"JOB_SETUP": "export LOADED=gcc$NOT_SET", "JOB_PREFIX": "container 'my image.sif'"}
+    batch, calls = job("sleep 0.2; [[ $LOADED == gcc ]]", nodes=2, **site)
+    assert batch.wait(10) == 0
+    for command in ("/tandem train kl_reg", "/ray start --head", "/ray start --address"):
+        assert any("container my image.sif" in line and command in line for line in calls.read_text().splitlines())
+    assert "until 1900000000" in calls.read_text()  # which an older Slurm does not export

@@ -1,10 +1,12 @@
 """A run whose job ends: saving out of turn, and making up a validation that was cut short."""
 
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
+from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.runs import VALIDATION_OWED, RunFolder
 from tandem_rlvr.training.progress import time_limit
 from tests.support import reference
@@ -76,3 +78,22 @@ def test_a_run_that_is_cut_twice_loses_no_step_and_no_validation(tiny, tmp_path)
     assert [row["step"] for row in run.metrics()] == [1, 2, 3] and VALIDATION_OWED not in run.metrics()[-1]
     assert (run.best_step(), run.exported_steps()) == (3, [3]) and "1.000" in (run.weights(3) / "README.md").read_text()
     assert reference.relative_error(tiny[0], run, 3) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("left", "saves", "is_refused"), [(170, False, True), (170, True, False), (9000, False, False)]
+)
+def test_a_job_that_reached_its_limit_without_progress_is_refused_when_it_comes_back(
+    tmp_path, monkeypatch, left, saves, is_refused
+):
+    """The last case is a preemption, long before the limit."""
+    monkeypatch.setenv("SLURM_JOB_ID", "42")
+    monkeypatch.setenv(time_limit.END_TIME, str(int(time.time()) + left))
+    run = RunFolder(tmp_path)
+    with pytest.raises(TandemError, match="SIGTERM"), time_limit.refusing_endless_requeues(run):
+        if saves:
+            run.weights(1).mkdir(parents=True)
+        raise TandemError("Stopped by SIGTERM.")
+    expected = pytest.raises(TandemError, match="requeued for ever") if is_refused else nullcontext()
+    with expected, time_limit.refusing_endless_requeues(run):
+        pass

@@ -8,12 +8,12 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from tandem_rlvr.cli import bench, data, evaluate, grade, report, rollout, stack, study, train, warm_up
+from tandem_rlvr.cli import bench, data, evaluate, fetch, grade, report, rollout, stack, study, train, warm_up
 from tandem_rlvr.core.errors import TandemError, printable
 from tandem_rlvr.core.locations import CHECKOUT, IN_CHECKOUT
 from tandem_rlvr.stack.environment import NO_TELEMETRY
 
-COMMANDS = (train, warm_up, rollout, evaluate, report, study, data, grade, bench, stack)
+COMMANDS = (train, warm_up, rollout, evaluate, report, study, fetch, data, grade, bench, stack)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,4 +1,5 @@
 import argparse
+import json
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -6,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from tandem_rlvr.cli import verdicts
 from tandem_rlvr.cli.arguments import (
+    add_card_flags,
     add_odd_rows_flag,
     add_team_arguments,
     add_thinking_flag,
+    assume_cards,
     count,
     drops_odd_rows,
     positive,
+    require_dry_run,
     schedule_of,
     thinking_asked,
 )
@@ -83,6 +87,8 @@ def add_to(subcommands: Any) -> None:
     everything.add_argument("--model", help=MODEL_HELP)
     everything.add_argument("--tag", help="the folder under RESULTS_ROOT; default: named after the model")
     everything.add_argument("--dry-run", action="store_true", help="check the models, problems and juniors, and stop")
+    everything.add_argument("--json", action="store_true", help="dry run: print the estimate as JSON")
+    add_card_flags(everything)
     _add_sampling(everything)
     everything.add_argument("--phases", metavar="PHASE,...", help="default: those that suit the run's recipe")
     _add_team(everything)
@@ -264,11 +270,16 @@ def _drift(arguments: argparse.Namespace) -> None:
 
 
 def _all(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.evaluation import cost
     from tandem_rlvr.evaluation.all_phases import AllPhases, phases_for
     from tandem_rlvr.evaluation.folders import OF_VERDICTS, WITH_JUNIOR
     from tandem_rlvr.evaluation.sampled import Hardware
 
     check_environment("eval all")
+    if arguments.dry_run:
+        assume_cards(arguments)
+    else:
+        require_dry_run(arguments, *["--json"] * arguments.json)
     target = _target(arguments)
     folder = results_root() / (arguments.tag or target.tag)
     names_refinement = arguments.protocol or arguments.rounds or arguments.best_of_n or arguments.token_budget
@@ -286,7 +297,10 @@ def _all(arguments: argparse.Namespace) -> None:
     machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", False))
     evaluation.check()
     if arguments.dry_run:
-        return print(f"Nothing stands in the way of evaluating {target.model.name} on {selection.benchmarks}.")
+        hours = cost.gpu_hours(evaluation)
+        verdict = f"Nothing stands in the way of evaluating {target.model.name} on {selection.benchmarks}."
+        verdict += f" On H100s it takes an estimated {hours:.1f} GPU-hours at most." if hours else ""
+        return print(json.dumps({"gpu_hours": hours}) if arguments.json else verdict)
     evaluation.run(folder, machine)
     print(f"Compare arms: tandem report {shlex.quote(str(folder.parent))} --out report.html")
 

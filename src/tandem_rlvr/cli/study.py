@@ -2,13 +2,17 @@
 
 import argparse
 import shlex
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tandem_rlvr.cli.arguments import count, positive
+from tandem_rlvr.cli.arguments import add_card_flags, card_flags, count, positive, require_dry_run
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import BUNDLE, checkpoint_root
 from tandem_rlvr.evaluation.printing import print_table
+
+if TYPE_CHECKING:
+    from tandem_rlvr.studies.runner import Study
 
 MINIATURES = {"tandem": "miniature", "ttrl": "miniature_coverrl", "coverrl": "miniature_coverrl"}  # and their files
 MINIATURES |= {"stv": "miniature_stv", "vil": "miniature_stv", "tango": "miniature_tango"}
@@ -20,11 +24,13 @@ def add_to(subcommands: Any) -> None:
     study.add_argument("--out", type=Path, metavar="DIR", help="default: CKPT_ROOT/FILE")
     only = study.add_mutually_exclusive_group()
     only.add_argument("--list", action="store_true", help="list its runs and which are done, and stop")
+    only.add_argument("--dry-run", action="store_true", help="check every arm, print GPU-hours and disk, and stop")
     only.add_argument("--cell", metavar="NAME", help="train and evaluate that one alone")
     only.add_argument("--report", action="store_true", help="only write the page, tables and figures")
     only.add_argument(
         "--slurm", nargs="?", const="", metavar="OPTIONS", help="submit an array: --slurm='--time=8:00:00'"
     )
+    add_card_flags(study)
     study.set_defaults(run=_study)
 
     miniature = subcommands.add_parser("miniature", help="run a recipe's small study on a CPU")
@@ -35,20 +41,26 @@ def add_to(subcommands: Any) -> None:
     miniature.set_defaults(run=_miniature)
 
 
-def _places(arguments: argparse.Namespace) -> tuple[Path, Path]:
-    file = arguments.file.expanduser().absolute()
-    return file, (arguments.out or checkpoint_root() / file.stem).expanduser().absolute()
-
-
-def _study(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.studies import slurm
+def open_study(file: Path, out: Path | None) -> "Study":
     from tandem_rlvr.studies.runner import Study
     from tandem_rlvr.studies.study_file import read_study
 
-    file, folder = _places(arguments)
-    study = Study(read_study(file), file.parent, folder)
+    file = file.expanduser().absolute()
+    return Study(read_study(file), file.parent, (out or checkpoint_root() / file.stem).expanduser().absolute())
+
+
+def _study(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.studies import forecast, slurm
+
+    study = open_study(arguments.file, arguments.out)
+    if not arguments.dry_run and arguments.slurm is None:
+        require_dry_run(arguments)
     if arguments.list:
         print_table([[cell.name, cell.label, "done" if study.is_done(cell) else ""] for cell in study.cells])
+    elif arguments.dry_run:
+        if study.spec.prepare:  # the arms are checked against what it makes
+            study.prepare()
+        forecast.print_forecast(study.check(card_flags(arguments)), study.folder)
     elif arguments.cell:
         cells = {cell.name: cell for cell in study.cells}
         if arguments.cell not in cells:
@@ -63,19 +75,19 @@ def _study(arguments: argparse.Namespace) -> None:
             raise TandemError(
                 f"{waiting.arm} needs a run of {waiting.needs[0]}, and an array's jobs wait for none. Use --cell."
             )
-        slurm.submit(study, file, shlex.split(arguments.slurm))
+        if arguments.gpu_count is not None:
+            raise TandemError("Under --slurm the number of cards is sbatch's. Give --slurm='--gpus-per-node=N'.")
+        slurm.submit(study, arguments.file.expanduser().absolute(), shlex.split(arguments.slurm), card_flags(arguments))
     else:
         study.run()
 
 
 def _miniature(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.studies.miniature import in_steps, label_free, summary, verifiers
-    from tandem_rlvr.studies.runner import Study
-    from tandem_rlvr.studies.study_file import read_study
 
-    arguments.file = BUNDLE / f"studies/{MINIATURES[arguments.name]}.yaml"
-    file, folder = _places(arguments)
-    spec = read_study(file)
+    file = BUNDLE / f"studies/{MINIATURES[arguments.name]}.yaml"
+    study = open_study(file, arguments.out)
+    spec = study.spec
     spec.seeds = arguments.seeds or spec.seeds
     if arguments.steps and any("TOTAL_STEPS" in arm.train for arm in spec.arms.values()):
         raise TandemError(f"--steps cannot serve arms of different lengths. Edit a copy of {file} for `tandem study`.")
@@ -83,4 +95,4 @@ def _miniature(arguments: argparse.Namespace) -> None:
     summaries = {"miniature_coverrl": label_free.write_summary, "miniature_stv": verifiers.write_summary}
     summaries |= {"miniature_tango": in_steps.write_summary}
     summarise = summaries.get(file.stem, summary.write)
-    print(summarise(Study(spec, file.parent, folder).run(), folder))
+    print(summarise(replace(study, spec=spec).run(), study.folder))

@@ -1,13 +1,9 @@
 import argparse
 from typing import Any
 
+from tandem_rlvr.cli.arguments import add_card_flags, add_odd_rows_flag, assume_cards, require_dry_run
 from tandem_rlvr.core.variables import help_for
 from tandem_rlvr.recipes import BUILT_IN
-
-FLAGS = {
-    "--dry-run": "run every check that loads no weights, print the settings and what they need, and stop",
-    "--drop-odd-rows": "leave out a problem file's odd rows instead of refusing it; also DROP_ODD_ROWS=1",
-}
 
 
 def add_to(subcommands: Any) -> None:
@@ -19,23 +15,36 @@ def add_to(subcommands: Any) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("arm", metavar="RECIPE", help=f"{', '.join(BUILT_IN)}, or your own FILE.py")
-    for flag, meaning in FLAGS.items():
-        parser.add_argument(flag, action="append_const", const=flag, dest="flags", default=[], help=meaning)
+    _add_flags(parser)
     parser.add_argument("overrides", nargs=argparse.REMAINDER, metavar="KEY=VALUE", help="overrides of verl's settings")
     parser.set_defaults(run=_run, show_help=parser.print_help)
 
 
+def _add_flags(parser: argparse.ArgumentParser) -> None:
+    meaning = "run every check that loads no weights, print what the run needs, and stop"
+    parser.add_argument("--dry-run", action="store_true", help=meaning)
+    for output, meaning in (("settings", "also print every setting, as YAML"), ("json", "print it all as JSON")):
+        parser.add_argument(
+            f"--{output}", action="store_const", const=output, dest="output", help=f"dry run: {meaning}"
+        )
+    add_card_flags(parser)
+    add_odd_rows_flag(parser)
+
+
 def _run(arguments: argparse.Namespace) -> None:
-    given = [*arguments.flags, *arguments.overrides]  # argparse leaves options that follow the arm among the overrides
-    if {"-h", "--help"} & set(given):
+    if {"-h", "--help"} & set(arguments.overrides):
         return arguments.show_help()
+    # argparse leaves the flags that follow the recipe among the overrides.
+    _add_flags(later_flags := argparse.ArgumentParser(prog="tandem train", add_help=False, allow_abbrev=False))
+    _, overrides = later_flags.parse_known_args(arguments.overrides, arguments)
     from tandem_rlvr.training.launch import launcher, supervisor
     from tandem_rlvr.training.progress import console
 
-    overrides = [override for override in given if override not in FLAGS]
-    overrides += ["tandem.drop_odd_rows=true"] if "--drop-odd-rows" in given else []
-    if "--dry-run" in given:
-        launcher.dry_run(arguments.arm, overrides)
+    overrides += ["tandem.drop_odd_rows=true"] if arguments.drop_odd_rows else []
+    if arguments.dry_run:
+        assume_cards(arguments)
+        launcher.dry_run(arguments.arm, overrides, arguments.output or "summary")
     else:
+        require_dry_run(arguments, *([f"--{arguments.output}"] if arguments.output else []))
         supervisor.stop_on_signals()
         print(console.results(launcher.train(arguments.arm, overrides)))

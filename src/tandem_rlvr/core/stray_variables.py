@@ -15,10 +15,10 @@ OTHER_PROGRAMS = ("SCHEDULER", "PROFILER")
 COMMON_WORDS = ("EXAMPLES", "REWARD", "NNODES", "LORA_RANK", "TENSOR_PARALLEL", "DATA_ROOT")  # in others' names too
 
 
-def check_environment(command: Command) -> None:
-    """Point out each variable that looks meant for the command, and that the command does not read."""
+def check_environment(command: Command, also: Command | None = None) -> None:
+    """Point out each variable that looks meant for the command, and that neither it nor `also` reads."""
     given = {name: text.strip() for name, text in sorted(os.environ.items()) if text.strip()}
-    if others := [name for name in given if name in VARIABLES and command not in VARIABLES[name].commands]:
+    if others := [name for name in given if name in VARIABLES and not {command, also} & {*VARIABLES[name].commands}]:
         note(f"`tandem {command}` does not read {', '.join(others)}. Its --help lists what it does.")
     for name, text in given.items():
         if command == "train" and name in REFUSED and text not in REFUSED[name][0]:

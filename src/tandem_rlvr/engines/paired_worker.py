@@ -95,11 +95,19 @@ class PairsModels(WorkerTools):
         return fingerprint(self._pair.second.parameters()) == self._checkpoint_fingerprint
 
     def senior_fingerprint(self) -> str:
-        return fingerprint(self._pair.first.parameters()) if self._pair else self.weights_fingerprint()
+        return fingerprint(self._senior.parameters())
 
     def trained_checksums(self) -> dict[str, int]:
-        model = self._pair.first if self._pair else self.model_runner.get_model()
-        return checksum.of_engine_shard(model, self.model_config.dtype, self.rank)
+        return checksum.of_engine_shard(self._senior, self.model_config.dtype, self.rank)
+
+    def reload_senior(self) -> None:
+        """Load the senior's checkpoint again. The smoke check does so after a sleep, in a trainer's place."""
+        with set_current_vllm_config(self.vllm_config):
+            load_in_place(self._senior, self.model_config)
+
+    @property
+    def _senior(self) -> torch.nn.Module:
+        return self._pair.first if self._pair else self.model_runner.get_model()
 
     def load_junior(self, folder: str) -> str:
         """Into the second body, or into a relay's whole model. Returns the fingerprint of what it now holds."""

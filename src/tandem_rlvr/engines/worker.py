@@ -48,10 +48,11 @@ class WorkerTools:
         if self._work is not None:
             scheduled = scheduler_output.num_scheduled_tokens
             self._work.update(tokens=sum(scheduled.values()), passes=len(scheduled))
+            self._work.update(preemptions=len(scheduler_output.preempted_req_ids or ()))
         return super().execute_model(scheduler_output)  # type: ignore[misc]
 
     def take_work_counts(self) -> dict[str, int]:
-        """Since the last call: tokens scheduled, requests in steps, and rows that went through a head.
+        """Since the last call: tokens scheduled, requests in steps, preemptions, and rows that went through a head.
 
         If it is eager, also the rows that went through a body, and the cache positions that a layer's attention read.
         """

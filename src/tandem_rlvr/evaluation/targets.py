@@ -1,5 +1,6 @@
 """What to evaluate: a Hub id, a checkpoint or a run folder, and the defaults that follow from it."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -72,13 +73,13 @@ class Target:
 
     @property
     def own_task(self) -> str | None:
-        """That of a run with its own judge or another task than maths, or of a cpu run, whose model is too small."""
+        """The run's own held-out problems, if it is evaluated on those and not on published benchmarks."""
         if not self.run:
             return None
         if self.own("builds_rows") and self.run.problems_file("test").exists():
             return str(self.run.problems_file("test"))
-        settings, has_other_task = self.run.description()["settings"], TASKS.keys() & self.run.description()["grader"]
-        if settings["tandem"]["profile"] != "cpu" and not _own_judge(self.run) and not has_other_task:
+        settings, graders = self.run.description()["settings"], self.run.description()["grader"]
+        if not is_tested_on_own_problems(settings["tandem"], TASKS.keys() & graders):
             return None
         built_in = settings["data"]["train_files"] in (arithmetic.NAME, [arithmetic.NAME])
         return arithmetic.NAME if built_in else str(self.run.path / "data/validation.parquet")
@@ -89,9 +90,9 @@ class Target:
             raise TandemError(f"{self.run.path} had too few problems to keep any for a test. Name some in BENCHMARKS.")
         if self.run and self.own_task and (self.run.best() or {}).get("metric") == "last":
             raise TandemError(f"The problems of {self.run.path} have no answers to score by. Name some in BENCHMARKS.")
-        of_protocol = of_protocol or (TANGOS_BENCHMARKS if self.own("writes_steps") else None)
-        usual = arithmetic.NAME if not self.run and hardware.device() == "cpu" else of_protocol or benchmarks.DEFAULT
-        return self.own_task or usual
+        if not self.run and hardware.device() == "cpu":
+            return arithmetic.NAME
+        return self.own_task or published_benchmarks(of_protocol, self.own("writes_steps"))
 
     def arithmetic_edition(self, *results: Path) -> int:
         """That of the first of these results to have been begun, else the run's, else the newest."""
@@ -118,6 +119,19 @@ class Target:
             "arm": self.run.description()["settings"]["tandem"]["arm"],
             "step_metrics_sha256": _step_metrics_hash(self.run, self.step),
         } | seed_and_arm(self.run)
+
+
+def is_tested_on_own_problems(tandem: Mapping[str, Any], other_tasks: Collection[str]) -> bool:
+    """Say whether published maths benchmarks would not suit a run that has these `tandem.*` settings.
+
+    They do not suit a judge of the user's own, tasks other than maths, or a cpu run, whose model is too small.
+    """
+    has_own_judge = tandem.get("val_reward") and not RewardFunction(**tandem["val_reward"]).is_built_in
+    return bool(tandem["profile"] == "cpu" or has_own_judge or other_tasks)
+
+
+def published_benchmarks(of_protocol: str | None, writes_steps: bool | None) -> str:
+    return of_protocol or (TANGOS_BENCHMARKS if writes_steps else benchmarks.DEFAULT)
 
 
 def seed_and_arm(run: RunFolder) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Small random models with a tokenizer of their own, so that the engines can be checked without a download."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,8 @@ WORDS = [SPACE + word for word in ("so", "the", "sum", "is", "and", "then", "we"
 PADDING_IDS = 8  # as in Qwen, the output layer is wider than the tokenizer
 
 
-def tiny_tokenizer() -> Any:
-    pieces = [*"abcdefghijklmnopqrstuvwxyz0123456789+?.:", SPACE, NEWLINE, *BREAKS, *WORDS]
+def tiny_tokenizer(further_words: Sequence[str] = ()) -> Any:
+    pieces = [*"abcdefghijklmnopqrstuvwxyz0123456789+?.:", SPACE, NEWLINE, *BREAKS, *WORDS, *further_words]
     backend = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, merges=[]))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
@@ -36,15 +37,17 @@ def tiny_tokenizer() -> Any:
     )
 
 
-def tiny_model(folder: Path, seed: int, model_type: str = "qwen3", **changes: Any) -> Model:
-    tokenizer = tiny_tokenizer()
-    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "head_dim": 64}
+def tiny_model(
+    folder: Path, seed: int, model_type: str = "qwen3", further_words: Sequence[str] = (), **changes: Any
+) -> Model:
+    tokenizer = tiny_tokenizer(further_words)
+    sizes: dict[str, Any] = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "head_dim": 64}
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": len(tokenizer) + PADDING_IDS}
+    sizes |= {"initializer_range": 0.1}  # wide enough that the next token depends on the context, and rarely on a tie
     config = AutoConfig.for_model(
         model_type,
         **sizes | changes,
         max_position_embeddings=4096,
-        initializer_range=0.1,  # wide enough that the next token depends on the context, and rarely on a tie
         bos_token_id=None,
         pad_token_id=tokenizer.pad_token_id,
         eos_token_id=tokenizer.eos_token_id,

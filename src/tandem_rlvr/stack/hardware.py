@@ -24,6 +24,19 @@ class Gpu:
     driver: str
 
 
+_assumed: list[Gpu] = []  # in place of this machine's cards, while a command only plans a run
+
+
+def assumed_card(gigabytes: float) -> Gpu:
+    """Return a free card that is sold as that size. A driver reports a little less: 79.6 GiB for 80 GB."""
+    return Gpu("", "", f"{gigabytes:g} GB", int(0.995 * gigabytes * 2**30), used_bytes=0, capability=9.0, driver="580")
+
+
+def assume_cards(cards: list[Gpu]) -> None:
+    """Have this process take these for the machine's cards. Only a command that starts no engine may call this."""
+    _assumed[:] = cards
+
+
 def device() -> Device:
     """The kind of hardware to install for and run on. TANDEM_DEVICE overrides what is detected."""
     match os.environ.get("TANDEM_DEVICE") or "auto":
@@ -46,6 +59,8 @@ def usable_gpus() -> list[Gpu]:
     """The cards that GPUS names, else those that CUDA_VISIBLE_DEVICES names, else all."""
     if device() == "cpu":
         return []
+    if _assumed:
+        return list(_assumed)
     installed = installed_gpus()
     variable = "GPUS" if os.environ.get("GPUS") else "CUDA_VISIBLE_DEVICES"
     chosen = installed
@@ -62,8 +77,8 @@ def usable_gpus() -> list[Gpu]:
 
 
 def installed_gpus() -> list[Gpu]:
-    if not shutil.which("nvidia-smi"):
-        return []
+    if _assumed or not shutil.which("nvidia-smi"):
+        return list(_assumed)
     query = ["nvidia-smi", f"--query-gpu={QUERY}", "--format=csv,noheader,nounits"]
     result = subprocess.run(query, capture_output=True, text=True)
     if result.returncode:

@@ -24,7 +24,7 @@ def _driver_fault() -> str | None:
         return None
     return (
         f"The NVIDIA driver is {old[0]}, and CUDA 13 needs {OLDEST_DRIVER} or newer. Upgrade it, or on a data-centre "
-        "card put the libraries of NVIDIA's cuda-compat-13-0 on LD_LIBRARY_PATH."
+        "card put the libraries of NVIDIA's cuda-compat-13-0 on LD_LIBRARY_PATH, as in docs/CLUSTERS.md."
     )
 
 

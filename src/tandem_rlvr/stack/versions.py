@@ -34,9 +34,13 @@ def require_pinned(package: str) -> None:
         raise TandemError(f"{package} {pinned} is needed, but {found or 'none'} is installed. {REINSTALL}")
 
 
+def vllm_device() -> Device:
+    """Return the hardware that the installed vLLM is built for."""
+    return "cpu" if (installed("vllm") or "").endswith("+cpu") else "gpu"
+
+
 def require_vllm_for(device: Device) -> None:
-    built_for = "cpu" if (installed("vllm") or "").endswith("+cpu") else "gpu"
-    if built_for != device:
+    if (built_for := vllm_device()) != device:
         raise TandemError(
             f"This environment has the {built_for.upper()} build of vLLM, which cannot run on a {device.upper()}. "
             f"Run: TANDEM_DEVICE={device} {INSTALL}"

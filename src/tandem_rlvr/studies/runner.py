@@ -1,5 +1,6 @@
 """Running a study through `tandem train` and `tandem eval all`, each of which resumes by itself."""
 
+import json
 import os
 import pkgutil
 import re
@@ -13,8 +14,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-import yaml
-
 from tandem_rlvr.core.errors import TandemError, note, printable
 from tandem_rlvr.core.files import exclusive, read_json, require_unused, sha256_of, write_json
 from tandem_rlvr.core.runs import RunFolder
@@ -26,10 +25,12 @@ from tandem_rlvr.report.comparison import Comparison
 from tandem_rlvr.report.evaluations import evaluation_in
 from tandem_rlvr.report.writing import write_report
 from tandem_rlvr.stack.environment import CACHES
+from tandem_rlvr.studies.forecast import ArmForecast
 from tandem_rlvr.studies.study_file import OF_THE_MACHINE, OTHER_ARM, Cell, StudySpec, cells_of
 
 FORMAT_VERSION = 1
 PLACES = (*CACHES, "DATA_ROOT")  # which must not move with the commands' folder
+CHOICE_OF_PROBLEMS = ("BENCHMARKS", "LABELLED_STEPS", "PHASES", "REFINE_PROTOCOL")
 
 
 @dataclass
@@ -44,7 +45,8 @@ class Study:
 
     def run(self) -> Comparison:
         self.prepare()
-        self.check()
+        if any(arm.training and not arm.training["found_models"] for arm in self.check()):
+            self.check(fetches=True)  # which fails now for a model that the Hub does not supply
         waiting = [cell for cell in self.cells if not self.is_done(cell)]
         if not self.spec.overlap:
             for cell in waiting:
@@ -72,20 +74,30 @@ class Study:
                     _function(self.spec.prepare)(self.folder)
             write_json(self.folder / "study.json", {"format_version": FORMAT_VERSION, **self.spec.model_dump()})
 
-    def check(self) -> None:
-        """Dry runs, so that a fault in the last arm does not wait for the first.
+    def check(self, card_flags: Sequence[str] = (), fetches: bool = False) -> list[ArmForecast]:
+        """Make dry runs, so that a fault in the last arm does not wait for the first, and return what they found.
 
         They are of each arm's first seed, which if it has begun also shows any file that has changed under it.
+        `card_flags` describe the cards to plan for. With `fetches`, all that an arm needs is downloaded first.
         """
-        evaluations: dict[str, tuple[Cell, str]] = {}
+        forecasts, evaluation_hours = [], dict[str, float | None]()
         for cell in (cell for cell in self.cells if cell.seed in (None, self.spec.seeds[0])):
             print(printable(f"Checking {cell.arm}"), flush=True)
-            start = cell.spec.model or _senior_of(cell, self.spec.step, self._train(cell, "--dry-run"))
+            cards = [] if cell.train.get("PROFILE") == "cpu" else card_flags
+            if fetches and cell.spec.recipe:
+                self._fetch_training(cell, cards)
+            training = json.loads(self._train(cell, "--dry-run", "--json", *cards)) if cell.spec.recipe else None
+            start = _senior_of(cell, self.spec.step, training["settings"]) if training else str(cell.spec.model)
             self._starts[cell.arm] = start
-            if not all(self.is_done(each) for each in self.cells if each.arm == cell.arm):
-                evaluations.setdefault(sha256_of([start, cell.evaluate]), (cell, start))
-        for cell, start in evaluations.values():
-            self._evaluate(cell, start, "--dry-run")
+            runs_left = sum(not self.is_done(each) for each in self.cells if each.arm == cell.arm)
+            evaluation = sha256_of([start, cell.evaluate, cards])
+            if runs_left and evaluation not in evaluation_hours and (not training or training["found_models"]):
+                if fetches:
+                    self._tandem(cell, ["fetch", "eval", *cards], _as_variables(cell.evaluate) | {"MODEL": start})
+                printed = self._evaluate(cell, start, "--dry-run", "--json", *cards)
+                evaluation_hours[evaluation] = json.loads(printed)["gpu_hours"]
+            forecasts.append(ArmForecast(cell.arm, runs_left, training, evaluation_hours.get(evaluation)))
+        return forecasts
 
     def run_cell(self, cell: Cell) -> None:
         if not self.is_done(cell):
@@ -150,30 +162,42 @@ class Study:
             "results": sorted(path.name for path in self.results_of(cell).glob("*.json") if path.name != "cell.json"),
         }
 
-    def _train(self, cell: Cell, *flags: str) -> str:
+    def _training(self, cell: Cell) -> tuple[list[str], dict[str, str]]:
+        """Return the overrides and the variables of the cell's run."""
         overrides = [f"{key}={value}" for key, value in cell.train.items() if "." in key]
         variables = {key: value for key, value in cell.train.items() if "." not in key}
         variables |= {"SEED": str(cell.seed), "CKPT_DIR": str(self._run_of(cell).path), "EXP_NAME": cell.name}
+        return overrides, variables
+
+    def _train(self, cell: Cell, *flags: str) -> str:
+        overrides, variables = self._training(cell)
         return self._tandem(cell, ["train", str(cell.spec.recipe), *flags, *overrides], variables)
 
-    def _evaluate(self, cell: Cell, model: str, *flags: str, log: IO[str] | None = None) -> None:
+    def _fetch_training(self, cell: Cell, card_flags: Sequence[str]) -> None:
+        """Of evaluation's variables it gets those that replace what the recipe's runs are evaluated on."""
+        overrides, variables = self._training(cell)
+        chosen = {name: value for name, value in _as_variables(cell.evaluate).items() if name in CHOICE_OF_PROBLEMS}
+        self._tandem(cell, ["fetch", *card_flags, str(cell.spec.recipe), *overrides], variables | chosen)
+
+    def _evaluate(self, cell: Cell, model: str, *flags: str, log: IO[str] | None = None) -> str:
         given = [key if value == "true" else f"{key}={value}" for key, value in cell.evaluate.items() if key[0] == "-"]
         variables = {key: value for key, value in cell.evaluate.items() if key[0] != "-"}
         tag = cell.name if flags else self.results_of(cell).name
         variables |= {"MODEL": model, "RESULTS_ROOT": str(self.folder / "results"), "TAG": tag}
-        self._tandem(cell, ["eval", "all", *given, *flags], variables, log)
+        return self._tandem(cell, ["eval", "all", *given, *flags], variables, log)
 
     def _tandem(
         self, cell: Cell, arguments: Sequence[str], variables: Mapping[str, str], log: IO[str] | None = None
     ) -> str:
         """Returns what a dry run printed."""
+        only_plans = "--dry-run" in arguments or arguments[0] == "fetch"
 
         def save_of(arm: re.Match[str]) -> str:
             """In a dry run, its starting model stands in for one that is not trained yet."""
             other = next(each for each in self.cells if (each.arm, each.seed) == (arm[1], cell.seed))
-            if "--dry-run" in arguments and not self._chosen_step(other):
+            if only_plans and not self._chosen_step(other):
                 return self._starts[other.arm]
-            if "--dry-run" not in arguments and not self._is_trained(other):
+            if not only_plans and not self._is_trained(other):
                 raise TandemError(f"{cell.name} needs {other.name}, which has not finished. Run that first.")
             return str(self._run_of(other).weights(self._step(other)))
 
@@ -205,14 +229,19 @@ class Study:
         return os.environ | dict.fromkeys(ours, "") | places
 
 
+def _as_variables(evaluate: Mapping[str, str]) -> dict[str, str]:
+    """Return an arm's settings of evaluation with each flag under its variable's name, if it has one."""
+    names = {f"--{each.flag.replace('_', '-')}": name for name, each in VARIABLES.items() if each.flag}
+    return {names.get(key, key): value for key, value in evaluate.items() if key in names or key[0] != "-"}
+
+
 def _function(name: str) -> Callable[[Path], None]:
     file, _, function = name.rpartition(":")
     return getattr(load_file(Path(file), "study")[0], function) if file.endswith(".py") else pkgutil.resolve_name(name)
 
 
-def _senior_of(cell: Cell, step: str, dry_run: str) -> str:
+def _senior_of(cell: Cell, step: str, settings: Mapping[str, Any]) -> str:
     """The model that the run starts from, which stands in for it when its evaluation is checked."""
-    settings = yaml.safe_load(dry_run)
     trainer = settings["trainer"]
     if trainer["save_freq"] <= 0:
         raise TandemError(f"The arm {cell.arm} never saves, so there would be nothing to evaluate. Set SAVE_FREQ.")

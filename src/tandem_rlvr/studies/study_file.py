@@ -19,7 +19,7 @@ SET_BY_STUDY = ("SEED", "CKPT_DIR", "CKPT_ROOT", "EXP_NAME", "RESULTS_ROOT", "MO
 # These describe the machine, so they come from the caller. Any other of ours would change the study unseen.
 OF_THE_MACHINE = (
     *("GPUS", "TRAIN_GPUS", "NNODES", "RAY_ADDRESS", "ROLLOUT_GPU_UTIL", "GPU_UTIL", "SINGLE_GPU", "CHECK_FIT"),
-    *("DATA_ROOT", "TANDEM_DEVICE", "TANDEM_ENV_BIN", "JUNIOR_API_KEY", "PROJECT_NAME"),
+    *("DATA_ROOT", "TANDEM_DEVICE", "TANDEM_ENV_BIN", "JUNIOR_API_KEY", "PROJECT_NAME", "GPU_CACHE_MB"),
 )
 # A run's own defaults for these would differ between arms or seeds, and then their results could not be paired.
 MUST_STATE = {

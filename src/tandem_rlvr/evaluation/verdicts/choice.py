@@ -7,8 +7,8 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.evaluation.targets import Target
 from tandem_rlvr.evaluation.verdicts.phase import MAX_TOKENS, Verifier
 from tandem_rlvr.tasks.math import steps
+from tandem_rlvr.tasks.reading.hub import HubUnavailable
 from tandem_rlvr.tasks.reading.labelled_steps import PROCESSBENCH, LabelledSolution, read_labelled_steps
-from tandem_rlvr.tasks.reading.tables import HubUnavailable
 from tandem_rlvr.tasks.sets.benchmarks import entries_of
 from tandem_rlvr.training import miniature
 from tandem_rlvr.training.config.trees import plain, typed

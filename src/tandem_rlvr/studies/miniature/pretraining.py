@@ -22,13 +22,14 @@ def word_tokenizer() -> Any:
     return teaching.word_tokenizer(task.words(), r" \S+|\n\n", CHAT_TEMPLATE)
 
 
-def prepare(folder: Path) -> None:
+def prepare(folder: Path, with_stranger: bool = True) -> None:
     """Writes data/ and models/ under the study's folder, but for what is there."""
     for split in task.SPLITS:
         if not (file := folder / f"data/{split}.parquet").exists():
             write_parquet(file, task.problems(split))
     for seed, lessons in LESSONS.items():
-        if not all((folder / "models" / role).exists() for role in lessons):
+        is_wanted = with_stranger or "stranger" not in lessons
+        if is_wanted and not all((folder / "models" / role).exists() for role in lessons):
             _pretrain(folder / "models", seed, lessons)
 
 

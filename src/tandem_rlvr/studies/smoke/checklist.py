@@ -1,48 +1,64 @@
-"""The checks in order, and the short file that tells what they found."""
+"""The two checks of a machine: the smoke check, with the user's own run, and the stages, which need no download."""
 
 import asyncio
-import io
 import os
 import platform
-import shutil
-import sys
 import time
-import traceback
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.files import replacing
 from tandem_rlvr.core.locations import checkpoint_root
 from tandem_rlvr.recipes.loading import find_recipe
 from tandem_rlvr.stack import environment, hardware, versions
+from tandem_rlvr.studies.smoke.cases import PASSED
+from tandem_rlvr.studies.smoke.report import CasesFailed, reported
+from tandem_rlvr.studies.smoke.stages import run_stages
 from tandem_rlvr.tasks.math.grading.grader import grade
-
-LOG_LINES, LINE_CHARACTERS = 40, 240
 
 
 def smoke(arm: str, quick: bool, out: Path) -> None:
-    folder, began = checkpoint_root() / f".smoke-{uuid.uuid4().hex[:8]}", time.monotonic()  # on a real run's disk
-    with _reported(out, folder):
+    """Check each engine, and unless `quick`, two steps of the run that the user's variables describe."""
+    with _checking(out, ", but --quick left out training" if quick else "") as folder:
         find_recipe(arm)
-        _check_installation()
-        from tandem_rlvr.studies.smoke.engines import check_engines
+        from tandem_rlvr.studies.smoke import engines
         from tandem_rlvr.studies.smoke.training import check_training
 
         print(f"    starting engines on the {hardware.device().upper()}", flush=True)
-        asyncio.run(check_engines(folder, _print_ok))
+        for kind in ("relay", "paired"):
+            asyncio.run(engines.check_team(kind, folder, _print_ok))
+        asyncio.run(engines.check_scoring(folder, _print_ok))
         if not quick:
             check_training(arm, folder / "run", _print_ok)
-        left_out = ", but --quick left out training" if quick else ""
-        print(f"All checks passed{left_out}. They took {time.monotonic() - began:.0f} s.")
-    shutil.rmtree(folder)
+
+
+def check_stages(stages: Sequence[str], out: Path) -> None:
+    """Run every case of these stages, and fail at the end if any did."""
+    with _checking(out) as folder:
+        print(f"    running the stages {', '.join(stages)} on the {hardware.device().upper()}", flush=True)
+        outcomes = run_stages(stages, folder, lambda text: print(text, flush=True))
+        for stage in stages:
+            own = [each for each in outcomes if each.case.stage == stage]
+            seconds = max(each.ended for each in own) - min(each.began for each in own)
+            print(f"{stage}: {sum(each.has_passed for each in own)} of {len(own)} passed, in {seconds:.0f} s")
+        if failed := [f"{each.case.stage}/{each.case.name}" for each in outcomes if not each.has_passed]:
+            raise CasesFailed(f"These cases failed: {', '.join(failed)}. Their whole logs are in {folder}.")
+
+
+@contextmanager
+def _checking(out: Path, remark: str = "") -> Iterator[Path]:
+    """Start the report with the installation, and yield a scratch folder on the disk that real runs use."""
+    folder, began = checkpoint_root() / f".smoke-{uuid.uuid4().hex[:8]}", time.monotonic()
+    with reported(out, folder):
+        _check_installation()
+        yield folder
+        print(f"All checks passed{remark}. They took {time.monotonic() - began:.0f} s.")
 
 
 def _print_ok(what: str) -> None:
-    print(f"ok  {what}", flush=True)
+    print(PASSED + what, flush=True)
 
 
 def _check_installation() -> None:
@@ -55,46 +71,3 @@ def _check_installation() -> None:
     if not grade(r"\boxed{\frac{6}{\sqrt{3}}}", r"2\sqrt{3}").correct:
         raise TandemError(f"The grader rejects a right answer. Remove the environment. {versions.REINSTALL}")
     _print_ok("grader")
-
-
-class _Copy(io.StringIO):
-    """Keeps what is printed through it, but not while an engine's noise is sent to its log."""
-
-    def __init__(self, terminal: TextIO) -> None:
-        super().__init__()
-        self.terminal, self.file = terminal, os.fstat(terminal.fileno())
-
-    def write(self, text: str) -> int:
-        if os.path.samestat(os.fstat(self.fileno()), self.file):
-            super().write(text)
-        return self.terminal.write(text)
-
-    def flush(self) -> None:
-        self.terminal.flush()
-
-    def fileno(self) -> int:
-        return self.terminal.fileno()
-
-
-@contextmanager
-def _reported(out: Path, folder: Path) -> Iterator[None]:
-    """All that the block prints goes to `out` too. After a failure its logs stay in `folder`, and its weights go."""
-    printed, failure = _Copy(sys.stdout), ""
-    try:
-        with redirect_stdout(printed):
-            yield
-    except BaseException as error:
-        failure = f"FAILED: {error if isinstance(error, TandemError) else traceback.format_exc()}\n{_log_end(folder)}"
-        for weights in [*folder.glob("run/global_step_*"), *folder.glob("run/hf")]:
-            shutil.rmtree(weights)
-        raise
-    finally:
-        with replacing(out) as report:
-            report.write_text((printed.getvalue() + failure).replace(f"{Path.home()}/", "~/"))
-        print(f"For a bug report, attach {out}", flush=True)
-
-
-def _log_end(folder: Path) -> str:
-    logs = [log for log in (folder / "engines.log", folder / "run/train.log") if log.exists()]
-    lines = logs[-1].read_text(errors="replace").splitlines()[-LOG_LINES:] if logs else []
-    return "".join(f"  | {line[:LINE_CHARACTERS]}\n" for line in lines)

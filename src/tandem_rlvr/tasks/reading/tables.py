@@ -2,14 +2,13 @@
 
 import math
 import re
-import textwrap
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.tasks.reading import spreadsheets
+from tandem_rlvr.tasks.reading import hub, spreadsheets
 from tandem_rlvr.tasks.reading.columns import ReadOptions
 from tandem_rlvr.tasks.reading.parquet import CHECKED_MARK
 from tandem_rlvr.tasks.reading.text_files import Digits, Row, json_rows, read_text
@@ -24,10 +23,16 @@ class Checked(dict[str, Any]):
     """A row that we wrote. It was judged when it was first read, and is not judged again."""
 
 
+def is_on_hub(source: str) -> bool:
+    """Whether this names a data set on the Hub, as against a file."""
+    path = Path(source).expanduser()
+    return not path.exists() and path.suffix.lower() not in SUFFIXES and bool(HUB_ID.fullmatch(source))
+
+
 def read_rows(source: str, options: ReadOptions, usual_split: str) -> Iterator[Row]:
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
-    if not path.exists() and suffix not in SUFFIXES and HUB_ID.fullmatch(source):
+    if is_on_hub(source):
         return hub_rows(source, usual_split)
     if not path.is_file():
         raise TandemError(f"Problem file {source} {'is a folder' if path.is_dir() else 'was not found'}.")
@@ -91,21 +96,9 @@ def _as_entered(value: Any, kind: Any) -> Any:
 
 def hub_rows(source: str, usual_split: str, only: tuple[str, str] | None = None) -> Iterator[Row]:
     """`owner/name`, `owner/name:split` or `owner/name:config:split`. `only` has a column, and its value in the rows."""
-    import datasets
     import pyarrow.compute as pc
 
-    name, *parts = source.split(":")
-    config, split = parts[0] if len(parts) == 2 else None, parts[-1] if parts else None
-    try:
-        if config is None and "main" in datasets.get_dataset_config_names(name):
-            config = "main"
-        splits = datasets.load_dataset(name, config)
-    except Exception as error:  # datasets has no common base for its failures
-        unreachable = isinstance(error, ConnectionError | FileNotFoundError)
-        reason = "no network, no access, or no such data set" if unreachable else textwrap.shorten(str(error), 200)
-        if "gated" in str(error):
-            reason = "it is gated: accept its terms on its page there, and run `hf auth login` or set HF_TOKEN"
-        raise HubUnavailable(name, reason) from error
+    (name, _, split), splits = hub.parts_of(source), hub.splits_of(source)
     split = split or (next(iter(splits)) if len(splits) == 1 or usual_split == "first" else usual_split)
     if split not in splits:
         raise TandemError(f"{name} has no split {split!r}. Write {name}:SPLIT with one of {', '.join(splits)}.")
@@ -116,12 +109,3 @@ def hub_rows(source: str, usual_split: str, only: tuple[str, str] | None = None)
         _require_within_limit(Path(source), splits[split].data.nbytes)
     rows = (row for batch in batches for row in _arrow_rows(batch))
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
-
-
-class HubUnavailable(TandemError):
-    def __init__(self, name: str, reason: str, remedy: str = "give the path of a local copy instead") -> None:
-        super().__init__(f"Could not get {name} from the Hub ({reason}), so {remedy}.")
-        self.name, self.reason = name, reason
-
-    def with_remedy(self, remedy: str) -> "HubUnavailable":
-        return HubUnavailable(self.name, self.reason, remedy)

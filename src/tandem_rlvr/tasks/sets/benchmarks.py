@@ -14,6 +14,7 @@ from tandem_rlvr.core.locations import command, data_root
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.seeds import derive_seed
 from tandem_rlvr.core.workshop import BIN
+from tandem_rlvr.tasks.reading.hub import HubUnavailable
 from tandem_rlvr.tasks.reading.parquet import require_rebuildable, write_parquet
 from tandem_rlvr.tasks.reading.reader import (
     AS_PUBLISHED,
@@ -23,7 +24,7 @@ from tandem_rlvr.tasks.reading.reader import (
     read_together,
     set_name,
 )
-from tandem_rlvr.tasks.reading.tables import SUFFIXES, HubUnavailable, read_rows
+from tandem_rlvr.tasks.reading.tables import SUFFIXES, read_rows
 from tandem_rlvr.tasks.sets import arithmetic
 
 

@@ -9,6 +9,7 @@ from tandem_rlvr.core.files import require_no_input
 from tandem_rlvr.core.locations import command, data_root
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks.reading.hub import HubUnavailable
 from tandem_rlvr.tasks.reading.parquet import require_rebuildable, write_parquet
 from tandem_rlvr.tasks.reading.reader import (
     AS_PUBLISHED,
@@ -17,7 +18,7 @@ from tandem_rlvr.tasks.reading.reader import (
     problems_from_rows,
     read_problem_file,
 )
-from tandem_rlvr.tasks.reading.tables import HubUnavailable, hub_rows
+from tandem_rlvr.tasks.reading.tables import hub_rows
 from tandem_rlvr.tasks.reading.text_files import Row
 from tandem_rlvr.tasks.sets import audit, benchmarks
 

@@ -2,7 +2,7 @@
 
 from tandem_rlvr.core.settings import Files, Settings, Team
 from tandem_rlvr.tasks.rewards import CORRECTNESS
-from tandem_rlvr.training.launch import data, pace
+from tandem_rlvr.training.launch import data
 from tandem_rlvr.training.launch.preflight import Plan
 
 
@@ -29,7 +29,6 @@ def banner(plan: Plan) -> str:
     is_verified = plan.reward.choice == CORRECTNESS
     cards = "CPU" if settings.device == "cpu" else f"{settings.cards_needed} GPU(s)"
     attention = settings.model.override_config["attn_implementation"]
-    writes_once = not (plan.recipe.file or settings.helpers or settings.tandem.refine_protocol)
     rows = {
         "arm": f"{settings.tandem.arm}, seed {settings.tandem.seed}",
         "recipe": plan.recipe.file and plan.recipe.file["path"],
@@ -60,7 +59,7 @@ def banner(plan: Plan) -> str:
         "update": f"{settings.algorithm.adv_estimator}, mini-batches of {mini_batch}, learning rate {actor.optim.lr:g}",
         "length": f"{length}; saves {how_often(trainer.save_freq)}, validates "
         f"{how_often(trainer.test_freq)} (alone, {rollout.val_kwargs.n} samples, temperature {validation.temperature})",
-        "time": pace.described(plan.footprint, plan.run.metrics() if plan.run.has_begun() else [], writes_once),
+        "time": plan.duration,
         "run folder": trainer.default_local_dir,
     }
     return "\n".join(f"  {name:<12} {value}" for name, value in rows.items() if value)

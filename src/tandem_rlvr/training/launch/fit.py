@@ -8,11 +8,10 @@ from pathlib import Path
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.stack import machine, shared_memory
-from tandem_rlvr.stack.hardware import Gpu
+from tandem_rlvr.stack.hardware import Gpu, assumed_card
 from tandem_rlvr.training.launch.footprint import GIB, TRAINER_CONTEXT, Footprint
 
-# Stands for a card that a dry run does not find.
-USUAL_CARD = Gpu("", "", "80 GB card", int(79.6 * GIB), used_bytes=0, capability=9.0, driver="")
+USUAL_CARD = assumed_card(80)  # stands for a card that a dry run does not find
 HOST_TOLERANCE = 1.1  # that estimate takes every rollout at its longest
 
 
@@ -31,8 +30,8 @@ class Need:
 
 
 def needs(footprint: Footprint, gpus: Sequence[Gpu]) -> list[Need]:
-    on_cards = _on_cards(footprint, gpus) if footprint.settings.device == "gpu" else ()
-    return [*on_cards, *_on_host(footprint)]
+    found = on_cards(footprint, gpus) if footprint.settings.device == "gpu" else ()
+    return [*found, *_on_host(footprint)]
 
 
 def table(found: Sequence[Need]) -> str:
@@ -57,7 +56,7 @@ def require(found: Sequence[Need]) -> None:
         raise TandemError("\n  ".join(["This run does not fit.", *lines, "To try it all the same, set CHECK_FIT=0."]))
 
 
-def _on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
+def on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
     settings = footprint.settings
     trainers, share = settings.trainer.n_gpus_per_node, settings.rollout.gpu_memory_utilization
     # On a cluster Ray chooses the cards, and this node's stand for all.
@@ -118,7 +117,7 @@ def _free(card: Gpu) -> int:
 
 
 def _on(card: Gpu) -> str:
-    return "on an 80 GB card, as there is none here" if card is USUAL_CARD else f"free on card {card.index}"
+    return f"free on card {card.index}" if card.index else f"on an assumed card of {card.name}"
 
 
 def _on_host(footprint: Footprint) -> Iterator[Need]:

@@ -1,13 +1,14 @@
 """`tandem train`: check the run, describe it in its folder, and start the driver."""
 
+import json
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from omegaconf import OmegaConf
 
-from tandem_rlvr.core.errors import printable
 from tandem_rlvr.core.files import exclusive, is_among, require_no_input, write_json
 from tandem_rlvr.core.problem import Problem, columns_hash, content_hash
 from tandem_rlvr.core.runs import FORMAT_VERSION, RunFolder
@@ -16,15 +17,16 @@ from tandem_rlvr.stack import versions
 from tandem_rlvr.tasks.reading.parquet import write_parquet
 from tandem_rlvr.tasks.task import verifiers
 from tandem_rlvr.training.config.for_verl import require_verl_accepts, verifiers_config, verl_config
-from tandem_rlvr.training.launch import building, data, fit, processes, resume, supervisor, tracking
+from tandem_rlvr.training.launch import building, data, fit, forecast, processes, resume, supervisor, tracking
 from tandem_rlvr.training.launch.banner import banner
 from tandem_rlvr.training.launch.preflight import Plan, Preflight, busy
+from tandem_rlvr.training.progress import time_limit
 
 DRIVER = "tandem_rlvr.training.backend.driver"
 
 
-def dry_run(recipe: str, overrides: Sequence[str]) -> None:
-    """Prints the settings as YAML, under comments on what the run needs and on what could not be checked."""
+def dry_run(recipe: str, overrides: Sequence[str], output: Literal["summary", "settings", "json"] = "summary") -> None:
+    """Check a run, and print what it needs and what could not be checked. "settings" adds all of those, as YAML."""
     preflight = Preflight(dry=True)
     plan = preflight.plan(recipe, overrides)
     if plan.data:
@@ -36,11 +38,12 @@ def dry_run(recipe: str, overrides: Sequence[str]) -> None:
     require_verl_accepts(verl_config(plan.settings, plan.run, {"senior": "", "junior": ""}))
     if plan.settings.tandem.trains_verifier:
         require_verl_accepts(verifiers_config(plan.settings, plan.run, {"verifier": ""}))
-    comments = "\n  ".join(
-        [f"{banner(plan)}\n{fit.table(plan.needs)}", *dict.fromkeys(preflight.remarks), *fit.shortfalls(plan.needs)]
-    )
-    print("\n".join(f"# {line}" for line in printable(comments).splitlines()))
-    print(OmegaConf.to_yaml(plan.settings.as_tree()), end="")
+    if output == "json":
+        print(json.dumps(forecast.figures(plan, preflight.remarks)))
+        return
+    print(forecast.summary(plan, preflight.remarks))
+    if output == "settings":
+        print(OmegaConf.to_yaml(plan.settings.as_tree()), end="")
 
 
 def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFolder:
@@ -87,7 +90,8 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
             rows.write(run)
         print(f"{f'Resuming after step {done}' if done else 'Starting'}; the first step is a few minutes away.")
         variables = processes.driver_variables(settings, run, plan.gpus) | tracking.wandb_variables(wandb_mode, run)
-        supervisor.run_driver(driver, run, variables, lock)
+        with nullcontext() if rows else time_limit.refusing_endless_requeues(run):  # rows are progress too
+            supervisor.run_driver(driver, run, variables, lock)
     return run
 
 

@@ -1,9 +1,12 @@
 """How long a run takes: estimated for H100s until it has steps of its own. docs/PERFORMANCE.md has the method."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.training.launch.fit import USUAL_CARD
 from tandem_rlvr.training.launch.footprint import Footprint
 
@@ -13,19 +16,25 @@ UPDATE_RATE, FORWARD_RATE = 3.36e13, 1.35e14  # parameters x tokens a second; fr
 BFLOAT16 = 2
 
 
-def sampling_seconds(footprint: Footprint) -> float:
-    """Each step of decoding reads the weights, and the cache of each rollout's writer."""
+def decoding_step_seconds(shape: Shape, bodies: int, cached_tokens: float, eager: bool, shards: int = 1) -> float:
+    """Estimate one step of one engine, which reads each model's weights and the cache of each rollout's writer."""
+    numbers = bodies * shape.parameters + cached_tokens * shape.cache_per_token
+    launching = bodies * shape.layers * EAGER_LAYER_SECONDS if eager else 0
+    return max(BFLOAT16 * numbers / shards / BYTES_A_SECOND, launching)
+
+
+def sampling_seconds(footprint: Footprint, rollouts: int, engine: str | None) -> float:
+    """Estimate so many rollouts on the run's engines. `engine` is the team's, or None if the senior writes alone."""
     settings, shape = footprint.settings, footprint.senior
     shards, tokens = settings.rollout.tensor_model_parallel_size, settings.data.max_response_length
-    rollouts, replicas = settings.data.train_batch_size * settings.rollout.n, settings.trainers // shards
-    at_once = min(rollouts, max(1, footprint.rollouts_at_once(settings.engine_share * USUAL_CARD.memory_bytes)))
-    bodies = 2 if settings.engine == "paired" else 1
-    attending = at_once / replicas / (2 if settings.engine == "relay" else 1)  # the others are on the junior's card
-    numbers = bodies * shape.parameters + attending * (footprint.prompt_tokens + tokens / 2) * shape.cache_per_token
-    launching = bodies * shape.layers * EAGER_LAYER_SECONDS if settings.rollout.enforce_eager else 0
-    decoding = rollouts / at_once * tokens * max(BFLOAT16 * numbers / shards / BYTES_A_SECOND, launching)
+    replicas = settings.trainers // shards
+    cached = footprint.rollouts_at_once(settings.engine_share * USUAL_CARD.memory_bytes)
+    at_once = min(rollouts, max(1, cached), replicas * settings.rollout.max_num_seqs)
+    attending = at_once / replicas / (2 if engine == "relay" else 1)  # the others are on the junior's card
+    context, bodies = footprint.prompt_tokens + tokens / 2, 2 if engine == "paired" else 1
+    a_step = decoding_step_seconds(shape, bodies, attending * context, settings.rollout.enforce_eager, shards)
     catching_up = rollouts * tokens / 2 * shape.parameters / FORWARD_RATE / settings.trainers
-    return decoding + catching_up * (settings.engine == "relay")
+    return rollouts / at_once * tokens * a_step + catching_up * (engine == "relay")
 
 
 def training_seconds(footprint: Footprint) -> float:
@@ -36,16 +45,55 @@ def training_seconds(footprint: Footprint) -> float:
     return work * ((1 + settings.has_reference_model) / FORWARD_RATE + 1 / UPDATE_RATE) / settings.trainers
 
 
-def described(footprint: Footprint, metrics: Sequence[Mapping[str, Any]], writes_once: bool) -> str | None:
-    """`writes_once`: a step samples one response for each rollout, as the estimate assumes."""
+def validation_seconds(footprint: Footprint, problems: int) -> float:
+    """Estimate one validation: the senior alone, and under VAL_AS_TEAM the team as well."""
     settings = footprint.settings
-    if timed := [row["timing_s/step"] for row in metrics if "timing_s/step" in row]:
-        step, source = fmean(timed), f"measured over {len(timed)} step(s)"
-    elif settings.device == "gpu" and writes_once:
-        step = sampling_seconds(footprint) + training_seconds(footprint)
+    rollouts = problems * settings.rollout.val_kwargs.n
+    engines = [None, settings.engine] if settings.team and settings.team.validates else [None]
+    return sum(sampling_seconds(footprint, rollouts, engine) for engine in engines)
+
+
+@dataclass(frozen=True)
+class Duration:
+    """The time of a whole run. Its hours are GPU-hours, or on a CPU plain ones."""
+
+    step_seconds: float
+    training_hours: float
+    validation_hours: float | None  # None if no validation has been timed, and none can be estimated
+    unit: str
+    source: str
+
+    @property
+    def hours(self) -> float:
+        return self.training_hours + (self.validation_hours or 0)
+
+    def __str__(self) -> str:
+        validation = "besides validation" if self.validation_hours is None else "in all"
+        share = f", {self.validation_hours:.1f} of them in validation" if self.validation_hours else ""
+        return f"{self.step_seconds:.0f} s a step, and {self.hours:.1f} {self.unit} {validation}{share} ({self.source})"
+
+
+def duration(
+    footprint: Footprint, metrics: Sequence[Mapping[str, Any]], writes_once: bool, validation_problems: int
+) -> Duration | None:
+    """`writes_once` says that a step samples one response for each rollout, as the estimate assumes."""
+    settings, trainer = footprint.settings, footprint.settings.trainer
+    on_gpus = settings.device == "gpu"
+    if steps := [row["timing_s/step"] for row in metrics if "timing_s/step" in row]:
+        a_step, source = fmean(steps), f"measured over {len(steps)} step(s)"
+    elif on_gpus and writes_once:
+        rollouts = settings.data.train_batch_size * settings.rollout.n
+        a_step = sampling_seconds(footprint, rollouts, settings.engine) + training_seconds(footprint)
         source = "an estimate for H100s, if every rollout is of the greatest length"
     else:
         return None
-    hours = step * settings.trainer.total_training_steps / 3600
-    whole = f"{hours * settings.cards_needed:.1f} GPU-hours" if settings.device == "gpu" else f"{hours:.1f} hours"
-    return f"{step:.0f} s a step, and {whole} in all ({source})"
+    validations = math.ceil(trainer.total_training_steps / trainer.test_freq) if trainer.test_freq > 0 else 0
+    validations += trainer.val_before_train
+    hours_a_second = (settings.cards_needed if on_gpus else 1) / 3600
+    validation_hours: float | None = None
+    if timed := [row["timing_s/testing"] for row in metrics if "timing_s/testing" in row]:
+        validation_hours = validations * fmean(timed) * hours_a_second
+    elif on_gpus or not validations:
+        validation_hours = validations * validation_seconds(footprint, validation_problems) * hours_a_second
+    training_hours = a_step * trainer.total_training_steps * hours_a_second
+    return Duration(a_step, training_hours, validation_hours, "GPU-hours" if on_gpus else "hours", source)

@@ -22,7 +22,7 @@ from tandem_rlvr.tasks.task import isolation
 from tandem_rlvr.training import miniature
 from tandem_rlvr.training.config import checks, idle
 from tandem_rlvr.training.config.resolve import Draft
-from tandem_rlvr.training.launch import building, data, fit, hardware_checks, resume
+from tandem_rlvr.training.launch import building, data, fit, hardware_checks, pace, resume
 from tandem_rlvr.training.launch.engine_choice import engine_for
 from tandem_rlvr.training.launch.footprint import Footprint
 
@@ -47,6 +47,14 @@ class Plan:
     draft: Draft
     is_waiting_for_rows: bool  # then its length is not settled
 
+    @property
+    def duration(self) -> pace.Duration | None:
+        settings = self.settings
+        writes_once = not (self.recipe.file or settings.helpers or settings.tandem.refine_protocol)
+        # A set that is not built yet is taken to hold out as many problems as DeepScaleR does.
+        problems = len(self.data.problems["validation"]) if self.data else settings.tandem.most_held_out
+        return pace.duration(self.footprint, self.run.metrics() if self.run.has_begun() else [], writes_once, problems)
+
     def with_rows(self, count: int) -> "Plan":
         self.draft.settle_length(count)
         return replace(self, settings=self.draft.settings(), is_waiting_for_rows=False)
@@ -55,12 +63,13 @@ class Plan:
 class Preflight:
     """A dry run may be on a login node, so it only remarks on what the machine that trains could well have."""
 
-    def __init__(self, dry: bool) -> None:
-        self.dry = dry
+    def __init__(self, dry: bool, downloads: bool = False) -> None:
+        """With `downloads`, a dry run also fetches and builds what a launch would, as `tandem fetch` needs."""
+        self.dry, self.downloads = dry, downloads or not dry
         self.remarks: list[str] = []
 
     def plan(self, recipe_name: str, overrides: Sequence[str]) -> Plan:
-        check_environment("train")
+        check_environment("train", also="eval all" if self.dry and self.downloads else None)
         recipe = find_recipe(recipe_name)
         draft = Draft(recipe, overrides)
         settings = draft.settings()
@@ -153,7 +162,7 @@ class Preflight:
         try:
             senior = resume.model_of(run, "senior", names["senior"]).with_template(template)
         except TandemError as error:
-            if not (self.dry and is_one_model and names["senior"] in DEFAULT_SHAPES):
+            if self.downloads or not (is_one_model and names["senior"] in DEFAULT_SHAPES):
                 raise
             self.remarks.append(f"Not checked: the model, and the lengths of the prompts. {error}")
             return {}
@@ -178,9 +187,9 @@ class Preflight:
     def _read_problems(self, draft: Draft, senior: Model | None) -> data.RunData | None:
         settings, val_files = draft.settings(), data.validation_files(draft)
         entries = data.entries(settings.data.train_files) + data.entries(val_files or [])
-        unbuilt = sorted(set(filter(data.is_unbuilt, entries))) if self.dry else []
+        unbuilt = [] if self.downloads else sorted(set(filter(data.is_unbuilt, entries)))
         if unbuilt:
-            self.remarks.append(f"Not checked: {', '.join(unbuilt)}, which the first launch downloads and builds.")
+            self.remarks.append(f"Not checked: {', '.join(unbuilt)}, which `tandem fetch` or the first launch builds.")
         if unbuilt or not senior:
             data.read_built(settings, val_files)
             return None

@@ -1,10 +1,12 @@
-"""Deciding when to save out of turn, because the Slurm job that holds the run is about to end."""
+"""A run in a Slurm job that will end: saving out of turn before it does, and not being requeued for ever."""
 
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
+from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Trainer
 
@@ -40,3 +42,23 @@ def calls_for_save(schedule: Trainer, step: int, timings: Mapping[str, float], r
     validates = schedule.test_freq > 0 and step % schedule.test_freq == 0
     a_validation = longest("testing", otherwise=math.inf) if validates else 0
     return seconds_left() < a_validation + STEPS_IN_HAND * (a_step + a_save) + WARNING_SECONDS
+
+
+@contextmanager
+def refusing_endless_requeues(run: RunFolder) -> Iterator[None]:
+    """Surround training with this. A job that reached its limit without progress is refused when it comes back."""
+    marker, job = run.path / ".job_without_progress", os.environ.get("SLURM_JOB_ID", "")
+    made_no_progress = marker.exists() and marker.read_text() == job
+    marker.unlink(missing_ok=True)
+    if made_no_progress:
+        raise TandemError(
+            "This job has reached its time limit once without saving a step or finishing a validation, and would be "
+            "requeued for ever. Submit it with a longer --time, and a SAVE_FREQ above 0."
+        )
+    progress = run.steps_done(), run.owes_validation()
+    try:
+        yield
+    except TandemError:
+        if job and seconds_left() < 2 * WARNING_SECONDS and (run.steps_done(), run.owes_validation()) == progress:
+            marker.write_text(job)
+        raise
