@@ -57,7 +57,7 @@ def test_each_recipes_case_fits_one_small_card(recipe, tmp_path_factory, monkeyp
     for split in ("train", "validation"):
         write_parquet(models / f"{split}.parquet", task.problems(split)[:20])
     variables, overrides = other_recipes.launch_of(recipe, models)
-    for name, value in (variables | {"TANDEM_DEVICE": "", "MAX_PROMPT": 160}).items():
+    for name, value in (variables | {"TANDEM_DEVICE": "", "MAX_PROMPT": 500}).items():
         monkeypatch.setenv(name, str(value))
     main(["train", recipe, "--dry-run", "--json", "--gpu-count=1", "--gpu-memory=24", *overrides])
     found = json.loads(capsys.readouterr().out)
@@ -65,16 +65,20 @@ def test_each_recipes_case_fits_one_small_card(recipe, tmp_path_factory, monkeyp
     assert found["settings"]["trainer"]["total_training_steps"] == other_recipes.STEPS
 
 
-def test_the_size_stage_fills_the_papers_micro_batches_on_one_card(tmp_path, monkeypatch, capsys):
-    def update_gib(**variables):
-        for name, value in ({"TANDEM_DEVICE": ""} | variables).items():
+@pytest.mark.parametrize(("model", "card"), list(zip(full_size.ROOM_NEEDED, (80, 40, 24), strict=True)))
+def test_the_size_stage_fits_its_card_and_fills_the_papers_micro_batches(model, card, tmp_path, monkeypatch, capsys):
+    def needs(**variables):
+        for name, value in (variables | {"TANDEM_DEVICE": "", "BASE_MODEL": model}).items():
             monkeypatch.setenv(name, str(value))
-        main(["train", "tandem_grpo", "--dry-run", "--json", "--gpu-count=1"])
+        main(["train", "tandem_grpo", "--dry-run", "--json", "--gpu-count=1", f"--gpu-memory={card}"])
         found = json.loads(capsys.readouterr().out)
         assert not found["gpu_shortfalls"]
-        return found["needs_gib"]["GPU, update"]
+        return found["needs_gib"]
 
-    assert update_gib() == update_gib(**full_size.launch_of(tmp_path, "gpu") | {"BASE_MODEL": ""})
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    papers, stages_own = needs(), needs(**full_size.launch_of(tmp_path, "gpu"))
+    assert stages_own["GPU, update"] == papers["GPU, update"]
+    assert stages_own["host memory"] <= (full_size.ROOM_NEEDED[model][1] or 32)
 
 
 @pytest.mark.full

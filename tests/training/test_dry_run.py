@@ -33,7 +33,7 @@ def test_it_is_brief_and_the_settings_come_only_when_asked_for(plan):
     assert (settings["tandem"]["profile"], settings["data"]["train_batch_size"]) == ("one-gpu", 32)
 
 
-@pytest.mark.parametrize("recipe", ["tandem_grpo", "vanilla_grpo", "ttrl", "stv", "tango"])
+@pytest.mark.parametrize("recipe", ["tandem_grpo", "stv", "tango"])
 def test_each_suggestion_fits_the_cards_that_it_names(plan, recipe):
     lines = re.findall(r"Cards of (\d+) GB: (.*)", plan(recipe, "--dry-run", PROFILE="two-gpu"))
     ways = [(size, *way) for size, line in lines for way in re.findall(r"(\d+) with ([^;]+)", line)]

@@ -1,5 +1,6 @@
 """The bound on the gap between an engine and a second pass lets rounding through, and not a wrong model."""
 
+import asyncio
 import math
 
 import pytest
@@ -7,7 +8,12 @@ import torch
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.writers import Solo
+from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models import oracle
+from tandem_rlvr.models.model import CPU_MODEL, Model
+from tandem_rlvr.tasks.reading.reader import read_problems
 from tandem_rlvr.training.progress.sampler_gap import GapWatch, gap
 
 BOUND = 0.01
@@ -67,3 +73,43 @@ def test_a_model_kept_in_bfloat16_computes_what_its_float32_copy_does(tiny):
     lean, plain = oracle.load_as_stored(tiny[1]), oracle.load(tiny[1])
     assert {weight.dtype for weight in lean.parameters()} == {torch.bfloat16}
     torch.testing.assert_close(*(oracle.logits(each, [1, 2, 3], [4, 5]) for each in (lean, plain)))
+
+
+def made_wrong(network, fault):
+    torch.manual_seed(0)
+    if fault == "a temperature a quarter too high":
+        network.model.norm.weight *= 1.25
+    elif fault == "another rotary base":
+        network.model.rotary_emb.inv_freq.pow_(1.1)
+    elif fault == "one matrix of another layer":
+        network.model.layers[15].self_attn.k_proj = network.model.layers[16].self_attn.k_proj
+    else:
+        for weight in network.parameters():
+            weight *= 1 + 0.05 * torch.randn_like(weight)
+    return network
+
+
+@pytest.mark.full
+def test_the_bound_lies_between_bfloat16_and_a_wrong_model_on_a_pretrained_one(real_data, tmp_path):
+    """With -s this prints the table of docs/TRAINING.md."""
+    model, sampling = Model.find(CPU_MODEL), Sampling(0.6, max_tokens=128)
+    prompts = model.prompt_ids([each.messages for each in read_problems(str(real_data / "gsm8k_test.jsonl"))[:8]])
+
+    async def write():
+        with LocalEngines(tmp_path / "log", 512, gpu_share=0.1, overrides={"dtype": "bfloat16"}) as engines:
+            writer = Solo(Replicas([await engines.start(model)]))
+            return await asyncio.gather(*(writer.write(ids, sampling, seed) for seed, ids in enumerate(prompts)))
+
+    rollouts = asyncio.run(write())
+
+    def gap_to(name, network):
+        rows = ((oracle.logits(network, r.prompt_ids, r.token_ids).float() / 0.6).log_softmax(-1) for r in rollouts)
+        recomputed = torch.cat([oracle.chosen(row, r.token_ids) for row, r in zip(rows, rollouts, strict=True)])
+        found = gap(torch.tensor([each for r in rollouts for each in r.logprobs]), recomputed, sampling)
+        print(f"{name}: {found:.2g} over {len(recomputed)} tokens")
+        return found
+
+    sound = [gap_to(str(dtype), oracle.load(model).to(dtype)) for dtype in (torch.float32, torch.bfloat16)]
+    faults = ("a temperature a quarter too high", "another rotary base", "one matrix of another layer", "noise of 5%")
+    wrong = [gap_to(fault, made_wrong(oracle.load(model).requires_grad_(False), fault)) for fault in faults]
+    assert 3 * max(sound) < BOUND < min(wrong)

@@ -1,6 +1,8 @@
 import argparse
 import json
 import shlex
+import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +31,7 @@ from tandem_rlvr.evaluation.printing import print_result
 from tandem_rlvr.evaluation.refine import protocols
 
 if TYPE_CHECKING:
+    from tandem_rlvr.evaluation.all_phases import AllPhases
     from tandem_rlvr.evaluation.partners.team import Team
     from tandem_rlvr.evaluation.plan import Selection
     from tandem_rlvr.evaluation.refine.phase import Refinement
@@ -271,15 +274,28 @@ def _drift(arguments: argparse.Namespace) -> None:
 
 def _all(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation import cost
-    from tandem_rlvr.evaluation.all_phases import AllPhases, phases_for
-    from tandem_rlvr.evaluation.folders import OF_VERDICTS, WITH_JUNIOR
     from tandem_rlvr.evaluation.sampled import Hardware
 
     check_environment("eval all")
-    if arguments.dry_run:
-        assume_cards(arguments)
-    else:
+    if not arguments.dry_run:
         require_dry_run(arguments, *["--json"] * arguments.json)
+        evaluation, folder = _checked_phases(arguments)
+        evaluation.run(folder, Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", False)))
+        return print(f"Compare arms: tandem report {shlex.quote(str(folder.parent))} --out report.html")
+    assume_cards(arguments)
+    with redirect_stdout(sys.stderr):  # a script may read the output, and a user's judge may print
+        evaluation, _ = _checked_phases(arguments)
+    hours, model = cost.gpu_hours(evaluation), evaluation.target.model
+    verdict = f"Nothing stands in the way of evaluating {model.name} on {evaluation.selection.benchmarks}."
+    verdict += f" If every response fills its budget, it takes about {hours:.1f} GPU-hours on H100s." if hours else ""
+    print(json.dumps({"gpu_hours": hours}) if arguments.json else verdict)
+
+
+def _checked_phases(arguments: argparse.Namespace) -> tuple["AllPhases", Path]:
+    """Return the evaluation that the arguments ask for, and the folder for its results."""
+    from tandem_rlvr.evaluation.all_phases import AllPhases, phases_for
+    from tandem_rlvr.evaluation.folders import OF_VERDICTS, WITH_JUNIOR
+
     target = _target(arguments)
     folder = results_root() / (arguments.tag or target.tag)
     names_refinement = arguments.protocol or arguments.rounds or arguments.best_of_n or arguments.token_budget
@@ -294,15 +310,8 @@ def _all(arguments: argparse.Namespace) -> None:
     evaluation = AllPhases(
         target, phases, selection, teams, refinement, arguments.allow_vocab_mismatch, verifier, labelled
     )
-    machine = Hardware(arguments.gpu_util, arguments.single_gpu or read_variable("SINGLE_GPU", False))
     evaluation.check()
-    if arguments.dry_run:
-        hours = cost.gpu_hours(evaluation)
-        verdict = f"Nothing stands in the way of evaluating {target.model.name} on {selection.benchmarks}."
-        verdict += f" On H100s it takes an estimated {hours:.1f} GPU-hours at most." if hours else ""
-        return print(json.dumps({"gpu_hours": hours}) if arguments.json else verdict)
-    evaluation.run(folder, machine)
-    print(f"Compare arms: tandem report {shlex.quote(str(folder.parent))} --out report.html")
+    return evaluation, folder
 
 
 def _regrade(arguments: argparse.Namespace) -> None:

@@ -59,6 +59,7 @@ class Shape:
 # So that a dry run of any profile needs no network.
 DEFAULT_SHAPES = {
     PAPER_MODEL: Shape(36, 2560, 9728, 4096, 1024, 151_936, tied=True, normalises_heads=True),
+    "Qwen/Qwen3-0.6B": Shape(28, 1024, 3072, 2048, 1024, 151_936, tied=True, normalises_heads=True),
     "Qwen/Qwen3-1.7B-Base": Shape(28, 2048, 6144, 2048, 1024, 151_936, tied=True, normalises_heads=True),
     "Qwen/Qwen3-1.7B": Shape(28, 2048, 6144, 2048, 1024, 151_936, tied=True, normalises_heads=True),
     "Qwen/Qwen3-4B": Shape(36, 2560, 9728, 4096, 1024, 151_936, tied=True, normalises_heads=True),

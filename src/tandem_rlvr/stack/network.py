@@ -11,7 +11,7 @@ def answers(url: str) -> bool:
     import httpx
 
     try:
-        httpx.head(url, timeout=PATIENCE_SECONDS)
+        httpx.head(url, timeout=PATIENCE_SECONDS, verify=False)  # nothing is sent or read, so any certificate will do
     except httpx.TransportError:
         return False
     return True

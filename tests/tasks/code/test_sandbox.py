@@ -1,6 +1,7 @@
 """Isolation, limits and faults, on marker files and listeners of the tests' own."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -121,6 +122,22 @@ def test_without_namespaces_landlock_takes_over(tmp_path):
     program = "from tandem_rlvr.tasks.task import isolation; print(isolation(['code']))"
     assert run(*barred, sys.executable, "-c", program).stdout == "{'sandbox': ['landlock', 'seccomp']}\n"
     assert "which fails on" in run(*barred, sys.executable, "-c", program, CODE_SANDBOX="bubblewrap").stderr
+
+
+def test_a_bubblewrap_that_knows_no_size_is_still_used(tmp_path):
+    if why := command.why_no_bubblewrap():
+        pytest.skip(f"no bubblewrap: {why}")
+    older = f"""#!/bin/sh
+    case " $* " in
+        " --help ") {shutil.which("bwrap")} --help | grep -v -e --size ;;
+        *" --size "*) echo "bwrap: Unknown option --size" >&2; exit 1 ;;
+        *) exec {shutil.which("bwrap")} "$@" ;;
+    esac"""
+    (tmp_path / "bwrap").write_text(older)
+    (tmp_path / "bwrap").chmod(0o755)
+    program = "from tandem_rlvr.tasks.task import isolation; print(isolation(['code']))"
+    ended = run(sys.executable, "-c", program, PATH=f"{tmp_path}:{os.environ['PATH']}", CODE_SANDBOX="bubblewrap")
+    assert "bubblewrap" in ended.stdout, ended.stderr
 
 
 def test_a_node_that_fails_its_probe_runs_no_code_unless_told_to(monkeypatch, capsys, tmp_path):

@@ -11,7 +11,7 @@ from tandem_rlvr.core.writing.rollout import Rollout, Writer
 from tandem_rlvr.studies.smoke.training import STEPS
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.job import Job
-from tandem_rlvr.training.backend.learner import Metrics
+from tandem_rlvr.training.backend.learner import Metrics, Rows
 from tandem_rlvr.training.backend.trainer import Trainer
 
 BRIEF_TOKENS = 64
@@ -55,8 +55,14 @@ class SmokeTrainer(Trainer):
         self.team.solo, self.team.in_turns = (made_up, made_up) if self.global_steps == 1 else self._real_writers
         return super().prepare_step()
 
+    # No model wrote the first step's tokens, so there is nothing to compare in it.
+
     def _check_juniors(self) -> Metrics:
-        return {} if self.global_steps == 1 else super()._check_juniors()  # no model wrote the first step's tokens
+        return super()._check_juniors() if self.global_steps > 1 else {}
+
+    def _measure_gap(self, rows: Rows, metrics: Metrics) -> None:
+        if self.global_steps > 1:
+            super()._measure_gap(rows, metrics)
 
 
 if __name__ == "__main__":

@@ -14,14 +14,16 @@ from tandem_rlvr.models import tiny
 from tandem_rlvr.models.model import PAPER_MODEL
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.recipes import CONTROL, HEADLINE
-from tandem_rlvr.stack import hardware
+from tandem_rlvr.stack import hardware, machine
 from tandem_rlvr.studies.smoke.engines import Passed
 from tandem_rlvr.studies.smoke.front_door import FrontDoor, printed_by
 from tandem_rlvr.studies.smoke.peaks import GIB, Peaks
 from tandem_rlvr.studies.smoke.training import gaps_in_words
 
 HEAD_SIZE = 128
-SHAPES = {"gpu": DEFAULT_SHAPES[PAPER_MODEL], "cpu": Shape(4, 256, 768, 512, 256, 4096, True, True)}
+# The stage takes the shape of the first of these models for which the card and the host have so many GiB.
+ROOM_NEEDED = {PAPER_MODEL: (78, 90), "Qwen/Qwen3-1.7B": (39, 45), "Qwen/Qwen3-0.6B": (0, 0)}
+CPU_SHAPE = Shape(4, 256, 768, 512, 256, 4096, tied=True, normalises_heads=True)
 # A quarter of the paper's 3,000 tokens keeps the stage short, and still fills every micro-batch of the update.
 RESPONSE_TOKENS = {"gpu": 750, "cpu": 64}
 MOST_OVER_ESTIMATE = 1.1
@@ -29,8 +31,10 @@ MOST_OVER_ESTIMATE = 1.1
 
 def check_full_size(folder: Path, passed: Passed) -> None:
     device, door = hardware.device(), FrontDoor(folder)
+    name, shape = _largest_shape()
+    passed(f"the model has random weights, and the shape of {name}")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # so that its CUDA context goes again
-        pool.submit(write_random_model, folder / "model", SHAPES[device], "cuda" if device == "gpu" else "cpu").result()
+        pool.submit(write_random_model, folder / "model", shape, "cuda" if device == "gpu" else "cpu").result()
     variables = launch_of(folder, device)
     last_steps = {}
     for recipe in (HEADLINE, CONTROL):
@@ -47,6 +51,14 @@ def check_full_size(folder: Path, passed: Passed) -> None:
         for timer in ("timing_s/gen", "timing_s/step")
     )
     passed(f"for each sampled token, tandem takes {decoding:.2f} times the control's decoding and {step:.2f} its step")
+
+
+def _largest_shape() -> tuple[str, Shape]:
+    if hardware.device() == "cpu":
+        return f"a Qwen3 of {CPU_SHAPE.layers} layers", CPU_SHAPE
+    card, host = hardware.usable_gpus()[0].memory_bytes / GIB, machine.free_memory() / GIB
+    name = next(name for name, needed in ROOM_NEEDED.items() if card >= needed[0] and host >= needed[1])
+    return name, DEFAULT_SHAPES[name]
 
 
 def launch_of(folder: Path, device: hardware.Device) -> dict[str, object]:

@@ -1,9 +1,10 @@
 """`tandem train`: check the run, describe it in its folder, and start the driver."""
 
 import json
+import sys
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -28,7 +29,8 @@ DRIVER = "tandem_rlvr.training.backend.driver"
 def dry_run(recipe: str, overrides: Sequence[str], output: Literal["summary", "settings", "json"] = "summary") -> None:
     """Check a run, and print what it needs and what could not be checked. "settings" adds all of those, as YAML."""
     preflight = Preflight(dry=True)
-    plan = preflight.plan(recipe, overrides)
+    with redirect_stdout(sys.stderr):  # a script may read the output, and a reader or a user's file may print
+        plan = preflight.plan(recipe, overrides)
     if plan.data:
         _copies_to_write(plan, plan.data)
         if plan.run.has_begun():
