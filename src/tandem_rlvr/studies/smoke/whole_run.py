@@ -4,17 +4,21 @@ import time
 from pathlib import Path
 from statistics import fmean
 
+import torch
+
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import exclusive, read_json
 from tandem_rlvr.core.locations import BUNDLE
 from tandem_rlvr.core.runs import RunFolder, validation_score
+from tandem_rlvr.stack import hardware
 from tandem_rlvr.studies.miniature import pretraining
 from tandem_rlvr.studies.smoke.engines import Passed
 from tandem_rlvr.studies.smoke.front_door import SMALL_SHARE, FrontDoor, printed_by
 from tandem_rlvr.studies.smoke.training import gaps_in_words
 from tandem_rlvr.studies.study_file import read_study
 
-STEPS, SAVE_EVERY = 20, 10
+STEPS = {"gpu": 30, "cpu": 20}  # a GPU has time for more, which leaves its rounding a wider margin
+SAVE_EVERY = 10
 WINDOW, LEAST_RISE = 5, 0.1  # the mean reward of the last so many steps must be that far above the first ones'
 EVALUATED_PROBLEMS = 64
 
@@ -22,7 +26,8 @@ EVALUATED_PROBLEMS = 64
 def check_whole_run(arm: str, folder: Path, passed: Passed) -> None:
     """`arm` is one of studies/miniature.yaml's, whose settings the run takes."""
     study, miniature = read_study(BUNDLE / "studies/miniature.yaml"), folder.parent / "miniature"
-    with exclusive(miniature / ".lock", "Waiting for the miniature's models", wait=True):
+    steps, teaching_device = STEPS[hardware.device()], torch.device("cuda" if hardware.device() == "gpu" else "cpu")
+    with exclusive(miniature / ".lock", "Waiting for the miniature's models", wait=True), teaching_device:
         pretraining.prepare(miniature, with_stranger=False)
 
     def placed(settings: dict[str, str]) -> dict[str, object]:
@@ -30,13 +35,13 @@ def check_whole_run(arm: str, folder: Path, passed: Passed) -> None:
 
     recipe, door = str(study.arms[arm].recipe), FrontDoor(folder)
     variables = placed(study.train | study.arms[arm].train) | {"PROFILE": "", "ROLLOUT_GPU_UTIL": SMALL_SHARE}
-    variables |= {"TOTAL_STEPS": STEPS, "SAVE_FREQ": SAVE_EVERY, "TEST_FREQ": SAVE_EVERY, "OMP_NUM_THREADS": 1}
+    variables |= {"TOTAL_STEPS": steps, "SAVE_FREQ": SAVE_EVERY, "TEST_FREQ": SAVE_EVERY, "OMP_NUM_THREADS": 1}
     run = door.run_of(recipe)
     _kill_after_first_save(door, recipe, variables)
     passed(f"killed after its save of step {SAVE_EVERY}{', before the validation' * run.owes_validation()}")
     if f"Resuming after step {SAVE_EVERY}" not in door.train(recipe, variables):
         raise TandemError(f"The run did not resume after step {SAVE_EVERY}.")
-    passed(f"resumed, and {_require_whole_and_learning(run)}")
+    passed(f"resumed, and {_require_whole_and_learning(run, steps)}")
     passed(gaps_in_words(run.metrics()))
 
     own = {"MODEL": run.path, "JUNIOR": miniature / "models/junior", "LIMIT": EVALUATED_PROBLEMS}
@@ -60,10 +65,10 @@ def _kill_after_first_save(door: FrontDoor, recipe: str, variables: dict[str, ob
         pass
 
 
-def _require_whole_and_learning(run: RunFolder) -> str:
-    rows, saves = run.metrics(), list(range(SAVE_EVERY, STEPS + 1, SAVE_EVERY))
+def _require_whole_and_learning(run: RunFolder, last_step: int) -> str:
+    rows, saves = run.metrics(), list(range(SAVE_EVERY, last_step + 1, SAVE_EVERY))
     steps, validated = [row["step"] for row in rows], [row["step"] for row in rows if validation_score(row)]
-    if steps != list(range(1, STEPS + 1)) or not validated == run.exported_steps() == saves:
+    if steps != list(range(1, last_step + 1)) or not validated == run.exported_steps() == saves:
         raise TandemError(f"The run has the steps {steps}, validated {validated} and saved {run.exported_steps()}.")
     first, last = (fmean(row["critic/score/mean"] for row in some) for some in (rows[:WINDOW], rows[-WINDOW:]))
     if last < first + LEAST_RISE:
