@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 from tandem_rlvr.cli import main
+from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.stack import hardware, versions
+from tests.support.commands import fake_gpus
 
 
 @pytest.fixture
@@ -44,15 +46,15 @@ def test_each_suggestion_fits_the_cards_that_it_names(plan, recipe):
         assert (found["gpu_shortfalls"], found["gpus_per_node"]) == ([], int(cards)), changes
 
 
-def test_a_login_node_with_the_gpu_packages_plans_for_gpus(plan, monkeypatch):
+def test_a_login_node_with_the_gpu_packages_plans_for_gpus(plan, monkeypatch, tmp_path):
+    fake_gpus(tmp_path, monkeypatch)
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho no driver; exit 9\n")
     monkeypatch.setattr(versions, "vllm_device", lambda: "gpu")
     assert "two-gpu: 2 GPU(s)" in plan("tandem_grpo", "--dry-run")
     assert "one-gpu: 1 GPU(s)" in plan("tandem_grpo", "--dry-run", GPUS="3")
 
 
 def test_the_slurm_example_asks_for_the_memory_that_its_runs_need(plan):
-    from tandem_rlvr.core.locations import CHECKOUT
-
     example = (CHECKOUT / "train/slurm.sbatch").read_text()
     for recipe, asked, variables in (
         ("tandem_grpo", "#SBATCH ", {}),

@@ -38,9 +38,11 @@ def card_flags(arguments: argparse.Namespace) -> list[str]:
 def assume_cards(arguments: argparse.Namespace) -> None:
     """Plan for the cards that the flags describe. A login node that is set up for GPUs plans for 80 GB without them."""
     if read_variable("TANDEM_DEVICE") == "cpu" or read_variable("PROFILE") == "cpu":
+        if card_flags(arguments):
+            note(f"{card_flags(arguments)[0]} has no use, as TANDEM_DEVICE or PROFILE is cpu.")
         return
     is_set_up_for_gpus = read_variable("TANDEM_DEVICE") == "gpu" or versions.vllm_device() == "gpu"
-    here = hardware.usable_gpus() if hardware.installed_gpus() else []
+    here = hardware.usable_gpus() if hardware.working_gpus() else []
     if card_flags(arguments) or (is_set_up_for_gpus and not here):
         named = len(read_variable("GPUS").split(",")) if read_variable("GPUS") else 0
         cards = arguments.gpu_count or named or (len(here) if arguments.gpu_count is None else 0) or PLENTY_OF_CARDS

@@ -89,6 +89,14 @@ def installed_gpus() -> list[Gpu]:
     return [_gpu(line) for line in result.stdout.splitlines() if line]
 
 
+def working_gpus() -> list[Gpu]:
+    """Return the installed cards, or none where nvidia-smi fails, as on a login node that has it without a driver."""
+    try:
+        return installed_gpus()
+    except TandemError:
+        return []
+
+
 def _gpu(line: str) -> Gpu:
     try:
         index, uuid, name, total_mib, used_mib, capability, driver = line.split(", ")

@@ -19,7 +19,7 @@ def require_for_gpu() -> None:
 
 
 def _driver_fault() -> str | None:
-    old = [gpu.driver for gpu in hardware.installed_gpus() if int(gpu.driver.partition(".")[0]) < OLDEST_DRIVER]
+    old = [gpu.driver for gpu in hardware.working_gpus() if int(gpu.driver.partition(".")[0]) < OLDEST_DRIVER]
     if not old or _loaded_cuda_version() >= CUDA_VERSION:
         return None
     return (

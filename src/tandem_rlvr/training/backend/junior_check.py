@@ -4,7 +4,6 @@ No trainer ever passes over a junior's tokens with the junior's weights, so noth
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
 import torch
 
@@ -28,14 +27,14 @@ class JuniorCheck:
         self._roles = list(settings.team.juniors) if settings.team else []
         self._unchecked = set(self._roles)
 
-    def require_agreement(self, responses: Sequence[Response], folders: Mapping[str, str | Path]) -> dict[str, float]:
+    def require_agreement(self, responses: Sequence[Response], folders: Mapping[str, str]) -> dict[str, float]:
         """Stop the run if a junior is not the checkpoint that `folders` has for its role. Return metrics to record."""
         gaps = []
         for number, role in enumerate(self._roles, 1):
             own = [each for each in responses if (each.junior or 1) == number and 0 in each.senior_mask]
             if role in self._unchecked and own:
                 self._unchecked.remove(role)
-                junior = Model.find(str(folders[role]))
+                junior = Model.find(folders[role]).with_template(self._settings.tandem.chat_template)
                 if junior.config.get("quantization_config"):
                     self._say(f"  warning: the {role} is quantised, so its tokens cannot be checked on the CPU")
                 else:
