@@ -21,6 +21,7 @@ FEW_SAMPLES = ("recipe.bin_samples=4", "recipe.hard_below=0.6", "recipe.attempts
 def launch_of(recipe: str, models: Path) -> tuple[dict[str, object], tuple[str, ...]]:
     """Return the variables and overrides of a recipe's two steps. They leave no size to the profile's defaults."""
     solver, judge = {"BASE_MODEL": models / "solver"}, {"VERIFIER_MODEL": models / "verifier", "ROLLOUT_N": 4}
+    judge |= {"MAX_PROMPT": 96}  # a teacher has twice as much, and the model holds 256 tokens
     in_halves, by_vote = solver | {"MINI_BATCH": 3}, solver | {"ROLLOUT_N": 12, "MINI_BATCH_ROWS": 48}
     pair = {"POLICY_MODEL": models / "step_generator", "VERIFIER_MODEL": models / "step_verifier"}
     launches: dict[str, tuple[Mapping[str, object], tuple[str, ...]]] = {
