@@ -93,11 +93,12 @@ def hub(tiny, tmp_path, monkeypatch):
     for commit, model in zip(("old", "new"), tiny, strict=True):
         shutil.copytree(model.folder, tmp_path / "hub" / commit)
 
-    def download(name, revision, allow_patterns):
+    def download(name, revision, allow_patterns, local_files_only):
         folder = tmp_path / "hub" / branches.get(revision or "main", revision)
         return folder.resolve(strict=True)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(models.network, "answers", lambda url: True)
     return branches
 
 
