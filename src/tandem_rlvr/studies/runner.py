@@ -146,7 +146,7 @@ class Study:
 
     def _chosen_step(self, cell: Cell) -> int | None:
         run = self._run_of(cell)
-        return run.best_step() if self.spec.step == "best" else run.steps_done()
+        return run.best_step() if self.spec.step == "best" else max(run.exported_steps(), default=None)
 
     def _step(self, cell: Cell) -> int:
         if step := self._chosen_step(cell):

@@ -120,6 +120,9 @@ class Trainer(Learner):
 
     def _make_up_validation(self) -> None:
         """Validate the save that the run resumes from, as the last launch ended before it could."""
+        if self.settings.trainer.test_freq <= 0:  # the user has since turned validation off
+            self.run.add_validation({})
+            return self._refresh_junior_if_due()
         row = self.run.metrics()[-1]
         del row["step"], row[VALIDATION_OWED]
         metrics = self._validate_step()
