@@ -6,12 +6,10 @@ from statistics import fmean
 
 import psutil
 import pytest
-import torch
 
 from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.models import oracle
-from tests.support import reference
 from tests.support.commands import run, succeed, write_lines
 
 pytestmark = pytest.mark.stack
@@ -82,8 +80,7 @@ def test_legibility_equals_a_transformers_computation(evaluated, tiny):
     for entry in scored[::8]:
         gen = evaluated.solo["gens"][entry["idx"]]
         tokens = [token for token in gen["token_ids"][entry["sample_idx"]] if token != end]
-        with torch.no_grad():
-            surprise = -reference.logprobs(junior, {"prompt_ids": gen["prompt_ids"], "token_ids": tokens}, 1.0)
+        surprise = -oracle.chosen(oracle.logits(junior, gen["prompt_ids"], tokens).log_softmax(-1), tokens)
         assert entry["n_tokens"] == len(tokens)
         gaps += [abs(entry["ce"] - float(surprise.mean()))] if len(tokens) >= 10 else []
     assert max(gaps) < 0.02
