@@ -42,7 +42,7 @@ def assume_cards(arguments: argparse.Namespace) -> None:
             note(f"{card_flags(arguments)[0]} has no use, as TANDEM_DEVICE or PROFILE is cpu.")
         return
     is_set_up_for_gpus = read_variable("TANDEM_DEVICE") == "gpu" or versions.vllm_device() == "gpu"
-    here = hardware.usable_gpus() if hardware.working_gpus() else []
+    here = hardware.working_gpus()
     if card_flags(arguments) or (is_set_up_for_gpus and not here):
         named = len(read_variable("GPUS").split(",")) if read_variable("GPUS") else 0
         cards = arguments.gpu_count or named or (len(here) if arguments.gpu_count is None else 0) or PLENTY_OF_CARDS

@@ -95,4 +95,5 @@ def _miniature(arguments: argparse.Namespace) -> None:
     summaries = {"miniature_coverrl": label_free.write_summary, "miniature_stv": verifiers.write_summary}
     summaries |= {"miniature_tango": in_steps.write_summary}
     summarise = summaries.get(file.stem, summary.write)
-    print(summarise(replace(study, spec=spec).run(), study.folder))
+    study = replace(study, spec=spec)  # which lists its runs anew
+    print(summarise(study.run(), study.folder))
