@@ -291,7 +291,7 @@ def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monk
         cluster.ray, "init", lambda **a: seen.update(a, file=(Path.home() / "ray_bootstrap_config.yaml").read_text())
     )
     run, _ = start()
-    cluster.connect(Job.of(run).settings, for_verl(run), run, tmp_path)
+    cluster.connect(Job.of(run).settings, for_verl(run), run, tmp_path, print)
     assert (seen["file"], seen["address"], seen["include_dashboard"]) == ("{}\n", "local", False)
     assert seen["runtime_env"]["env_vars"]["HOME"] == str(home) == str(Path.home())
 
