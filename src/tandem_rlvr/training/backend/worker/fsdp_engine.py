@@ -12,6 +12,7 @@ import torch
 from verl.single_controller.base.decorator import Dispatch, register
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id, get_device_name
+from verl.utils.fsdp_utils import offload_fsdp_model_to_cpu
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine_workers import ActorRolloutRefWorker
@@ -52,6 +53,15 @@ class PolicyEngine(FSDPEngineWithLMHead):
     def known_ids(self) -> int:
         """The number of tokens that the tokenizer has. The model's output layer may be wider."""
         return len(self.model_config.tokenizer)
+
+    def _merged_lora_per_tensor_param(self) -> Any:
+        """verl rounds merged weights to bfloat16, and so a float32 engine would sample from another model."""
+        if self._autocast_dtype == torch.bfloat16 or self._uses_fsdp2_cpu_offload_policy:
+            yield from super()._merged_lora_per_tensor_param()
+            return
+        yield from lora.merged_weights(self.module)
+        if self._is_offload_param:
+            offload_fsdp_model_to_cpu(self.module)
 
     def _build_lora_module(self, module: Any) -> Any:
         torch.manual_seed(self.engine_config.seed)
