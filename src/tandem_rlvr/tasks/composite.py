@@ -11,11 +11,12 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.thinking import ANY_MARK, OPENS, after_thinking
 from tandem_rlvr.tasks.constraints import task as constraints
 from tandem_rlvr.tasks.math.grading.extract import final_answer
 from tandem_rlvr.tasks.reading.code_tests import filled
 from tandem_rlvr.tasks.reading.other_tasks import instructions_in
-from tandem_rlvr.tasks.text import ASK_TO_THINK, CLOSES, OPENS, after_thinking, fenced_blocks
+from tandem_rlvr.tasks.text import ASK_TO_THINK, fenced_blocks
 from tandem_rlvr.tasks.verdict import Verdict
 
 SCHEMA_NAMES = ("schema", "jsonschema")
@@ -97,10 +98,10 @@ def _asking_to_think(problem: Problem) -> Problem:
 
 
 def _thinks(text: str) -> bool:
-    before, _, rest = text.partition(OPENS)
-    thought, _, answer = rest.partition(CLOSES)
-    is_single = text.count(OPENS) == text.count(CLOSES) == 1
-    return is_single and not before.strip() and bool(thought.strip() and answer.strip())
+    if len(parts := ANY_MARK.split(text)) != 3 or not after_thinking(text):
+        return False
+    _, thought, answer = parts
+    return bool(thought.strip() and answer.strip()) and text[after_thinking(text) :] == answer
 
 
 def _restates_a_leak(problem: Problem, text: str) -> bool:

@@ -1,20 +1,14 @@
-"""The parts of a response that several tasks look for: what follows its thinking, and its fenced blocks."""
+"""The fenced blocks of a response, which several tasks look for, and the request to think."""
 
 import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-OPENS, CLOSES = "<think>", "</think>"
+from tandem_rlvr.core.thinking import CLOSES, OPENS, after_thinking, thoughts
+
 ASK_TO_THINK = f"\n\nFirst think between {OPENS} and {CLOSES}, then answer."
 OPENING_FENCE = re.compile(r"(?<![`~])(`{3,}|~{3,})[ \t]*+([\w+#.-]*+)[^`\n]{0,80}+\n")
-
-
-def after_thinking(text: str) -> int:
-    """Where the answer begins. Thinking that never ends leaves none."""
-    if CLOSES in text:
-        return text.rindex(CLOSES) + len(CLOSES)
-    return len(text) if text.lstrip().startswith(OPENS) else 0
 
 
 @dataclass(frozen=True)
@@ -25,9 +19,14 @@ class Block:
 
 
 def fenced_blocks(text: str) -> Iterator[Block]:
-    """The closed ones that follow the thinking. A fence may open after words, and close after code on its line."""
+    """The closed ones outside the thinking. A fence may open after words, and close after code on its line."""
     position = after_thinking(text)
+    later_thoughts = thoughts(text)[bool(position) :][::-1]
     while opening := OPENING_FENCE.search(text, position):
+        if later_thoughts and later_thoughts[-1][0] <= opening.start():
+            start, end = later_thoughts.pop()
+            position = end if start >= position else position  # a mark inside a block is part of its code
+            continue
         position, (fence, language) = opening.end(), opening.groups()
         after_words = text[max(0, opening.start() - 200) : opening.start()].rpartition("\n")[2].strip()
         if after_words and not language and not after_words.endswith(":"):

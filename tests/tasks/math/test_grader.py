@@ -16,7 +16,7 @@ from tandem_rlvr.tasks.math.grading.extract import final_answer
 from tandem_rlvr.tasks.math.grading.grader import MAX_ANSWER_CHARACTERS, Grader, Verdict, grade
 from tandem_rlvr.tasks.reading.reader import read_problems
 from tests.support.commands import read_lines, run, write_lines
-from tests.tasks.math import accounting_cases, cases
+from tests.tasks.math import accounting_cases, cases, rule_cases
 
 SYMBOLIC = (r"\boxed{\sqrt{8}}", r"2\sqrt{2}")
 VERDICT_FILES = ("grading_cases", "grading_cases_2", "math_generations")
@@ -26,7 +26,7 @@ def boxed(answer):
     return f"So the answer is $\\boxed{{{answer}}}$."
 
 
-@pytest.mark.parametrize("module", [cases, accounting_cases], ids=["notation", "accounting"])
+@pytest.mark.parametrize("module", [cases, accounting_cases, rule_cases], ids=["notation", "accounting", "rules"])
 @pytest.mark.parametrize("expected", [True, False], ids=["right", "wrong"])
 def test_each_kind_of_answer(module, expected):
     kinds = module.RIGHT if expected else module.WRONG
@@ -82,7 +82,7 @@ import sys
 from tandem_rlvr.tasks.math.grading import compare, worker
 actions = {{"memory": lambda: bytearray(3 << 30), "file": lambda: open({str(tmp_path / "made")!r}, "w")}}
 compare.equivalent = lambda answer, gold: actions.get(answer, bool)()
-sys.stdin = ['["memory", ""]', '["file", ""]']
+sys.stdin = ['[1, "memory", ""]', '[1, "file", ""]']
 worker.main()
 """
     replies = [json.loads(line) for line in run(sys.executable, "-c", program).stdout.splitlines()]

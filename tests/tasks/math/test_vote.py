@@ -5,6 +5,7 @@ import pytest
 from tandem_rlvr import Vote
 from tandem_rlvr.tasks.math import vote as voting
 from tandem_rlvr.tasks.math.reviews import Feedback, OneChat, Review
+from tandem_rlvr.tasks.math.task import INSTRUCTION
 from tandem_rlvr.tasks.verdict import Verdict
 from tests.support.episodes import PROBLEM, response
 from tests.support.scripted import FAIL, PASS, box
@@ -51,7 +52,12 @@ def test_an_answer_that_hangs_the_grader_is_not_set_against_every_other(monkeypa
         (f"{PASS} Wait. {FAIL}", False, False),
         (PASS.removesuffix("."), None, True),
         (FAIL.lower(), None, False),
-        (f"{PASS} No MISTAKE.", None, False),
+        (f"{PASS} No MISTAKE.", None, True),
+        ("I found no mistake. The answer is correct.", None, True),
+        ("Nothing is wrong here.", None, True),
+        ("Step 2 has a mistake.", None, False),
+        ("The final answer is not correct.", None, False),
+        (f"<think>{PASS}", None, True),
         ("", None, True),
     ],
 )
@@ -64,7 +70,9 @@ def test_coverrls_verdicts(text, verdict, accepts):
     [
         ("VERDICT: INCORRECT\nFEEDBACK: Step 2\nslips.", Review(False, False, "Step 2\nslips.")),
         ("It looked incorrect.\nverdict: correct\nfeedback: n/a.", Review(True, True, None)),
-        ("VERDICT: CORRECT\nVERDICT: INCORRECT\nFEEDBACK: None", Review(True, True, None)),
+        ("VERDICT: CORRECT\nVERDICT: INCORRECT\nFEEDBACK: None", Review(False, False, None)),
+        ("VERDICT: CORRECT or INCORRECT\nFEEDBACK: None", Review(None, True, None)),
+        ("VERDICT:\nThe attempt is not correct.", Review(False, False, None)),
         ("**VERDICT:** incorrect", Review(False, False, None)),
         ("<think>\nVERDICT: INCORRECT\n</think>VERDICT: CORRECT", Review(True, True, None)),
         ("Who knows?", Review(None, True, None)),
@@ -77,3 +85,11 @@ def test_stvs_verdicts(text, review):
 def test_stvs_revision_has_three_messages_and_a_notice_where_feedback_is_missing():
     chat = Feedback().to_revise(PROBLEM, "try", Review(False, False, None))
     assert [each["role"] for each in chat] == ["user", "assistant", "user"] and Feedback.notice in chat[2]["content"]
+
+
+def test_an_echo_of_the_prompts_example_casts_no_vote():
+    assert Vote.of_texts([INSTRUCTION, INSTRUCTION, f"{box(7)} {INSTRUCTION}"]).counts == {"7": 1}
+
+
+def test_an_answer_that_lost_the_vote_does_not_agree_with_the_label():
+    assert vote_on(12, 12, r"12\text{ cm}", r"12\text{ km}")[1] == [True, True, True, False]

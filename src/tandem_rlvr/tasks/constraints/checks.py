@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal
 
+from tandem_rlvr.tasks.constraints.sentences import count_sentences
+
 Relation = Literal["less than", "at least"]
 COMPARE = {"less than": operator.lt, "at least": operator.ge}
-ABBREVIATION = r"\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Jr|Sr|Inc|vs|[a-z]\.[a-z])\."
-SENTENCE_END = re.compile(rf"{ABBREVIATION}|(?P<end>(?<![.!?])[.!?]++[\"')\]]*+)(?=\s|\*|$)")
 WORD_WITH_PARTS = re.compile(r"\w+(?:[-./]\w+)*")
 
 
@@ -60,9 +60,7 @@ def letter_frequency(text: str, letter: str, let_frequency: int, let_relation: R
 
 
 def number_sentences(text: str, num_sentences: int, relation: Relation) -> bool:
-    ends = [mark.end() for mark in SENTENCE_END.finditer(text) if mark["end"]]
-    unfinished = bool(re.search(r"\w", text[max(ends, default=0) :]))
-    return COMPARE[relation](len(ends) + unfinished, num_sentences)
+    return COMPARE[relation](count_sentences(text), num_sentences)
 
 
 def number_paragraphs(text: str, num_paragraphs: int) -> bool:

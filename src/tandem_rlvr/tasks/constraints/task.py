@@ -9,11 +9,11 @@ from typing import Any, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 
 from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.core.thinking import after_thinking, without_thoughts
 from tandem_rlvr.tasks.constraints.checks import CHECKS, languages
-from tandem_rlvr.tasks.text import after_thinking
 from tandem_rlvr.tasks.verdict import Verdict
 
-RULE_VERSION = 1  # raise it with any change that can alter a verdict
+RULE_VERSION = 2  # raise it with any change that can alter a verdict
 Instruction = tuple[str, dict[str, Any]]
 
 
@@ -54,9 +54,12 @@ def _parameters(name: str) -> dict[str, TypeAdapter[Any]]:
 
 
 def followed(listed: Sequence[Instruction], text: str) -> list[bool]:
+    """Only an opening thought is skipped. What other marks enclose can neither hide a fault nor meet a demand."""
     start = after_thinking(text)
-    answer = text[start:].lstrip() if start else text
-    return [bool(answer.strip()) and CHECKS[name](answer, **arguments) for name, arguments in listed]
+    readings = {text[start:].lstrip() if start else text}
+    if (unmarked := without_thoughts(text)) != text[start:]:
+        readings.add(unmarked.lstrip())
+    return [all(each.strip() and CHECKS[name](each, **arguments) for each in readings) for name, arguments in listed]
 
 
 def verify(problem: Problem, text: str) -> Verdict:

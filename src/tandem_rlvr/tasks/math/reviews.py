@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tandem_rlvr.core.problem import Messages, Problem
-from tandem_rlvr.tasks.text import after_thinking
+from tandem_rlvr.core.thinking import without_thoughts
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,18 @@ def _then(chat: Messages, answer: str, request: str) -> Messages:
 
 
 CLOSINGS = {True: "Therefore, the answer is correct.", False: "Therefore, the answer is wrong."}
-DOUBTS = re.compile("wrong|incorrect|mistake", re.IGNORECASE)
+QUALIFIED = r"(?:not|n't|never|partially|partly|mostly|almost|nearly|half)"
+STATED = re.compile(
+    rf"\b(?:answer|solution)\W+(?:\w+ ){{0,3}}?(?:is|was|seems|looks)( ?{QUALIFIED})?\W+(?:\w+ly |quite |indeed )?"
+    r"(?:(correct|right)|wrong|incorrect)\b",
+    re.IGNORECASE,
+)
+# The first group holds the denial in "I found no mistake" and "nothing is wrong".
+DOUBT = re.compile(r"((?:\b(?:no|not|nothing|without)|n't)(?: \w+){0,3}? )?(?:wrong|incorrect|mistake)", re.IGNORECASE)
+
+
+def _has_doubts(text: str) -> bool:
+    return any(not denial for denial in DOUBT.findall(text))
 
 
 @dataclass(frozen=True)
@@ -54,16 +65,26 @@ class OneChat:
         return _then(problem.messages, attempt, self.verify_prompt)
 
     def read(self, verification: str) -> Review:
-        verdict = next((said for said, closing in CLOSINGS.items() if verification.rstrip().endswith(closing)), None)
-        return Review(verdict, not DOUBTS.search(verification) if verdict is None else verdict, verification)
+        """Without a closing sentence, the last judgement of the answer decides, and without one any stated doubt."""
+        reply = without_thoughts(verification).rstrip()
+        verdict = next((said for said, closing in CLOSINGS.items() if reply.endswith(closing)), None)
+        judgements = [bool(praise) != bool(qualified) for qualified, praise in STATED.findall(reply)]
+        return Review(verdict, judgements[-1] if judgements else not _has_doubts(reply), verification)
 
     def to_revise(self, problem: Problem, attempt: str, review: Review) -> Messages:
         return _then(self.to_verify(problem, attempt), review.feedback or "", self.revise_prompt)
 
 
-VERDICT_LINE = re.compile(r"^[ \t]*VERDICT:.*", re.IGNORECASE | re.MULTILINE)
-FEEDBACK = re.compile(r"FEEDBACK:(.*)", re.IGNORECASE | re.DOTALL)
+VERDICT_LINE = re.compile(r"^[ \t#>*_`-]*(?:final )?VERDICT[ *_`]*:[\s*_`]*(.*)", re.IGNORECASE | re.MULTILINE)
+FEEDBACK = re.compile(r"FEEDBACK[*_]*:[*_]*(.*)", re.IGNORECASE | re.DOTALL)
+BOTH_VERDICTS = re.compile(r"\bCORRECT\W*(?:or|/|\|)\W*INCORRECT\b", re.IGNORECASE)  # as the request has them
+VERDICT_WORD = re.compile(rf"({QUALIFIED}\W+(?:\w+ )?)?\b(?:(CORRECT)|INCORRECT|WRONG)\b", re.IGNORECASE)
 NO_FEEDBACK = re.compile(r"(?:(?:none|n/a)\.?)?", re.IGNORECASE)
+
+
+def _verdicts_in(text: str) -> list[bool]:
+    """A qualified verdict, such as NOT CORRECT or PARTIALLY CORRECT, rejects. NOT WRONG says neither."""
+    return [bool(right and not qualified) for qualified, right in VERDICT_WORD.findall(text) if right or not qualified]
 
 
 @dataclass(frozen=True)
@@ -86,9 +107,11 @@ class Feedback:
         return [{"role": "user", "content": content}]
 
     def read(self, verification: str) -> Review:
-        reply = verification[after_thinking(verification) :]
-        places = [place.upper() for place in (*VERDICT_LINE.findall(reply)[:1], reply)]
-        verdict = next(("INCORRECT" not in place for place in places if "CORRECT" in place), None)
+        """The last line with a verdict decides. A reply without one rejects if any of its words for a verdict does."""
+        reply = BOTH_VERDICTS.sub("?", without_thoughts(verification))
+        on_lines = [said[0] for line in VERDICT_LINE.findall(reply) if (said := _verdicts_in(line))]
+        anywhere = _verdicts_in(reply)
+        verdict = on_lines[-1] if on_lines else all(anywhere) if anywhere else None
         feedback = found[1].strip() if (found := FEEDBACK.search(reply)) else ""
         return Review(verdict, verdict is not False, None if NO_FEEDBACK.fullmatch(feedback) else feedback)
 

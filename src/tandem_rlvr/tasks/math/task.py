@@ -3,7 +3,7 @@
 from typing import Any
 
 from tandem_rlvr.core.problem import Messages, Problem
-from tandem_rlvr.tasks.math.grading.extract import final_answer_span
+from tandem_rlvr.tasks.math.grading.extract import EXAMPLE, final_answer_span
 from tandem_rlvr.tasks.math.grading.grader import grade
 from tandem_rlvr.tasks.math.grading.grader import grader_identity as identity
 from tandem_rlvr.tasks.verdict import Verdict
@@ -20,10 +20,7 @@ __all__ = [
     "verify",
 ]
 
-INSTRUCTION = (
-    r"Solve the following math problem step by step. "
-    r"Put your final answer inside \boxed{}, like \boxed{42} or \boxed{\frac{1}{2}}."
-)
+INSTRUCTION = f"Solve the following math problem step by step. Put your final answer {EXAMPLE}."
 
 
 def prompt(question: str) -> Messages:

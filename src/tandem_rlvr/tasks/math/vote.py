@@ -1,4 +1,4 @@
-"""A majority vote among answers, which count as one whenever the grader holds them equivalent."""
+"""A majority vote among answers, which count as one if the grader holds each of them equivalent to each other."""
 
 import asyncio
 from collections import Counter
@@ -22,6 +22,7 @@ class Vote:
     label: str | None  # in its commonest spelling; None if no response has an answer
     ratio: float  # the label's share of the responses that have an answer
     counts: Mapping[str, int]  # for each spelling, the responses that give its answer in any
+    spellings: Sequence[str] = ()  # of the label, among the responses that voted
 
     @classmethod
     async def among(cls, responses: Sequence[Response]) -> "Vote":
@@ -32,20 +33,27 @@ class Vote:
         texts = list(filter(final_answer, texts))
         answers = [str(final_answer(text)) for text in texts]
         uses, text_of = Counter(answers), dict(zip(answers, texts, strict=True))
-        leaders: dict[str, str] = {}  # for each spelling, the commonest of its answer
+        groups: list[list[str]] = []  # the spellings of each answer, with the commonest first
         failures: Counter[str] = Counter()
+
+        def agree(answer: str, other: str) -> bool:
+            if max(failures[answer], failures[other]) >= MOST_FAILURES:
+                return False
+            verdict = grade_of(grade(text_of[answer], other))
+            failures.update([answer, other] * verdict.failed)
+            return verdict.correct
+
+        # 12 cm and 12 km each match a bare 12, so it is not enough to match a group's first spelling.
         for answer, _ in uses.most_common():
-            leaders[answer] = answer
-            for leader in dict.fromkeys(leaders.values()):
-                if leader != answer and max(failures[answer], failures[leader]) < MOST_FAILURES:
-                    verdict = grade_of(grade(text_of[answer], leader))
-                    failures.update([answer, leader] * verdict.failed)
-                    if verdict.correct:
-                        leaders[answer] = leader
-                        break
+            if group := next((group for group in groups if all(agree(answer, other) for other in group)), None):
+                group.append(answer)
+            else:
+                groups.append([answer])
+        leaders = {answer: group[0] for group in groups for answer in group}
         votes = Counter(leaders[answer] for answer in answers)
         label, most = votes.most_common(1)[0] if votes else (None, 0)
-        return cls(label, most / max(1, len(answers)), {each: votes[leaders[each]] for each in uses})
+        spellings = next((group for group in groups if group[0] == label), [])
+        return cls(label, most / max(1, len(answers)), {each: votes[leaders[each]] for each in uses}, spellings)
 
     def count(self, response: Response) -> int:
         """How many voted for this response's answer."""
@@ -63,4 +71,7 @@ class Vote:
     def _judge(self, text: str) -> Verdict:
         if self.label is None:
             return Verdict(False, "graded" if final_answer(text) else "no_answer")
-        return grade(text, self.label)
+        if final_answer(text) in self.spellings:
+            return Verdict(True)
+        verdicts = (grade(text, spelling) for spelling in self.spellings or [self.label])
+        return next((verdict for verdict in verdicts if not verdict.correct), Verdict(True))

@@ -1,8 +1,8 @@
 """Whether two normalised answers say the same. Each rule takes the answers of its shape, and passes on the others."""
 
 from tandem_rlvr.tasks.math.grading.choices import as_choices, choice
-from tandem_rlvr.tasks.math.grading.equations import as_approximations, as_equations
-from tandem_rlvr.tasks.math.grading.lists import as_lists, items
+from tandem_rlvr.tasks.math.grading.equations import CONGRUENCE, as_approximations, as_congruences, as_equations
+from tandem_rlvr.tasks.math.grading.lists import as_lists, as_one_value_twice, items
 from tandem_rlvr.tasks.math.grading.normalize import without_spaces
 from tandem_rlvr.tasks.math.grading.quantities import is_quantity, same_quantity
 from tandem_rlvr.tasks.math.grading.regions import SIGN, UNNAMED, as_regions, region
@@ -21,7 +21,8 @@ def equivalent(answer: str, gold: str) -> bool:
     answer, gold = without_braces(answer), without_braces(gold)
     if without_spaces(answer) == without_spaces(gold):
         return True
-    for rule in (as_choices, as_regions, as_lists, as_approximations, as_equations, _as_matrices, _as_tuples):
+    of_several_values = (as_choices, as_one_value_twice, as_regions, as_lists)
+    for rule in (*of_several_values, as_congruences, as_approximations, as_equations, _as_matrices, _as_tuples):
         verdict = rule(answer, gold, equivalent)
         if verdict is not None:
             return verdict
@@ -31,7 +32,7 @@ def equivalent(answer: str, gold: str) -> bool:
 def is_understood(text: str) -> bool:
     """Whether every part is read. If one is not, only an answer that spells it the same way can match."""
     text = without_braces(text)
-    if choice(text):
+    if choice(text) or CONGRUENCE.fullmatch(text):
         return True
     if SIGN.search(text) and (found := region(text)):
         parts = [side for side in found.sides() if side != UNNAMED]

@@ -9,6 +9,14 @@ from tandem_rlvr.tasks.math.grading.quantities import is_rounding, value_of
 from tandem_rlvr.tasks.math.grading.structure import INEQUALITY, Same, bracketed, in_any_order, name_of, split
 from tandem_rlvr.tasks.math.grading.words import DOUBTS, LOGIC, words_of
 
+CONGRUENCE = re.compile(r"([a-zA-Z]) ?\\equiv ?(-?\d+) ?\\pmod\{([1-9]\d*)\}")
+SEGMENT = r"(?:\\overline\{[A-Z]+\}|\|?[A-Z]{2,}\|?|\[[A-Z]+\]|S_\{[^=]*\})"  # or a figure's area
+QUANTITY = re.compile(
+    r"(?:m ?)?\\angle[\w {}]+|[a-zA-Z]'*\(-?[\d.,/ ]+\)|\|[A-Za-z]+\||[EP] ?[(\[][^=]*[)\]]"
+    r"|\\(?:sin|cos|tan|cot) ?(?:\\angle[A-Z ]+|\\[a-z]+|[A-Z])"
+    rf"|{SEGMENT}(?: ?[:/] ?{SEGMENT})*|\\frac\{{{SEGMENT}\}}\{{{SEGMENT}\}}"
+)
+
 
 def as_approximations(answer: str, gold: str, same: Same) -> bool | None:
     given, wanted = _exact_part(answer), _exact_part(gold)
@@ -35,11 +43,12 @@ def as_equations(answer: str, gold: str, same: Same) -> bool | None:
     if in_any_order(given, wanted, same):
         return True
     if len(wanted) == 1:
-        return _is_one_statement(given, same) and bool(name_of(given[0]) or given[-1] != "0") and same(given[-1], gold)
+        return _is_one_statement(given, same) and _is_solved(given, same) and same(given[-1], gold)
     if len(given) == 1:
         if _is_label(wanted[0]) and (name_of(wanted[0]) or _names_a_quantity(wanted[0])):
             return same(answer, wanted[-1])
         return all(same(answer, side) for side in wanted)
+    given = _with_argument_of(wanted[0], given)
     names, wanted_names = ({name for side in sides[:-1] if (name := name_of(side))} for sides in (given, wanted))
     if not _is_one_statement(given, same) or (len(wanted_names) > 1 and names != wanted_names):
         return False
@@ -48,6 +57,34 @@ def as_equations(answer: str, gold: str, same: Same) -> bool | None:
     if same(given[0], wanted[0]):
         return same(given[-1], wanted[-1])
     return symbolic.same_relation((given[0], given[-1]), (wanted[0], wanted[-1]))
+
+
+def _is_solved(sides: list[str], same: Same) -> bool:
+    """Whether the last side is the value of what the first names. In `2x=10` it is not: the work is unfinished."""
+    first, last = sides[0], sides[-1]
+    if name_of(first) or same(first, last) or is_rounding(last, first) or _names_a_quantity(first):
+        return True
+    if entries := bracketed(first):
+        return all(map(name_of, entries[1]))
+    # Contests ask for `m+n`. With x, y or z in it, such a sum is as likely one side of a line's equation.
+    is_asked_for = re.fullmatch(r"[a-w](?: ?[-+/] ?[a-w])+|\\frac\{[a-w]\}\{[a-w]\}", first)
+    return last != "0" and (bool(is_asked_for) or parse(first) is None)
+
+
+def _with_argument_of(function: str, sides: list[str]) -> list[str]:
+    """Rename the argument of a definition such as `f(t)=5t` to that of the other function, if that letter is free."""
+    ours, theirs = (re.fullmatch(r"([a-zA-Z]) ?\(([a-z])\)", side) for side in (sides[0], function))
+    if not ours or not theirs or ours[1] != theirs[1] or theirs[2] in _letters(" ".join(sides)):
+        return sides
+    return [re.sub(r"\\[a-zA-Z]+|[a-z]", lambda m: theirs[2] if m[0] == ours[2] else m[0], side) for side in sides]
+
+
+def as_congruences(answer: str, gold: str, same: Same) -> bool | None:
+    given, wanted = CONGRUENCE.fullmatch(answer), CONGRUENCE.fullmatch(gold)
+    if not given or not wanted:
+        return None
+    agree = name_of(given[1]) == name_of(wanted[1]) and int(given[3]) == int(wanted[3])
+    return agree and (int(given[2]) - int(wanted[2])) % int(wanted[3]) == 0
 
 
 def _is_one_statement(sides: list[str], same: Same) -> bool:
@@ -84,8 +121,8 @@ def _is_label(side: str) -> bool:
 
 
 def _names_a_quantity(side: str) -> bool:
-    """As `\\angle ABC` or `f(2)` does, where `2x+y` is half of an equation."""
-    return bool(re.fullmatch(r"(?:m ?)?\\angle[\w {}]+|[a-zA-Z]\(\d+\)|\|[A-Z]+\|", side))
+    """As `\\angle ABC`, `PQ:QR` or `f(2)` does, where `2x+y` is half of an equation."""
+    return bool(QUANTITY.fullmatch(side))
 
 
 def _letters(text: str) -> set[str]:

@@ -1,33 +1,83 @@
 """Finding the final answer in a response."""
 
 import re
+from itertools import pairwise
+
+from tandem_rlvr.core.thinking import Span, thoughts
+from tandem_rlvr.tasks.math.grading.words import DOUBTS, words_of
 
 BOX = re.compile(r"\\(?:boxed|fbox)(?![a-zA-Z])\s*")
 BRACES = re.compile(r"\\.|[{}]", re.DOTALL)  # an escaped brace is text
 BOXES_AND_BRACES = re.compile(rf"({BOX.pattern}\{{?)|{BRACES.pattern}", re.DOTALL)
 UNBRACED = re.compile(r"-?\d+(?:\.\d+)?(?=\s*\$|\.?\s*\Z)")
-Span = tuple[int, int]
+# The prompt's own example. A response that repeats it has not given it as an answer.
+EXAMPLE = r"inside \boxed{}, like \boxed{42} or \boxed{\frac{1}{2}}"
+ECHO = re.compile(r"(?:inside\W{1,4}boxed\{\}\W{1,6})?like\W{1,6}boxed\{42\}\W{1,4}or\W{1,6}boxed\{\\frac\{1\}\{2\}\}")
+LAYOUT = re.compile(rf"{BOX.pattern}|\\(?:text|mathrm|q?quad|displaystyle)|\\[^a-zA-Z]|[${{}}*]")
+NAME_BEFORE = re.compile(r"(?<![\w\\])([a-zA-Z](?:_\{?\w\}?)? ?= ?)\\(?:boxed|fbox)\s*\{$")
+ONLY_A_CONNECTIVE = re.compile(r"[\s,;]*(?:(?:and|\u548c)\s*)?")
+CORRECTIONS = frozenset({"rather", "no", "wait", "actually", "instead", "so", "thus", "hence", "therefore", "but"})
+ALTERNATIVES = r" \text{ or } "
+LONGEST_GAP = 60  # characters between two boxes of one answer
 
 
 def final_answer(text: str) -> str | None:
-    """What the last box holds. None if there is no box, or the last is empty, never closed or still a thought."""
-    span = final_answer_span(text)
-    return (text[span[0] : span[1]].strip() or None) if span else None
+    """What the last box holds, joined with any boxes that stand beside it as its other parts or as alternatives.
+
+    None if there is no box, or the last is empty, never closed or part of a thought.
+    """
+    boxes = final_boxes(text)
+    contents = [text[start:end].strip() for start, end in boxes]
+    if not contents or not contents[-1]:
+        return None
+    names = [_name_before(text, start) for start, _ in boxes]
+    parts = list(dict.fromkeys(map(str.__add__, names, contents) if all(names) else contents))
+    if len(parts) == 1:
+        return contents[-1]
+    joints = {_joint(text, earlier, later) for earlier, later in pairwise(boxes)}
+    return (", " if joints == {"and"} else ALTERNATIVES).join(parts)
 
 
 def final_answer_span(text: str) -> Span | None:
-    thought = text.find("<think>", max(text.rfind("</think>"), 0))
-    if thought >= 0 and BOX.search(text, thought):
+    boxes = final_boxes(text)
+    return (boxes[0][0], boxes[-1][1]) if boxes else None
+
+
+def final_boxes(text: str) -> list[Span]:
+    """Where the contents of the final answer's boxes lie, in their order in the text."""
+    text = ECHO.sub(lambda echo: "." * len(echo[0]), text)
+    start = max((end for begin, end in thoughts(text) if BOX.search(text, begin, end)), default=0)
+    boxes: list[Span] = []
+    for span in reversed(box_spans(text, start)):
+        if span is None or (boxes and not _joint(text, span, boxes[-1])):
+            break
+        boxes.append(span)
+    return boxes[::-1]
+
+
+def _joint(text: str, earlier: Span, later: Span) -> str | None:
+    """Return "and" if two boxes are parts of one answer, "or" if they are alternatives, and else None."""
+    if later[0] - earlier[1] > LONGEST_GAP + len(r"}\boxed{") or not text[slice(*earlier)].strip():
         return None
-    spans = box_spans(text)
-    return spans[-1] if spans else None
+    gap = LAYOUT.sub(" ", text[earlier[1] : later[0]])
+    gap = re.sub(r"(?<!\w)[a-zA-Z](?:_ ?\w ?)? ?=\s*$", "", gap)
+    if ONLY_A_CONNECTIVE.fullmatch(gap):
+        return "and" if gap.strip() else "or"
+    words = set(words_of(gap))
+    offers_another = words & {"or", "\u6216", "\u6216\u8005", "could", "might", *(DOUBTS - {"wrong", "incorrect"})}
+    return "or" if offers_another and not words & CORRECTIONS else None
 
 
-def box_spans(text: str) -> list[Span | None]:
+def _name_before(text: str, start: int) -> str:
+    name = NAME_BEFORE.search(text, max(0, start - 30), start)
+    return name[1] if name else ""
+
+
+def box_spans(text: str, start: int = 0) -> list[Span | None]:
     """Where the content of each box lies, or None if it never ends. A box within a box is part of that content."""
     spans: list[Span | None] = []
     opened: list[tuple[int, int] | None] = []  # for the brace of a box, its place in spans and in the text
-    for mark in BOXES_AND_BRACES.finditer(text):
+    for mark in BOXES_AND_BRACES.finditer(text, start):
         if mark[0] == "{":
             opened.append(None)
         elif mark[0] == "}":

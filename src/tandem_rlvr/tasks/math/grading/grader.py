@@ -22,15 +22,16 @@ from tandem_rlvr.tasks.math.grading.normalize import normalize, without_spaces
 from tandem_rlvr.tasks.math.grading.numbers import exact_value, same_number
 from tandem_rlvr.tasks.verdict import Verdict
 
-RULE_VERSION = 2  # raise it with any change that can alter a verdict
+RULE_VERSION = 3  # raise it with any change that can alter a verdict
 MAX_ANSWER_CHARACTERS = 1000
 WALL_SECONDS = 15  # backs up the worker's own limit on CPU time
 START_SECONDS = 120
 PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 
 
-def grade(response: str, gold: str) -> Verdict:
-    return _grader(os.getpid()).grade(response, gold)
+def grade(response: str, gold: str, patience: int = 1) -> Verdict:
+    """`patience` multiplies the time limits."""
+    return _grader(os.getpid()).grade(response, gold, patience)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -78,7 +79,7 @@ class Grader:
         for worker in self._workers:
             self._idle.put(worker)
 
-    def grade(self, response: str, gold: str) -> Verdict:
+    def grade(self, response: str, gold: str, patience: int = 1) -> Verdict:
         answer = final_answer(response)
         if answer is None:
             return Verdict(False, "no_answer")
@@ -93,13 +94,13 @@ class Grader:
             return Verdict(False, "no_answer")
         given, wanted = without_spaces(answer), without_spaces(gold)
         plain = given == wanted or (None if "," in given + wanted else same_number(given, wanted))
-        return self.ask(answer, gold) if plain is None else Verdict(plain)
+        return self.ask(answer, gold, patience=patience) if plain is None else Verdict(plain)
 
-    def ask(self, *texts: str) -> Verdict:
+    def ask(self, *texts: str, patience: int = 1) -> Verdict:
         """Whether two normalised texts are equivalent, or whether one is understood."""
         worker = self._idle.get()
         try:
-            return worker.ask(texts)
+            return worker.ask(texts, patience)
         finally:
             self._idle.put(worker)
 
@@ -114,12 +115,12 @@ class _Worker:
     def __init__(self) -> None:
         self._process: Any = None
 
-    def ask(self, texts: tuple[str, ...]) -> Verdict:
+    def ask(self, texts: tuple[str, ...], patience: int) -> Verdict:
         try:
             if self._process is None or self._process.poll() is not None:
                 self._start()
-            self._process.stdin.write(json.dumps(texts).encode() + b"\n")
-            reply = self._reply(WALL_SECONDS)
+            self._process.stdin.write(json.dumps([patience, *texts]).encode() + b"\n")
+            reply = self._reply(WALL_SECONDS * patience)
         except BrokenPipeError:
             reply = b""
         except BaseException:

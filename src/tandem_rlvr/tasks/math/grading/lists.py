@@ -4,6 +4,7 @@ import re
 
 from tandem_rlvr.tasks.math.grading import numbers
 from tandem_rlvr.tasks.math.grading.normalize import SEPARATOR, without_text_commands
+from tandem_rlvr.tasks.math.grading.quantities import value_of
 from tandem_rlvr.tasks.math.grading.structure import (
     SET,
     Same,
@@ -17,6 +18,7 @@ from tandem_rlvr.tasks.math.grading.structure import (
 from tandem_rlvr.tasks.math.grading.units import split_unit
 
 BOTH_SIGNS = re.compile(r"\\(?:pm|mp)(?![a-z])")
+RESTATED = re.compile(r"(.+) \((\d*\.\d+|[\d.]+ ?%)\)")
 COORDINATES = ("xyz", "abcd")  # names whose order in a tuple goes without saying
 
 
@@ -32,8 +34,19 @@ def items(text: str) -> list[str]:
     return found
 
 
+def as_one_value_twice(answer: str, gold: str, same: Same) -> bool | None:
+    """`3/8 or 0.375` and `2/5 (40%)` give one answer in two spellings. Each of them must match the gold."""
+    restated = RESTATED.fullmatch(answer)
+    spellings = list(restated.groups()) if restated else split(answer, r"\\lor(?![a-z])")
+    values = {value_of(spelling) for spelling in spellings} if len(spellings) > 1 else {None}
+    return all(same(spelling, gold) for spelling in spellings) if len(values) == 1 and None not in values else None
+
+
 def as_lists(answer: str, gold: str, same: Same) -> bool | None:
-    answers, golds = items(answer), items(gold)
+    spelt_out = _assigned_singly(answer, gold), _assigned_singly(gold, answer)
+    if spelt_out != (answer, gold):
+        return same(*spelt_out)
+    answers, golds = _as_solutions(items(answer)), _as_solutions(items(gold))
     if (answers, golds) == ([answer], [gold]):
         return None
     # `1,200` is one number, unless the other side is plainly a list.
@@ -50,6 +63,28 @@ def as_lists(answer: str, gold: str, same: Same) -> bool | None:
         return False
     # `x=1, y=2` gives bare values an order.
     return (in_order if several and not (names and wanted_names) else in_any_order)(answers, golds, same)
+
+
+def _assigned_singly(text: str, other: str) -> str:
+    """Write `x=y=6` as `x=6, y=6`, if the other side gives several values."""
+    *names, value = split(text, "=")
+    is_chain = len(names) > 1 and all(map(name_of, names)) and items(text) == [text]
+    gives_several = len(items(other)) > 1 or bracketed(split(other, "=")[-1])
+    return ",".join(f"{name}={value}" for name in names) if is_chain and gives_several else text
+
+
+def _as_solutions(found: list[str]) -> list[str]:
+    """Write `m=4, n=9, m=6, n=1` as two pairs, since which values go together is part of the answer."""
+    sides = [split(item, "=") for item in found]
+    names = [name_of(each[0]) if len(each) == 2 else None for each in sides]
+    size = len(set(names))
+    if None in names or not 1 < size < len(names) or len(names) % size:
+        return found
+    groups = [{each[0]: each[1] for each in sides[start : start + size]} for start in range(0, len(sides), size)]
+    if any(len(group) != size or group.keys() != groups[0].keys() for group in groups):
+        return found
+    order = sorted(groups[0]) if any(groups[0].keys() <= set(known) for known in COORDINATES) else list(groups[0])
+    return [f"({','.join(order)})=({','.join(group[name] for name in order)})" for group in groups]
 
 
 def _names(found: list[str]) -> set[str]:

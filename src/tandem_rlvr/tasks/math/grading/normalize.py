@@ -2,15 +2,18 @@
 
 import re
 
+from tandem_rlvr.tasks.math.grading.arguments import with_braced_arguments
 from tandem_rlvr.tasks.math.grading.characters import as_latex
+from tandem_rlvr.tasks.math.grading.notations import NOTATIONS
 
 END = r"(?![a-zA-Z])"
-ARGUMENT = r"\s*(\d|[a-zA-Z]|\\[a-zA-Z]+)"
 FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|log|ln|exp|sqrt|pi"
 OR, AND = "or|OR|\u6216\u8005?|\u0438\u043b\u0438", "and|AND|\u4e14|\u548c|\u0438"
 SEPARATOR = rf",|\\(?:lor|land){END}"
 ORDINAL = "(?:st|nd|rd|th)"
 REALS = r"(-\\infty,\\infty)"
+# Nobody writes 30 as `3e+1`, or 0.2 as `2e-1`, so there the letter is Euler's number.
+WITH_EULER = r"(?!1e)\d+e(?:\+[1-9]|-[12])(?!\d)"
 
 
 def _text_cut_at_connectives(text: re.Match[str]) -> str:
@@ -45,7 +48,7 @@ REWRITES = [
         (r"\\lbrace(?![a-zA-Z])", r"\\{"),
         (r"\\rbrace(?![a-zA-Z])", r"\\}"),
         (rf"\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf){END}", ""),
-        (rf"\\[dtc](frac|binom){END}", r"\\\1"),
+        (rf"\\(?:[dtcs]|nice)(frac|binom){END}", r"\\\1"),
         (r"\\(?:mathrm|text|mathit|operatorname)\s*\{\s*([ei])\s*\}", r" \1"),
         (rf"\\(?:operatorname|mathrm|text)\s*\{{({FUNCTIONS})\}}", r"\\\1 "),
         (r"\\(?:mathbf|boldsymbol|bm|mathit|underline)\s*\{([^{}]*)\}", r" \1 "),
@@ -68,7 +71,11 @@ REWRITES = [
         (r"(?<!\\)\{(\d{1,3}(?:,\d{3})+)\}", lambda m: "{" + m[1].replace(",", "") + "}"),
         (r"(?<=\d)\{,\}(?=\d)", "."),
         (r"\{([,:])\}", r"\1"),
-        (r"(?<!\\)\\[,;:! ]|~|\\text\{{\s*\}}|\{{\s*\}}(?=\^)", " "),
+        # Omega is a unit if it is set off from its number. In `2\Omega` it is as likely a variable.
+        (r"(?<=\d)\s*(?:\\[,;: ]|~)\s*([kM]?)\s*\\Omega\s*$", r"\\text{\1\\Omega}"),
+        (r"(?<=\d)\s*(?:\\[,;: ]|~)?\s*\\text\{\s*([kMm])\s*\}\s*\\Omega\s*$", r"\\text{\1\\Omega}"),
+        (r"^(\s*(?:\d{2,}|\d*\.\d+))\s*\\Omega\s*$", r"\1\\text{\\Omega}"),
+        (r"(?<!\\)\\[,;:! ]|~|\\text\{\s*\}|(?<![_^])\{\s*\}(?=\s*[_^])", " "),
         # One spelling for each symbol
         (rf"\\(le|ge|ne)q(?:slant)?{END}", r"\\\1"),
         (r"<=", r"\\le "),
@@ -89,6 +96,7 @@ REWRITES = [
         (rf"\^\s*\{{\s*\\circ\s*\}}|\^\s*\\circ{END}|\\(?:text)?degree{END}", "\u00b0"),
         (rf"(?<=\d)\s*\^\s*(?:\{{\s*(?:o|\\text\{{o\}})\s*\}}|o{END})", "\u00b0"),
         (r"\\text\{\s*\\?%\s*\}|\\%|\\text\{\s*percent\s*\}|\bpercent\b", "%"),
+        *NOTATIONS,
         # What parts one answer from the next
         (r"\\text\{([^{}]*)\}", _text_cut_at_connectives),
         (rf"\\vee{END}|\s(?:{OR})\s|\u6216\u8005?", r" \\lor "),
@@ -104,13 +112,12 @@ REWRITES = [
         (r"\*", r"\\cdot "),
         (rf"(?<![a-zA-Z\\{{])({FUNCTIONS}){END}", r"\\\1"),
         (r"(?<=\d)\.(?=\s*/)", ""),
-        (r"(?<![a-zA-Z^_\d.])(\d+\.?\d*|\.\d+)[eE]\+?(-?\d+)(?![\d.^a-zA-Z])", r"\1\\times 10^{\2}"),
+        (rf"(?<![a-zA-Z^_\d.])(?!{WITH_EULER})(\d+\.?\d*|\.\d+)[eE]\+?(-?\d+)(?![\d.^a-zA-Z])", r"\1\\times 10^{\2}"),
         # Arguments without braces
         (r"(\\sqrt(?:\[\d+\])?)\s*\(([^()]*)\)", r"\1{\2}"),
         (r"(\\sqrt(?:\[\d+\])?)\s+(-?\d+(?:\.\d+)?)", r"\1{\2}"),
-        (rf"(\\sqrt{END}(?:\[\d+\])?){ARGUMENT}", r"\1{\2}"),
-        (rf"\\frac{END}{ARGUMENT}", r"\\frac{\1}"),
-        (rf"(\\frac\s*\{{[^{{}}]*\}}){ARGUMENT}", r"\1{\2}"),
+        (r"(?s).+", lambda whole: with_braced_arguments(whole[0])),
+        (r"\\log_(\d)(\d+)(?=\s*(?:$|[-+=,)}]))", r"\\log_{\1} \2"),  # with nothing after it, the base is one digit
         (r"([_^])\s*(-?\d+)", r"\1{\2}"),
         (r"\^\s*\(([^()]*)\)", r"^{\1}"),
         (r"\s+", " "),

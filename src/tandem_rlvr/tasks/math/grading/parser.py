@@ -19,6 +19,8 @@ SPECIAL_VARIABLE = re.compile(
     rf"|{LETTER}_(?:\\text\{{[^{{}}]*\}}|\{{ ?\\(?:text\{{[^{{}}]*\}}|max|min|odot) ?\}})"
     rf"|(?:\\gamma|\\Gamma(?! ?\()|\\hbar|[EIT])(?:{SUBSCRIPT})?|(\\[a-zA-Z]+)"
 )
+DOUBLE_FACTORIAL = re.compile(r"(?<![\d.^_])(\d{1,3})!!(?!!)")
+CALCULUS = re.compile(r"\\int|\\frac\{d[ a-z^]?.{0,6}\}\{d ?(?:[a-zA-Z]|\\[a-zA-Z]+)(?:\^\{\d\})? ?\}")
 REWRITES: list[tuple[str, str]] = [
     ("\u00b0", r"\\cdot\\frac{\\pi}{180}"),
     ("%", r"\\cdot\\frac{1}{100}"),
@@ -30,11 +32,11 @@ REWRITES: list[tuple[str, str]] = [
     (r"(?<![a-zA-Z])\[([^][+-]*(?<![\\a-zA-Z])[a-zA-Z][^][+-]*)\](?!\^)", r"\\lfloor \1\\rfloor "),
 ]
 # A number's subscript, numbers run together, a bar's subscript, a prime, words, whatever a zero would swallow,
-# and what it takes for something else: a congruence, an approximation, and the gcd of integers for that of polynomials.
+# and what it takes for something else: a double factorial, a congruence, an approximation, and the gcd of integers.
 LOST = re.compile(
     r"(?<![_^{\d])\d+(?:_| \.?\d)|\.\d*\.|[|)\]]_|'|\\text\{(?! ?[a-zA-Z] ?\})"
     r"|(?:^|[-+(\d]) ?\{[\d.]+\} ?[{(\d]|(?<![\d._^])0 ?(?:[a-zA-Z]{2}|\(|\\text)"
-    r"|\\pmod|\\approx|(?:gcd|lcm)\W*\([^)]*[a-zA-Z]"
+    r"|!!|\\pmod|\\approx|(?:gcd|lcm)\W*\([^)]*[a-zA-Z]"
 )
 
 
@@ -57,9 +59,10 @@ class _Converter(_Latex2Sympy):
 def parse(latex: str) -> Any:
     """An expression or a matrix. None unless all of the text is one."""
     latex = SPECIAL_VARIABLE.sub(_plain_variable, latex)
+    latex = DOUBLE_FACTORIAL.sub(lambda found: f"({sympy.factorial2(int(found[1]))})", latex)
     if LOST.search(latex):
         return None
-    if not re.search(r"\\int|\\frac\{d[ a-z^]?.{0,3}\}\{d", latex):  # or `da` is a differential
+    if not CALCULUS.search(latex):  # or `da` is a differential
         latex = re.sub(r"(\\[a-zA-Z]+|_\{[a-zA-Z]+\})|d(?= ?[a-zA-Z\\])", lambda m: m[1] or "{d}", latex)
     for pattern, replacement in REWRITES:
         latex = re.sub(pattern, replacement, latex)

@@ -11,8 +11,8 @@ from sympy.functions.elementary.trigonometric import InverseTrigonometricFunctio
 
 ROUNDINGS = (sympy.floor, sympy.ceiling)
 KINKS = (*ROUNDINGS, sympy.Abs, sympy.Max, sympy.Min, sympy.sign, sympy.log, InverseTrigonometricFunction)
-OF_COUNTS = (sympy.factorial, sympy.binomial, sympy.Sum, sympy.Product)
-INTEGER_LETTERS = frozenset("klmnpqKMN")  # by custom, where something is rounded
+OF_COUNTS = (sympy.factorial, sympy.Sum, sympy.Product)
+INTEGER_LETTERS = frozenset("jklmnpqKMN")  # by custom, in an expression that treats whole numbers specially
 SIZES = [Rational(size) for size in ("17/41", "59/43", "149/47", "4/53", "421/59", "1453/61")]
 FAR_SIZES = [Rational(size) * Rational(43, 41) for size in ("1e-9", "1e-3", "1e2", "1e4", "1e12")]
 LARGEST_EXPONENT = 24
@@ -24,7 +24,10 @@ def points(expressions: Any) -> Iterator[dict[Any, Any]]:
         yield {}
         return
     powers = expressions.atoms(sympy.Pow)
-    counts = _letters(*expressions.atoms(*OF_COUNTS), *(power.exp for power in powers if power.base.is_negative))
+    binomials = expressions.atoms(sympy.binomial)
+    counts = _letters(*expressions.atoms(*OF_COUNTS), *(binomial.args[1] for binomial in binomials))
+    may_be_counts = _letters(*binomials, *(power.exp for power in powers if power.base.is_negative))
+    counts |= {symbol for symbol in may_be_counts if symbol.name in INTEGER_LETTERS}
     exponents = _letters(*(power.exp for power in powers), *expressions.atoms(sympy.exp, HyperbolicFunction))
     has_roots = any(power.base.free_symbols and not power.exp.doit().is_Integer for power in powers)
     # A smooth expression is settled by a few values. One with kinks may differ on any stretch between them.
@@ -36,7 +39,7 @@ def points(expressions: Any) -> Iterator[dict[Any, Any]]:
         if symbol in counts:
             values = [sympy.Integer(3 + index * 7 % 38) for index in range(len(values))]
         elif symbol in _letters(*expressions.atoms(sympy.Mod)):
-            values = [sympy.ceiling(abs(value)) for value in values]
+            values = [sympy.ceiling(abs(value)) if symbol.name in INTEGER_LETTERS else abs(value) for value in values]
         elif symbol.name in INTEGER_LETTERS and expressions.has(*ROUNDINGS):
             values = [sympy.floor(value) for value in values]
         if symbol in exponents:

@@ -7,7 +7,7 @@ from typing import Any
 from tandem_rlvr.tasks.math.grading import numbers, symbolic
 from tandem_rlvr.tasks.math.grading.normalize import without_spaces, without_text_commands
 from tandem_rlvr.tasks.math.grading.parser import parse
-from tandem_rlvr.tasks.math.grading.units import split_unit
+from tandem_rlvr.tasks.math.grading.units import Quantity, may_be_a_word, split_unit
 
 BASE = re.compile(r"\(?(\d[\dA-F.]*|[A-F][\dA-F]+)\)?_\{\(?(\d+)\)?\}")
 RATIO = re.compile(r"\d+(?::\d+)+")
@@ -45,6 +45,8 @@ def is_quantity(text: str) -> bool:
 
 
 def same_quantity(answer: str, gold: str) -> bool:
+    if without_spaces(without_text_commands(answer)) == without_spaces(without_text_commands(gold)):
+        return True
     given, wanted = split_unit(answer), split_unit(gold)
     if not re.search(r"\d|\\pi", given.value + wanted.value) or r"\text{" in (answer[:6], gold[:6]):
         # The number may be inside the text, as in `\text{5 cm}`.
@@ -52,10 +54,11 @@ def same_quantity(answer: str, gold: str) -> bool:
         if not any(re.search(r"[\d\\+^/()|\[-]", text) for text in plain):
             return _same_words(*plain, may_be_product=plain == (answer, gold))
         given, wanted = split_unit(plain[0]), split_unit(plain[1])
+    given, wanted = _on_one_clock(given, wanted), _on_one_clock(wanted, given)
     if given.unit and wanted.unit:
         shorter, longer = sorted((given.unit, wanted.unit), key=len)
         agree = shorter == longer or (shorter in "%\u00b0\u00a4" and longer.startswith(shorter))
-        return agree and _same_value(given.value, wanted.value)
+        return agree and not given.differs_in_case(wanted) and _same_value(given.value, wanted.value)
     if _same_value(given.value, wanted.value):
         return True
     percent, other = (given, wanted) if given.unit == "%" else (wanted, given)
@@ -63,10 +66,20 @@ def same_quantity(answer: str, gold: str) -> bool:
     return share is not None and _same_value(str(share / 100), other.value)
 
 
+def _on_one_clock(time: Quantity, other: Quantity) -> Quantity:
+    """Write `7:15 pm` as `19:15`, if the other side is a time that only the 24-hour clock has."""
+    hours, _, minutes = without_spaces(time.value).partition(":")
+    is_afternoon = time.unit == "pm" and CLOCK.fullmatch(f"{hours}:{minutes}")
+    if is_afternoon and not other.unit and re.match(r"(?:1[3-9]|2[0-3]) ?:", other.value):
+        return Quantity(f"{int(hours) % 12 + 12}:{minutes}", "")
+    return time
+
+
 def _same_words(answer: str, gold: str, may_be_product: bool) -> bool:
     answer, gold = without_spaces(answer), without_spaces(gold)
     if may_be_product and len(gold) <= 3 and gold.isalpha() and not gold.isupper():
-        return sorted(answer) == sorted(gold) or (len(gold) > 1 and answer.casefold() == gold.casefold())
+        is_reordered = sorted(answer) == sorted(gold) and not may_be_a_word(gold.lower())
+        return is_reordered or (len(gold) > 1 and answer.casefold() == gold.casefold())
     return answer.casefold() == gold.casefold() if len(gold) > 1 else answer == gold
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+import sympy
+
 from tandem_rlvr.tasks.math.grading import symbolic
 from tandem_rlvr.tasks.math.grading.lists import items
 from tandem_rlvr.tasks.math.grading.normalize import without_spaces
@@ -24,6 +26,7 @@ from tandem_rlvr.tasks.math.grading.structure import (
 SIGN = re.compile(rf"{INEQUALITY.pattern}|\\(?:cup|cap|setminus|emptyset|in)(?![a-zA-Z])")
 RELATION = rf"{INEQUALITY.pattern}|="
 BUILDER = re.compile(r"\\\{\s*([a-zA-Z])\s*(?:\\in(?![a-z])([^|:]*?))?(?:\||:|\\mid)(.*)\\\}")
+DISTANCE = re.compile(r"\|([^|]+)\| ?([<>]|\\[lg]e(?![a-z]))(.+)")
 TESTS = {"<": operator.lt, r"\le": operator.le, "=": operator.eq, r"\ne": operator.ne}
 TURNED = {">": "<", r"\ge": r"\le"}
 UNNAMED = "@"  # the variable of an interval or a set
@@ -89,6 +92,8 @@ def _simple_region(text: str) -> Region | None:
         return found and _renamed(found, UNNAMED, parts[0])
     if len(parts := split(text, r"\\setminus|-(?= ?\\\{)")) == 2 and inside(parts[1], SET):
         return _common([region(parts[0]), Region([[(UNNAMED, r"\ne", item) for item in items(parts[1])]])])
+    if (distance := DISTANCE.fullmatch(text)) and (found := _by_distance(*distance.groups())):
+        return found
     if len(parts := split(text, RELATION, keep=True)) > 1:
         if parts[1:-1] == ["="] and name_of(parts[0]) and (found := region(parts[2])):
             return _renamed(found, UNNAMED, parts[0])
@@ -104,6 +109,18 @@ def _simple_region(text: str) -> Region | None:
     if not text or any(bracketed(point) or SIGN.search(point) for point in points):
         return None
     return Region([[(UNNAMED, "=", point)] for point in points])
+
+
+def _by_distance(inner: str, sign: str, bound: str) -> Region | None:
+    """The region of `|kx + b| < c`, or of another sign in the place of `<`."""
+    line, limit = symbolic.linear_root(inner), value_of(bound.strip())
+    if line is None or limit is None:
+        return None
+    name, centre, slope = line
+    low, high = (rf"\frac{{{sympy.latex(centre * slope)}{side}({bound})}}{{{sympy.latex(slope)}}}" for side in "-+")
+    if sign in TURNED:
+        return Region([[(name, TURNED[sign], low)], [(high, TURNED[sign], name)]])
+    return Region([[(low, sign, name), (name, sign, high)]])
 
 
 def _interval(brackets: str, ends: list[str]) -> Region | None:

@@ -57,12 +57,42 @@ def same_relation(answer: tuple[str, str], gold: tuple[str, str], directed: bool
 def _same(given: Any, wanted: Any, tolerance: Fraction) -> bool:
     if given.free_symbols and given == wanted:
         return True
+    if (gap := _gap_beside_towers(given, wanted)) is not None:
+        return bool(gap == 0)
     compared = False
     for one, other in _values(given, wanted):
         if not _same_value(one, other, tolerance):
             return False
         compared = True
     return compared or sympy.simplify(given - wanted) == 0
+
+
+def _gap_beside_towers(given: Any, wanted: Any) -> Any:
+    """The difference of two numbers, if they hold powers that are too large to work out and those cancel. Else None."""
+    if given.free_symbols or wanted.free_symbols:
+        return None
+    powers = (power for side in (given, wanted) for power in side.atoms(sympy.Pow))
+    towers = {power: sympy.Dummy() for power in powers if power.exp.has(sympy.Pow) and _is_vast(power.exp)}
+    if not towers:
+        return None
+    gap = sympy.expand((given.xreplace(towers) - wanted.xreplace(towers)).doit())
+    return gap if gap.is_Rational else None
+
+
+def _is_vast(number: Any) -> bool:
+    return any(power.exp.has(sympy.Pow) for power in number.atoms(sympy.Pow)) or bool(abs(number.evalf(5)) > 10**5)
+
+
+def linear_root(latex: str) -> tuple[str, Any, Any] | None:
+    """For an expression `k(x - a)` in one letter: that letter, `a`, and the size of `k`."""
+    parsed = parse(latex)
+    if parsed is None or parsed.is_Matrix or len(parsed.free_symbols) != 1:
+        return None
+    (letter,) = parsed.free_symbols
+    line = parsed.doit().as_poly(letter)
+    if line is None or line.degree() != 1 or not all(part.is_real for part in line.all_coeffs()):
+        return None
+    return letter.name, -line.TC() / line.LC(), abs(line.LC())
 
 
 def _values(*expressions: Any) -> Iterator[tuple[Any, ...]]:

@@ -15,6 +15,7 @@ SPELLINGS = {
     "\u00b0": "deg degree", "rad": "radian", "\u00a4": "dollar usd", "\u20ac": "euro", "cent": "", "unit": "",
     "mi/h": "mph", "km/h": "kph", "/": "per", "j": "joule", "v": "volt", "w": "watt", "k": "kelvin", "hz": "hertz",
     "c": "celsius", "f": "fahrenheit", "n": "newton", "mol": "mole", "ev": "", "am": "", "pm": "", "gal": "gallon",
+    "ohm": "omega", "kohm": "komega kiloohm",
 }  # fmt: skip
 ABROAD = {
     "mm": "\u6beb\u7c73 \u043c\u043c", "cm": "\u5398\u7c73 \u0441\u043c", "m": "\u7c73 \u043c", "g": "\u514b \u0433",
@@ -31,7 +32,7 @@ SCALES = {
     "\ubc31": 2, "\ucc9c": 3, "\ub9cc": 4, "\uc5b5": 8,
 }  # fmt: skip
 LETTERS = frozenset("acfghjklmnstvw")  # any other single letter is a variable
-SHORT_WORDS = ("of", "old", "red", "box", "boy")  # that would pass for products
+SHORT_WORDS = ("of", "old", "red", "box", "boy", "no", "on", "up")  # that would pass for products
 IDEOGRAPH = "[\u4e00-\u9fff]"
 # Known names first, and the longest of them, so that the thousand in a kilogram is not read as a scale.
 KNOWN_IDEOGRAPHS = sorted((name for name in (*CANONICAL, *SCALES) if re.match(IDEOGRAPH, name)), key=len, reverse=True)
@@ -45,6 +46,7 @@ PLAIN_WORD = re.compile(
     rf"(?:(?<=\s)([a-zA-Z][a-zA-Z./]+)|(?<=\u00b0) ?([CF])|\(([a-zA-Z][a-zA-Z ./]+)\)"
     rf"|((?:[^\W\d\x00-\x7f]/?)+))(?:{POWER})?\s*$"
 )
+SI_SYMBOL = re.compile(r"\b(?:[pnmkMGTP]?(?:eV|Hz|Pa|Wh|Omega|[mgsAKNJWVCFSTHBb])|Nm)\b")
 CURRENCY = re.compile("[\u00a4\u20ac\u00a3\u00a5]")
 
 
@@ -52,11 +54,16 @@ CURRENCY = re.compile("[\u00a4\u20ac\u00a3\u00a5]")
 class Quantity:
     value: str
     unit: str  # in one spelling; empty if there is none
+    symbols: frozenset[str] = frozenset()  # the unit's SI symbols as written, since `mW` is not `MW`
+
+    def differs_in_case(self, other: "Quantity") -> bool:
+        return any(a != b and a.lower() == b.lower() for a in self.symbols for b in other.symbols)
 
 
 def split_unit(text: str) -> Quantity:
     value, written = _split_trailing_words(text)
-    words = WORD.findall(without_text_commands(written).lower().replace(".", "").replace(r"\cdot", " "))
+    spelt = without_text_commands(written).replace(".", "").replace(r"\cdot", " ").replace(r"\Omega", "Omega")
+    words = WORD.findall(spelt.lower())
     power = 0
     while words and words[0] in SCALES:
         power += SCALES[words.pop(0)]
@@ -70,7 +77,7 @@ def split_unit(text: str) -> Quantity:
     if currency := CURRENCY.search(value):
         words = [currency.group(), *(word for word in words if _canonical(word) != currency.group())]
         value = CURRENCY.sub("", value)
-    return Quantity(value.strip(), _one_spelling(words))
+    return Quantity(value.strip(), _one_spelling(words), frozenset(SI_SYMBOL.findall(spelt)))
 
 
 def _is_no_unit(word: str) -> bool:
@@ -99,14 +106,14 @@ def _is_plain_unit(found: re.Match[str], before: str, ends_a_unit: bool) -> bool
     # A short word needs support: another word beside it, or brackets that stand apart from the number.
     neighbour = before.rstrip().rpartition(" ")[2]
     supported = ends_a_unit or _is_surely_a_word(neighbour) or (found[3] and before.endswith(" "))
-    return bool(re.search(r"\d", before) and supported and _may_be_a_word(word))
+    return bool(re.search(r"\d", before) and supported and may_be_a_word(word))
 
 
 def _is_known(word: str) -> bool:
     return all(_canonical(part) in CANONICAL or part in SCALES for part in re.split("[/ ]", word.replace(".", "")))
 
 
-def _may_be_a_word(word: str) -> bool:
+def may_be_a_word(word: str) -> bool:
     """Variables are written in the order of the alphabet."""
     in_order = list(word) in (sorted(word), sorted(word, reverse=True)) and len(set(word)) == len(word)
     return bool(re.search("[aeiou]", word)) and (word in SHORT_WORDS or (len(word) > 2 and not in_order))
@@ -114,9 +121,7 @@ def _may_be_a_word(word: str) -> bool:
 
 def _is_surely_a_word(word: str) -> bool:
     is_plural = word == "men" or (len(word) > 3 and re.fullmatch("[a-z]*[aeiou][a-z]*s", word))
-    return bool(
-        is_plural or (word.isalpha() and _may_be_a_word(word) and (len(word) > 4 or len(set(word)) < len(word)))
-    )
+    return bool(is_plural or (word.isalpha() and may_be_a_word(word) and (len(word) > 4 or len(set(word)) < len(word))))
 
 
 def _canonical(word: str) -> str:

@@ -42,10 +42,10 @@ def main() -> None:
     sys.addaudithook(_forbid_side_effects)
     print("{}", file=replies, flush=True)
     for line in sys.stdin:
+        patience, *texts = json.loads(line)
         # SIGPROF ends the process even inside C code, and counts CPU time, so a busy machine changes no verdict.
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS * patience)
         try:
-            texts = json.loads(line)
             reply: dict[str, Any] = {"correct": bool(equivalent(*texts) if len(texts) == 2 else is_understood(*texts))}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"[:200]}

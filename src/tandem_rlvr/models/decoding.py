@@ -1,0 +1,50 @@
+"""Turning a response's tokens into the text that is graded, with its thinking marked so that every grader knows it."""
+
+from itertools import accumulate
+from typing import Any
+
+from tandem_rlvr.core.thinking import CLOSES, COMMON_MARKS, OPENS, marks_in
+
+
+class Decoder:
+    """Special tokens are dropped, but for thinking marks. Marks that are no common ones become <think> and </think>."""
+
+    def __init__(self, tokenizer: Any, prompt_ids: list[int]) -> None:
+        """`prompt_ids` are those of any chat, whose end shows whether the template opens a thought."""
+        self._tokenizer, added = tokenizer, tokenizer.added_tokens_decoder
+        self.marks = marks_in([*(token.content for token in added.values()), str(tokenizer.chat_template)])
+        spelt = [mark for pair in self.marks.items() for mark in pair]
+        special = {number: token.content for number, token in added.items() if token.special}
+        self._dropped = {number for number, text in special.items() if not any(m.startswith(text) for m in spelt)}
+        self.has_special_marks = len(self._dropped) < len(special)
+        uncommon = {opens: closes for opens, closes in self.marks.items() if COMMON_MARKS.get(opens) != closes}
+        self._renamed = dict.fromkeys(uncommon, OPENS) | dict.fromkeys(uncommon.values(), CLOSES)
+        prompt = tokenizer.decode(prompt_ids).rstrip()
+        opened = next((opens for opens in self.marks if prompt.endswith(opens)), "")
+        self.opening = self._renamed.get(opened, opened)  # which the text begins with, though no token of it does
+
+    def text(self, token_ids: list[int]) -> str:
+        text = self._tokenizer.decode([each for each in token_ids if each not in self._dropped])
+        for own, common in self._renamed.items():
+            text = text.replace(own, common)
+        return self.opening + text
+
+    def pieces(self, token_ids: list[int]) -> list[str]:
+        """A character or a renamed mark that spans tokens goes to the last of them."""
+        from tokenizers.decoders import DecodeStream
+
+        stream, backend = DecodeStream(skip_special_tokens=False), self._tokenizer.backend_tokenizer
+        pieces = ["" if each in self._dropped else stream.step(backend, each) or "" for each in token_ids]
+        for own, common in self._renamed.items():
+            pieces = _replaced(pieces, own, common)
+        return [self.opening + first for first in pieces[:1]] + pieces[1:]
+
+
+def _replaced(pieces: list[str], old: str, new: str) -> list[str]:
+    """Replace a text that may span several pieces, and keep their number."""
+    characters, ends = list(text := "".join(pieces)), list(accumulate(map(len, pieces)))
+    start = text.find(old)
+    while start >= 0:
+        characters[start : start + len(old)] = [*[""] * (len(old) - 1), new]
+        start = text.find(old, start + len(old))
+    return ["".join(characters[begin:end]) for begin, end in zip([0, *ends], ends, strict=False)]
