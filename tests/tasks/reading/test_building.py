@@ -78,11 +78,11 @@ def test_the_default_split_is_the_papers(tmp_path):
         main(["data", "deepscaler", "--source", str(tmp_path / "rows.jsonl"), "--expect-rows", "300"])
 
 
-def test_a_flag_keeps_repeats_from_straddling_the_split(tmp_path):
+def test_repeats_straddle_the_split_only_if_asked_to(tmp_path):
     source = write_lines(
         tmp_path / "rows.jsonl", [{"problem": f"Problem {n % 30}", "answer": n % 30} for n in range(60)]
     )
-    for flags, straddle in (([], True), (["--group-repeats"], False)):
+    for flags, straddle in (([], False), (["--keep-overlap"], True), (["--keep-overlap", "--group-repeats"], False)):
         main(["data", "deepscaler", "--source", str(source), "--heldout-n", "10", *flags])
         train, heldout = (
             {p.question for p in read_problems(str(tmp_path / f"deepscaler/{n}.parquet"))} for n in ("train", "heldout")
@@ -106,6 +106,8 @@ def test_faults_are_reported_by_row_and_dropped_only_when_asked(tmp_path, tiny, 
     command = ["data", "convert", str(source), "--out", str(tmp_path / "out.parquet"), "--benchmarks", str(tests)]
     command += ["--model", tiny[0].name, "--max-prompt", "500"]
     main(command)
+    assert "Copies of benchmark problems: 1 (dropped)\n  line 7: exam line 1" in capsys.readouterr().out
+    main([*command, "--keep-overlap"])
     printed = capsys.readouterr().out
     for finding in (
         "  line 2\n",

@@ -90,7 +90,7 @@ def test_deepscaler_builds_from_its_real_rows(real_data, tmp_path, tiny):
     source = ["--source", str(real_data / "deepscaler_10000.jsonl"), "--expect-rows", "9998"]
     main(["data", "deepscaler", *source, "--out-dir", str(tmp_path), "--model", tiny[0].name])
     train, heldout = (read_problems(f"{tmp_path}/{half}.parquet") for half in ("train", "heldout"))
-    assert (len(train), len(heldout)) == (8998, 1000)
+    assert (len(train), len(read_problems(f"{tmp_path}/copies.parquet")), len(heldout)) == (8957, 41, 1000)
     assert max(len(problem.answer) for problem in train + heldout) > 1200
 
 

@@ -174,7 +174,7 @@ def test_input_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
         ("aime24", 30, "204"), ("aime25", 30, "70"), ("aime25_alt", 30, "70"), ("aime26", 30, "277"),
         ("amc23", 40, "27"), ("amc22_23", 83, "142"), ("math500", 500, r"\left( 3, \frac{\pi}{2} \right)"),
         ("minerva_math", 272, "1.6"), ("olympiadbench", 675, "2"), ("gsm8k_test", 1319, "18"),
-        ("gsm8k_train_2000", 2000, "72"), ("deepscaler_sample_2000", 1999, "28"), ("deepscaler_edge_rows", 9, "850"),
+        ("gsm8k_train_2000", 2000, "72"), ("deepscaler_sample_2000", 1998, "28"), ("deepscaler_edge_rows", 9, "850"),
     ],
 )  # fmt: skip
 def test_real_files_read_with_no_flags(real_data, name, count, first):

@@ -7,7 +7,8 @@ import pytest
 
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.tasks.reading.reader import read_problems
+from tandem_rlvr.tasks.reading.columns import ReadOptions
+from tandem_rlvr.tasks.reading.reader import read_problem_file, read_problems
 from tests.support.commands import write_lines
 
 SHAPES = [
@@ -153,3 +154,25 @@ def test_colliding_ids_are_not_renumbered_in_silence(tmp_path, capsys):
     main(["data", "convert", str(write_lines(tmp_path / "a.jsonl", rows)), "--out", str(tmp_path / "out.parquet")])
     assert "line 1 and line 2 share the id a/7" in capsys.readouterr().err
     assert [problem.id for problem in read_problems(str(tmp_path / "out.parquet"))] == ["a/0", "a/1"]
+
+
+def test_a_column_may_be_given_as_a_path(tmp_path):
+    rows = [{"task": {"turns": ["1 + 1?", "unused"]}, "info": '{"gold": 1.10}'}, {"task": {"turns": []}, "info": {}}]
+    options = ReadOptions("task.turns.0", "info.gold", odd_rows="drop")
+    file = read_problem_file(str(write_lines(tmp_path / "nested.jsonl", rows)), options)
+    assert [(problem.question, problem.answer) for problem in file.problems] == [("1 + 1?", "1.10")]
+    assert file.odd_rows == ["line 2: it has nothing at task.turns.0."]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ({"answer": "nan"}, "no problem with an answer"),
+        ({"answer": "None"}, "no problem with an answer"),
+        ({"label": "Number Theory"}, "reads as a topic"),
+        ({"solution": "def f(n):\n    return n", "checks": "assert f(1)"}, "the answer is a program"),
+    ],
+)
+def test_what_is_no_answer_does_not_become_a_gold(tmp_path, cells, cause):
+    with pytest.raises(TandemError, match=cause):
+        read_problem_file(str(write_lines(tmp_path / "rows.jsonl", [{"problem": "1 + 1?"} | cells])))

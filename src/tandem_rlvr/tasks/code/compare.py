@@ -3,11 +3,18 @@
 import json
 import math
 import re
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
+
+from tandem_rlvr.tasks.code.tests import USUAL_TOLERANCE
 
 FILLED_LINE = re.compile(rb"\S[^\n]*")
 NUMBER = re.compile(rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?")
+FIXED_PLACES = re.compile(rb"[-+]?\d+\.(?!0+\Z)\d{1,2}0")  # as in a price or a version, where 4.1 is not 4.10
+INDENT = re.compile(rb"^( *+)\S", re.MULTILINE)
+WIDE_GAP = re.compile(rb"[^\w\s.,:;]  ++[^\w\s+-]")
+MOST_LINES_LOOKED_AT = 1000
+WIDEST_USUAL_GAP, FLOAT_NOISE = 5e-4, 1e-14
 LONGEST_INTEGER = 4000  # digits. Python refuses to convert more, as that takes quadratic time
 
 
@@ -21,9 +28,11 @@ VALUES = json.JSONDecoder(
 
 
 def same_output(printed: bytes, expected: bytes, tolerance: float) -> bool:
-    """Line by line and token by token, blank lines aside."""
-    if printed.strip() == expected.strip():
+    """Line by line and token by token, blank lines aside. In a drawing the spaces count too."""
+    if printed.rstrip() == expected.rstrip():
         return True
+    if _is_a_drawing(expected) or _is_a_drawing(printed):
+        return _same_drawing(printed, expected)
     for got, wanted in zip_longest(FILLED_LINE.finditer(printed), FILLED_LINE.finditer(expected)):
         if not got or not wanted:
             return False
@@ -36,10 +45,33 @@ def same_output(printed: bytes, expected: bytes, tolerance: float) -> bool:
     return True
 
 
+def _is_a_drawing(output: bytes) -> bool:
+    """Whether its lines are indented differently, or it has several lines and wide gaps between signs."""
+    indents = {indent[1] for indent in islice(INDENT.finditer(output), MOST_LINES_LOOKED_AT)}
+    return len(indents) > 1 or (b"\n" in output.strip() and bool(WIDE_GAP.search(output)))
+
+
+def _same_drawing(printed: bytes, expected: bytes) -> bool:
+    got, wanted = ([line.rstrip() for line in text.split(b"\n") if line.strip()] for text in (printed, expected))
+    if got and wanted and not wanted[0].startswith(b" "):  # some sets strip the expected output as a whole
+        got[0] = got[0].lstrip()
+    return got == wanted
+
+
 def _same_decimal(got: bytes, wanted: bytes, tolerance: float) -> bool:
     if wanted.lstrip(b"+-").isdigit() or not (NUMBER.fullmatch(wanted) and NUMBER.fullmatch(got)):
         return False
-    return math.isfinite(float(wanted)) and _is_close(float(got), float(wanted), tolerance)
+    if not (math.isfinite(float(wanted)) and math.isfinite(float(got))):
+        return False
+    if FIXED_PLACES.fullmatch(wanted) and _last_place(got) > _last_place(wanted):
+        return False
+    rounding = max(_last_place(wanted), _last_place(got) if float(got) and abs(float(got)) < 1 else 0) / 2
+    return _is_close(float(got), float(wanted), tolerance, rounding)
+
+
+def _last_place(number: bytes) -> float:
+    digits, _, exponent = number.lower().partition(b"e")
+    return float(b"1e%d" % (int(exponent[:6] or 0) - len(digits.partition(b".")[2])))
 
 
 def same_value(got: Any, wanted: Any, tolerance: float) -> bool:
@@ -55,6 +87,14 @@ def same_value(got: Any, wanted: Any, tolerance: float) -> bool:
     return got == wanted and isinstance(got, LongInteger) == isinstance(wanted, LongInteger)
 
 
-def _is_close(got: float, wanted: float, tolerance: float) -> bool:
-    room = tolerance * (1 + 1e-9)  # or 0.333334 would miss 0.333333 by the rounding of their difference
-    return math.isclose(got, wanted, rel_tol=room, abs_tol=room)
+def _is_close(got: float, wanted: float, tolerance: float, rounding: float = 0) -> bool:
+    """Within the tolerance, absolute or relative. `rounding` is what the written digits leave open.
+
+    A tolerance that the tests did not ask for is narrowed, so that it swallows no tiny value and no large one's cents.
+    """
+    size = abs(wanted)
+    room = tolerance * max(1, size)
+    if tolerance == USUAL_TOLERANCE and size:
+        room = min(room, max(rounding, min(WIDEST_USUAL_GAP, size / 1000), size * FLOAT_NOISE))
+    # The factor keeps 0.333334 from missing 0.333333 by the rounding of their difference.
+    return got == wanted or (math.isfinite(wanted) and abs(got - wanted) <= room * (1 + 1e-9))

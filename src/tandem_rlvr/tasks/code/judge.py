@@ -1,6 +1,7 @@
 """The verdict on a program: by its output, by what a function of it returns, or by asserts."""
 
 import json
+import re
 import signal
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -10,10 +11,11 @@ from tandem_rlvr.tasks.code.compare import VALUES, same_output, same_value
 from tandem_rlvr.tasks.code.sandbox.limits import LIMITS
 from tandem_rlvr.tasks.code.sandbox.pool import Pool
 from tandem_rlvr.tasks.code.sandbox.worker import Outcome, Trial
+from tandem_rlvr.tasks.code.suite_source import lines_before_asserts, shared_setup
 from tandem_rlvr.tasks.code.tests import Tests
 from tandem_rlvr.tasks.verdict import Verdict
 
-RULE_VERSION = 1  # raise it with any change that can alter a verdict
+RULE_VERSION = 2  # raise it with any change that can alter a verdict
 REFERENCE_SECONDS = 30
 SHOWN_CHARACTERS = 160
 FAILURES = ("no_code", "wrong_answer", "time_limit", "memory_limit", "output_limit", "crash")
@@ -52,10 +54,14 @@ def judge(code: str, tests: Tests, pool: Pool) -> Verdict:
 
 
 def _trial(code: str, tests: Tests, number: int) -> Trial:
-    program = {"prelude": tests.prelude, "code": code}
+    program: dict[str, Any] = {"prelude": tests.prelude, "code": code}
     if tests.asserts:
         suite = {name: getattr(tests, name) for name in ("setup", "asserts", "entry_points", "visible")}
-        return Trial(program | {"kind": "functions"}, suite=suite | {"kind": "suite"})
+        shared = shared_setup(tests.setup, tuple(tests.asserts), tuple(tests.entry_points), tests.reference)
+        suite["shared_classes"] = re.findall(r"^class (\w+)", "\n".join(shared), re.MULTILINE)
+        suite["lines_before_asserts"] = [lines_before_asserts(source) for source in (tests.setup, *tests.asserts)]
+        program |= {"kind": "functions", "shared_setup": shared, "entry_points": tests.entry_points}
+        return Trial(program, suite=suite | {"kind": "suite"})
     if tests.fn_name:
         arguments = ",".join(filter(str.strip, tests.inputs[number].split("\n")))
         return Trial(program | {"kind": "call", "function": tests.fn_name, "arguments": f"[{arguments}]"})

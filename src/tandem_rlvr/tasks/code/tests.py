@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 
+USUAL_TOLERANCE = 1e-6
+
 
 @dataclass(frozen=True)
 class Tests:
@@ -11,7 +13,7 @@ class Tests:
     outputs: list[str] = field(default_factory=list)  # standard output, or a call's result in JSON
     fn_name: str | None = None
     may_be_wrapped: bool = False  # APPS puts some results in a list of one
-    tolerance: float = 1e-6
+    tolerance: float = USUAL_TOLERANCE
     asserts: list[str] = field(default_factory=list)
     setup: str = ""  # runs before the asserts, in their process
     entry_points: list[str] = field(default_factory=list)  # the names that they take from the program

@@ -7,15 +7,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tandem_rlvr.core.problem import Messages
-from tandem_rlvr.tasks.math.grading.extract import box_spans, final_answer
+from tandem_rlvr.tasks.math.grading.extract import ALTERNATIVES, box_spans, final_answer, final_boxes
 from tandem_rlvr.tasks.reading.columns import ReadOptions, plain_name
 from tandem_rlvr.tasks.reading.damage import with_backslashes
 from tandem_rlvr.tasks.reading.literals import unpacked
-from tandem_rlvr.tasks.reading.spreadsheets import Mangled
+from tandem_rlvr.tasks.reading.spreadsheets import Mangled, WithLocalMarks
 
 RESULT_MARK = re.compile(r"(?<!\S)####(?!#)")  # as GSM8K ends a solution
-NAME_BEFORE = re.compile(r"(?<![\w\\])([a-zA-Z] ?= ?)$")
-BETWEEN_PARTS = re.compile(r"\}(?:[\s$,;]|\\[()[\], ]|\\q?quad|\\text\{|\}|and|or|[a-zA-Z] ?=)*\\(?:boxed|fbox)\s*\{")
+ANSWER_TAGS = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>\s*\Z", re.DOTALL)
+ANSWER_LINE = re.compile(r"\nThe answer is: ?(\S[^\n]*?)\s*\Z")  # as MetaMathQA ends a solution
+PROGRAM = re.compile(r"```|^\s*(?:def \w+\(|class \w+[:(]|import \w+$|#include|assert |print\()", re.MULTILINE)
+TEMPLATE_MARK = re.compile(
+    r"<[|\uff5c](?:im_start|start_header_id|user|User|assistant)[|\uff5c]>|\[INST\]|<start_of_turn>"
+)
+PICTURE_MARK = re.compile(
+    r"<image[ _]?\d*>|<\|image\w*\|>|<img[ _]|!\[[^\]\n]{0,80}\]\((?:https?:|[^)\s]+\.(?:png|jpe?g))"
+)
+NEEDS_A_PICTURE = "needing an image, which a model here cannot be shown"
 ROLES = {"human": "user", "gpt": "assistant"}
 LONGEST_PLAIN_ANSWER = 400  # digits and spaces aside, as a number may be of any length
 MOST_WORDS_IN_AN_ANSWER = 15
@@ -73,11 +81,26 @@ def _turn(turn: Any) -> tuple[Any, Any]:
     if not isinstance(turn, dict):
         return None, None
     if "role" in turn:
-        return turn["role"], turn.get("content")
+        content = turn.get("content")
+        return turn["role"], "\n".join(map(_text_of_part, content)) if isinstance(content, list) else content
     return ROLES.get(str(turn.get("from")), turn.get("from")), turn.get("value")
 
 
+def _text_of_part(part: Any) -> str:
+    """A message may list its content in parts, as OpenAI's API has it."""
+    kind, text = (str(part.get("type")), part.get("text")) if isinstance(part, dict) else ("text", part)
+    if "image" in kind:
+        return "<image>"
+    if not isinstance(text, str):
+        raise ValueError(f"a part of its message is not text: {str(part)[:60]!r}")
+    return text
+
+
 def as_typed(text: str, reading: Reading) -> str:
+    if mark := TEMPLATE_MARK.search(text):
+        reading.doubts.append(
+            f"its problem is already in a chat template ({mark[0]}). Give the plain text or the chat."
+        )
     restored = with_backslashes(text) if reading.is_latex else text
     if restored == text:
         return text
@@ -88,6 +111,11 @@ def as_typed(text: str, reading: Reading) -> str:
 
 def answer_of(cell: Any, reading: Reading) -> str:
     whole(cell, "answer")
+    if isinstance(cell, WithLocalMarks) and not reading.options.own_reward:
+        reading.doubts.append(
+            f"the answer {cell} may have a decimal comma or a point between thousands, as files with semicolons do. "
+            "Write a number as 1234.5, and a list with a space after each comma."
+        )
     if not reading.options.own_reward or str(cell).lstrip().startswith("{'ground_truth'"):
         cell = unpacked(cell)
     if isinstance(cell, dict):
@@ -103,9 +131,15 @@ def answer_of(cell: Any, reading: Reading) -> str:
     result = marked_result(text)
     if result is None:
         result = _boxed_result(text, reading)
+    if result is None and (marked := ANSWER_TAGS.search(text) or ANSWER_LINE.search(text)):
+        result = marked[1]
     if result is None:
         result = text
-        if _is_prose(text):
+        if PROGRAM.search(text) and not reading.options.own_reward:
+            reading.doubts.append(
+                "the answer is a program, and the row has no tests. Put those in a column named tests."
+            )
+        elif _is_prose(text):
             reading.doubts.append(
                 r"the answer reads as a worked solution, and has no \boxed{} or #### to mark its result."
             )
@@ -116,7 +150,7 @@ def answer_of(cell: Any, reading: Reading) -> str:
 
 
 def marked_result(text: str) -> str | None:
-    *before, result = RESULT_MARK.split(text.rstrip().rpartition("\n")[2])
+    *before, result = RESULT_MARK.split(ANSWER_LINE.sub("", text).rstrip().rpartition("\n")[2])
     if not before:
         return None
     return result.replace(",", "") if re.fullmatch(r"-?\d{1,3}(,\d{3})+(\.\d+)?", result.strip()) else result
@@ -124,23 +158,14 @@ def marked_result(text: str) -> str | None:
 
 def _boxed_result(text: str, reading: Reading) -> str | None:
     """The last box, with those that stand right before it as parts of the same answer."""
-    if not final_answer(text):
+    if not (result := final_answer(text)):
         return None
-    spans = [span for span in box_spans(text) if span]
-    parts = [spans.pop()]
-    while spans and parts[-1][0] - spans[-1][1] < 60 and BETWEEN_PARTS.fullmatch(text, spans[-1][1], parts[-1][0]):
-        parts.append(spans.pop())
-    contents = {text[start:end] for start, end in parts}
-    if any(text[start:end] not in contents for start, end in spans):
+    contents = {text[start:end] for start, end in final_boxes(text)}
+    if any(text[slice(*span)] not in contents for span in box_spans(text) if span):
         reading.remarks.append("Solutions that box different things (the last is taken)")
-    if len(contents) == 1:
-        return contents.pop()
-    return ", ".join(_name_before(text, start) + text[start:end] for start, end in reversed(parts))
-
-
-def _name_before(text: str, start: int) -> str:
-    name = NAME_BEFORE.search(text[max(0, start - 20) : start].rpartition("\\")[0])
-    return name[1] if name else ""
+    if len(contents) == 1 or any(with_backslashes(each, is_formula=True) != each for each in contents):
+        return ", ".join(contents)  # as they stand, with what JSON has left of a backslash
+    return result.replace(ALTERNATIVES, ", ")
 
 
 def solution_of(row: dict[str, Any], answer_columns: list[str], extra: dict[str, Any]) -> str | None:

@@ -7,7 +7,9 @@ from tandem_rlvr.core.problem import Messages
 from tandem_rlvr.tasks.code import task as code
 from tandem_rlvr.tasks.code.tests import Tests
 from tandem_rlvr.tasks.reading.cells import Reading
-from tandem_rlvr.tasks.reading.code_tests import Cells
+from tandem_rlvr.tasks.reading.code_tests import Cells, cases_in
+from tandem_rlvr.tasks.reading.columns import SECTIONS
+from tandem_rlvr.tasks.reading.packed import opened
 
 NOTHING_HELD_OUT = "Problems with no held-out test (kept; a program can pass by copying the examples)"
 INTERACTIVE = re.compile(r"this (?:problem is|is an) interactive|^\W*interaction(?: protocol)?\W*$", re.I | re.M)
@@ -22,7 +24,7 @@ EXAMPLE_GAP = 60  # characters between an example's input and its output, as in 
 
 
 def posed(messages: Messages, tests: Tests, cells: Cells, reading: Reading) -> tuple[Messages, Tests]:
-    question = messages[-1]["content"]
+    question = _with_sections(messages[-1]["content"], cells)
     starter = str(cells.get("startercode", "")).replace("\r\n", "\n").strip()
     if tests.prelude and tests.prelude.strip() == question.strip():
         question = f"Complete this function.\n\n```python\n{question}\n```"
@@ -40,10 +42,23 @@ def posed(messages: Messages, tests: Tests, cells: Cells, reading: Reading) -> t
         reading.remarks.append(NOTHING_HELD_OUT)
     if not tests.asserts and not reading.options.as_published:  # asserts can allow for several answers
         if INTERACTIVE.search(question):
-            reading.unfit = "being interactive"
-        elif SEVERAL_OUTPUTS.search(question):
-            reading.unfit = "allowing several outputs"
+            reading.unfit = "being interactive, which tests cannot judge"
+        elif SEVERAL_OUTPUTS.search(question) or "generatedchecker" in cells:
+            reading.unfit = "allowing several outputs, which tests cannot judge"
     return [*messages[:-1], messages[-1] | {"content": code.with_instruction(question, tests)}], tests
+
+
+def _with_sections(question: str, cells: Cells) -> str:
+    """Add the parts of the statement that the row keeps in columns of their own."""
+    for name, heading in SECTIONS.items():
+        if (cell := cells.get(name)) in (None, [], "[]"):
+            continue
+        if name == "examples" and isinstance(examples := opened(cell), list | dict):
+            cell = "\n\n".join(f"Input\n{given}\nOutput\n{wanted}" for given, wanted in cases_in(examples))
+        text = ("\n".join(map(str, cell)) if isinstance(cell, list) else str(cell)).replace("\r\n", "\n").strip()
+        if text not in question:
+            question += f"\n\n{heading}\n{text}"
+    return question
 
 
 def _example(tests: Tests) -> str:

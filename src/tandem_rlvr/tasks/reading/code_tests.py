@@ -9,22 +9,35 @@ from tandem_rlvr.tasks.code import entry_points
 from tandem_rlvr.tasks.code.compare import VALUES
 from tandem_rlvr.tasks.code.extract import program_block
 from tandem_rlvr.tasks.code.sandbox.limits import LIMITS
+from tandem_rlvr.tasks.code.suite_source import require_judgeable
 from tandem_rlvr.tasks.code.tests import Tests
 from tandem_rlvr.tasks.reading.cells import is_blank
 from tandem_rlvr.tasks.reading.columns import ALL_TESTS, ANSWER_NAMES, PRIVATE_TESTS, PUBLIC_TESTS, plain_name
 from tandem_rlvr.tasks.reading.damage import HALF_A_CHARACTER
 from tandem_rlvr.tasks.reading.packed import json_text, opened
+from tandem_rlvr.tasks.reading.pytest_modules import runnable
 from tandem_rlvr.tasks.reading.text_files import Digits
 
 GOLDS = ("rewardmodel", "groundtruth")
 REFERENCE_NAMES = ("canonicalsolution", "code", "reference", "solution", "solutions")
-LOOKS_LIKE_TESTS = re.compile(r"""\s*\{\s*["'](?:inputs|outputs|fn_name|asserts|ground_truth["']: ["']\{)""")
+LOOKS_LIKE_TESTS = re.compile(
+    r"""\s*(?:\{\s*["'](?:inputs|outputs|fn_name|asserts|ground_truth["']: ["']\{)"""
+    r"""|\[\s*(?:["']assert\b|\{\s*["'](?:input|output)["']))"""
+)
+# The sets whose expected results may each stand in a list of one, and their column.
+WRAPPING_SETS, WRAPPING_COLUMN = re.compile("apps|taco", re.IGNORECASE), "inputoutput"
+OTHER_LANGUAGES = re.compile(
+    r"c(?:pp|\+\+|#|sharp)?|java(?:script)?|typescript|rust|golang|ruby|php|sql", re.IGNORECASE
+)
 CODE_CONTESTS_PYTHON_3 = ("3", "PYTHON3")
 Cells = dict[str, Any]  # those that are not blank, by plain name
 
 
 def filled(row: dict[str, Any]) -> Cells:
-    return {plain_name(name): cell for name, cell in row.items() if not is_blank(cell)}
+    cells = {plain_name(name): cell for name, cell in row.items() if not is_blank(cell)}
+    if str(cells.get("generatedtests")).isdigit():  # Open R1's Codeforces gives only their number
+        del cells["generatedtests"]
+    return cells
 
 
 def has_tests(cells: Cells) -> bool:
@@ -32,7 +45,7 @@ def has_tests(cells: Cells) -> bool:
     named = [cells[name] for name in (*ALL_TESTS, *PUBLIC_TESTS, *PRIVATE_TESTS) if name in cells]
     if "test" in cells and ("entrypoint" in cells or re.match(r'\[\s*\{\s*"|eJ\S{20}', str(cells["test"]))):
         return True
-    if _gold_tests(cells) is not None:
+    if _gold_tests(cells) is not None or re.search(r"\bassert|\.assert", str(cells.get("test"))):
         return True
     if any(name in cells for name in ANSWER_NAMES[0]):
         return any(re.search(r"""assert|["'](?:input|output)s?["']""", str(cell)) for cell in named)
@@ -43,8 +56,8 @@ def _gold_tests(cells: Cells) -> Any:
     for cell in (cells[name] for name in GOLDS if name in cells):
         if isinstance(cell, str) and LOOKS_LIKE_TESTS.match(cell):
             cell = opened(cell)
-        gold = cell.get("ground_truth", cell) if isinstance(cell, dict) else None
-        if isinstance(gold, str) and LOOKS_LIKE_TESTS.match(gold):
+        gold = cell.get("ground_truth", cell) if isinstance(cell, dict) else cell
+        if isinstance(gold, str | list) and LOOKS_LIKE_TESTS.match(str(gold[:1] if isinstance(gold, list) else gold)):
             return gold
         if isinstance(gold, dict) and (gold.get("inputs") or gold.get("asserts")):
             return gold
@@ -52,11 +65,13 @@ def _gold_tests(cells: Cells) -> Any:
 
 
 def tests_of(cells: Cells) -> Tests:
+    if OTHER_LANGUAGES.fullmatch(language := str(cells.get("language"))):
+        raise ValueError(f"its language is {language}, and only Python is run.")
     if "test" in cells and "entrypoint" in cells and "def check" in str(cells["test"]):
         tests = _humaneval(cells)
     elif any(name in cells for name in (*PUBLIC_TESTS, *PRIVATE_TESTS)):
         parts = [
-            [case for name in names for case in _cases(opened(cells.get(name, [])))]
+            [case for name in names for case in cases_in(opened(cells.get(name, [])))]
             for names in (PUBLIC_TESTS, PRIVATE_TESTS)
         ]
         tests = replace(_from_cases(parts[0] + parts[1], _function_name(cells)), visible=list(range(len(parts[0]))))
@@ -77,7 +92,8 @@ def _humaneval(cells: Cells) -> Tests:
         prompt = ""
     body, suite = _source(cells.get("canonicalsolution", "")), f"{_source(cells['test'])}\ncheck({name})"
     reference = f"{prompt.rstrip()}\n{body}" if body[:1].isspace() else body
-    names = entry_points.find(prompt, [suite], None, [name])
+    names = entry_points.find(prompt, [suite], None, [re.split(r"[(.]", name)[0]])  # of `Solution().f`, the class
+    require_judgeable("", [suite], names)
     return Tests(asserts=[suite], setup=prompt, entry_points=names, prelude=prompt, reference=reference or None)
 
 
@@ -90,8 +106,9 @@ def is_python(text: str) -> bool:
 
 
 def _from_one_cell(cell: Any, cells: Cells) -> Tests:
+    may_wrap = WRAPPING_COLUMN in cells or bool(WRAPPING_SETS.search(str(cells.get("datasource"))))
     if isinstance(cell, dict) and "input_output" in cell:
-        cell = opened(cell["input_output"])
+        cell, may_wrap = opened(cell["input_output"]), True
     if isinstance(cell, str) and "assert" in cell:
         cell = [cell]
     if isinstance(cell, list) and cell and all(isinstance(item, str) for item in cell):
@@ -100,24 +117,26 @@ def _from_one_cell(cell: Any, cells: Cells) -> Tests:
     if stated.get("asserts"):
         tests = _from_asserts(stated, cells)
     else:
-        tests = _from_cases(_cases(cell), stated.get("fn_name") or _function_name(cells))
+        in_case = cell[0].get("fn_name") if isinstance(cell, list) and cell and isinstance(cell[0], dict) else None
+        tests = _from_cases(cases_in(cell), stated.get("fn_name") or in_case or _function_name(cells))
     if not 0 <= (tolerance := float(str(stated.get("tolerance", tests.tolerance)))) < 1:
         raise ValueError(f"its tolerance of {tolerance} is not between 0 and 1.")
     visible = [number for number in map(int, map(str, stated.get("visible", []))) if 0 <= number < len(tests)]
-    wrapped = tests.may_be_wrapped or (bool(stated.get("may_be_wrapped")) and _all_wrapped(tests.outputs))
+    wrapped = bool(tests.fn_name and (may_wrap or stated.get("may_be_wrapped"))) and _all_wrapped(tests.outputs)
     reference = _source(stated.get("reference", "")) or None
     return replace(tests, tolerance=tolerance, visible=visible, may_be_wrapped=wrapped, reference=reference)
 
 
 def _from_asserts(stated: dict[str, Any], cells: Cells) -> Tests:
     listed = stated["asserts"] if isinstance(stated["asserts"], list) else [stated["asserts"]]
-    asserts = [source for text in listed if (source := textwrap.dedent(_source(text)).strip())]
+    asserts = [runnable(source) for text in listed if (source := textwrap.dedent(_source(text)).strip())]
     setups = [opened(cells.get("testimports", "")), cells.get("testsetupcode", ""), stated.get("setup", "")]
     setup = "\n".join(filter(None, map(_source, setups)))
     declared = stated.get("entry_points") or stated.get("entry_point") or cells.get("entrypoint") or []
     declared = list(map(str, declared)) if isinstance(declared, list) else [str(declared).strip()]
     names = entry_points.find(setup, asserts, stated.get("reference") or _reference(cells), declared)
     _require_asserts_run(asserts)
+    require_judgeable(setup, asserts, names)
     return Tests(asserts=asserts, setup=setup, entry_points=names, prelude=_source(stated.get("prelude", "")))
 
 
@@ -131,7 +150,7 @@ def _require_asserts_run(asserts: list[str]) -> None:
             raise ValueError(f"its tests define {name} and never call it.")
 
 
-def _cases(cell: Any) -> list[tuple[Any, Any]]:
+def cases_in(cell: Any) -> list[tuple[Any, Any]]:
     """Each test's input and output."""
     if isinstance(cell, dict):
         inputs, outputs = (cell.get(f"{name}s") or cell.get(name) or [] for name in ("input", "output"))
@@ -161,8 +180,6 @@ def _from_cases(cases: list[tuple[Any, Any]], function: str | None) -> Tests:
     else:
         calls = [_call(number, *case) for number, case in enumerate(cases, 1)]
         tests = Tests([arguments for arguments, _ in calls], [result for _, result in calls], str(function))
-        as_in_apps = all(isinstance(given, list) for given, _ in cases)
-        tests = replace(tests, may_be_wrapped=as_in_apps and _all_wrapped(tests.outputs))
     if any(len(output.encode(errors="replace")) > LIMITS.output_bytes for output in tests.outputs):
         raise ValueError(f"a test expects more than the {LIMITS.output_bytes >> 20} MiB that a program may write.")
     return tests

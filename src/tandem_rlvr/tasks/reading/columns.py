@@ -8,7 +8,7 @@ from typing import Literal
 
 # Names within a group are equally likely, so if a file has two of them they must agree. Earlier groups win.
 PROBLEM_NAMES = (
-    ("problem", "question", "problemstatement", "problemtext", "questiontext"),
+    ("problem", "question", "problemstatement", "problemtext", "questiontext", "problemdescription"),
     ("prompt",),
     ("messages", "conversations"),
     ("query",),
@@ -17,7 +17,7 @@ PROBLEM_NAMES = (
 )
 ANSWER_NAMES = (
     ("answer", "finalanswer", "groundtruth", "gold", "goldanswer", "correctanswer", "expectedanswer", "rewardmodel"),
-    ("answers",),
+    ("answers", "referenceanswer", "shortanswer"),
     ("target",),
     ("solution",),
     ("output", "response", "label"),
@@ -28,9 +28,29 @@ SETTING_NAMES = ("body", "context", "passage")  # what a question is about, in a
 # Of the other tasks.
 STATEMENT_NAMES = (("questioncontent",), ("description",), ("content",), ("text",))
 PUBLIC_TESTS, PRIVATE_TESTS = ("publictests", "publictestcases"), ("privatetests", "privatetestcases", "generatedtests")
-ALL_TESTS = ("tests", "inputoutput", "testlist", "testcases")
+ALL_TESTS = ("tests", "inputoutput", "testlist", "testcases", "unittests", "officialtests")
 TEST_NAMES = (*PUBLIC_TESTS, *PRIVATE_TESTS, *ALL_TESTS, "test")
 INSTRUCTIONS = "instructionidlist"
+# The parts of a code problem's statement that have columns of their own, with the heading that each gets.
+SECTIONS = {
+    **dict.fromkeys(("inputformat", "inputspec", "inputspecification"), "Input"),
+    **dict.fromkeys(("outputformat", "outputspec", "outputspecification"), "Output"),
+    "interactionformat": "Interaction",
+    "constraints": "Constraints",
+    "examples": "Examples",
+    "note": "Note",
+}
+PICTURE = re.compile(r"(?:decoded)?(?:image|img|figure|diagram|picture)s?(?:\d*|paths?|urls?|files?)")
+# Where public sets keep a cell inside another, and the column that it is read as.
+NESTED_COLUMNS = {
+    "responses_create_params.input": "messages",  # NeMo Gym
+    "verifier_metadata.unit_tests": "tests",
+    "verifier_metadata.expected_answer": "expected_answer",
+    "verification_info.test_cases": "tests",  # Prime Intellect and Open R1
+    "verification_info.ground_truth": "ground_truth",
+    "verification_info.language": "language",
+}
+PATH_ROOTS = frozenset(path.partition(".")[0] for path in NESTED_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -67,6 +87,10 @@ def columns_of_any_task(names: tuple[str, ...], options: ReadOptions) -> tuple[l
     """Those of the problem, and those of its answer, tests or instructions."""
     if all(of_maths := find_columns(names, options)):
         return of_maths
+    holders = {column: root for path, column in NESTED_COLUMNS.items() if (root := path.partition(".")[0]) in names}
+    if holders := {column: root for column, root in holders.items() if column not in names}:
+        problems, checks = columns_of_any_task((*names, *holders), options)
+        return [holders.get(name, name) for name in problems], [holders.get(name, name) for name in checks][:1]
     # `test` is more often a split's name, so HumanEval's column goes by the one beside it.
     marks = (*ALL_TESTS, *PUBLIC_TESTS, *PRIVATE_TESTS, "entrypoint", INSTRUCTIONS)
     checks = _best(names, options.answer_column, [marks])
@@ -80,6 +104,8 @@ def label_columns(names: Iterable[str]) -> list[str]:
 def _best(names: tuple[str, ...], chosen: str | None, groups: Iterable[tuple[str, ...]]) -> list[str]:
     if chosen in names:
         return [chosen]
+    if chosen and (root := chosen.partition(".")[0]) in names:  # a path, which each row is searched for
+        return [root]
     for group in [(plain_name(chosen),)] if chosen else groups:
         if found := [name for name in names if plain_name(name) in group]:
             return found

@@ -3,11 +3,17 @@
 import shutil
 import tempfile
 import textwrap
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tandem_rlvr.core import pins
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import data_root
+from tandem_rlvr.stack import network
+
+COMMIT_FILE = "hub_commit.txt"  # in a fetched copy
+_commits_read: dict[str, str] = {}  # by data set, whether from the Hub, from a copy or from a file built of it
 
 
 class HubUnavailable(TandemError):
@@ -30,7 +36,40 @@ def splits_of(source: str) -> Any:
     import datasets
 
     copy = _place_of_copy(source)
-    return datasets.load_from_disk(str(copy)) if copy.exists() else _download(source)
+    if not copy.exists():
+        return _download(source)
+    if (copy / COMMIT_FILE).exists():
+        note_commits({parts_of(source)[0]: (copy / COMMIT_FILE).read_text()})
+    return datasets.load_from_disk(str(copy))
+
+
+def note_commits(commits: Mapping[str, str]) -> None:
+    _commits_read.update(commits)
+
+
+def commits_read(sources: Iterable[str] | None = None) -> dict[str, str]:
+    """Return the commit of each data set that this process has read, or of those among them that `sources` name."""
+    names = _commits_read.keys() if sources is None else {parts_of(source)[0] for source in sources}
+    return {name: commit for name, commit in _commits_read.items() if name in names}
+
+
+def is_reachable() -> bool:
+    from huggingface_hub import constants
+
+    return not constants.HF_HUB_OFFLINE and network.answers(constants.ENDPOINT)
+
+
+def _commit_of(name: str) -> str | None:
+    """None if the Hub does not say, as when the rows come from the cache of a machine without a network."""
+    import httpx
+    from huggingface_hub import dataset_info
+
+    if (commit := pins.pinned(f"data set {name}")) or not is_reachable():
+        return commit
+    try:
+        return dataset_info(name).sha
+    except (OSError, ValueError, httpx.HTTPError):  # the download then fails too, and says why
+        return None
 
 
 def keep_copy(source: str) -> Path:
@@ -41,6 +80,8 @@ def keep_copy(source: str) -> Path:
         copy.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".unfinished_", dir=copy.parent) as scratch:
             splits.save_to_disk(whole := f"{scratch}/copy")
+            for commit in commits_read([source]).values():
+                Path(whole, COMMIT_FILE).write_text(commit)
             shutil.move(whole, copy)
     return copy
 
@@ -54,13 +95,18 @@ def _download(source: str) -> Any:
     import datasets
 
     name, config, _ = parts_of(source)
+    at_commit = {"revision": commit} if (commit := _commit_of(name)) else {}
     try:
-        if config is None and "main" in datasets.get_dataset_config_names(name):
+        if config is None and "main" in datasets.get_dataset_config_names(name, **at_commit):
             config = "main"
-        return datasets.load_dataset(name, config)
+        splits = datasets.load_dataset(name, config, **at_commit)
     except Exception as error:  # datasets has no common base for its failures
         unreachable = isinstance(error, ConnectionError | FileNotFoundError)
         reason = "no network, no access, or no such data set" if unreachable else textwrap.shorten(str(error), 200)
         if "gated" in str(error):
             reason = "it is gated: accept its terms on its page there, and run `hf auth login` or set HF_TOKEN"
         raise HubUnavailable(name, reason) from error
+    if commit:
+        note_commits({name: commit})
+        pins.pin(f"data set {name}", commit)
+    return splits

@@ -1,6 +1,7 @@
 """Rows of the tasks other than maths. A row's columns say which it is."""
 
 import json
+import re
 from typing import Any
 
 from tandem_rlvr.core.problem import Messages
@@ -11,6 +12,7 @@ from tandem_rlvr.tasks.reading.code_tests import Cells
 from tandem_rlvr.tasks.reading.columns import (
     ANSWER_NAMES,
     INSTRUCTIONS,
+    PATH_ROOTS,
     TEST_NAMES,
     missing_columns,
     plain_name,
@@ -21,8 +23,10 @@ from tandem_rlvr.tasks.reading.literals import unpacked
 MARKS = frozenset((*TEST_NAMES, *code_tests.GOLDS, INSTRUCTIONS))
 # What becomes a problem's `answer`, and is not kept a second time among its columns.
 CONSUMED = {
-    "code": frozenset((*TEST_NAMES, *code_tests.GOLDS, "solutions", "incorrectsolutions")),
-    "constraints": frozenset((INSTRUCTIONS, "kwargs")),
+    "code": frozenset(
+        (*TEST_NAMES, *code_tests.GOLDS, "solutions", "incorrectsolutions", *map(plain_name, PATH_ROOTS))
+    ),
+    "constraints": frozenset((INSTRUCTIONS, "kwargs", "groundtruth")),
 }
 
 
@@ -32,6 +36,8 @@ def task_in(row: dict[str, Any]) -> str:
     found = code_tests.filled(row)
     if code_tests.has_tests(found):
         return "code"
+    if _instructions_as_gold(found):
+        return "constraints"
     if any(name in found for name in ANSWER_NAMES[0]):
         return "math"
     if found.get(INSTRUCTIONS) not in (None, [], "[]"):
@@ -44,6 +50,8 @@ def task_in(row: dict[str, Any]) -> str:
 
 
 def instructions_in(found: Cells) -> list[constraints.Instruction]:
+    if listed := _instructions_as_gold(found):
+        return constraints.instructions(listed.get("instruction_id"), listed.get("kwargs"))
     if not (names := unpacked(found.get(INSTRUCTIONS))):
         return []
     arguments = found.get("kwargs")
@@ -52,6 +60,15 @@ def instructions_in(found: Cells) -> list[constraints.Instruction]:
     if isinstance(arguments, list):
         arguments = [_json(each) if isinstance(each, str) else each for each in arguments]
     return constraints.instructions(names, arguments)
+
+
+def _instructions_as_gold(found: Cells) -> dict[str, Any] | None:
+    """open-instruct keeps them in `ground_truth`, as a list of one object."""
+    if not re.match(r"""\[\s*\{\s*["']instruction_id["']""", str(gold := found.get("groundtruth"))):
+        return None
+    if len(listed := unpacked(gold)) != 1:
+        raise ValueError("its ground_truth lists several sets of instructions.")
+    return listed[0]
 
 
 def _json(text: str) -> Any:

@@ -1,7 +1,7 @@
 """Writing problems in verl's parquet schema."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
@@ -9,11 +9,14 @@ from tandem_rlvr.core.files import replacing
 from tandem_rlvr.core.problem import Problem
 
 CHECKED_MARK = b"tandem_rlvr.checked"  # in a parquet file's metadata: we wrote it, and its answers are final
+HUB_COMMITS = b"tandem_rlvr.hub_commits"  # likewise: those of the data sets that it was built from
 COLUMNS = "columns_json"  # in extra_info. As text, since Arrow needs one type for a column and JSON lines do not
 TASK = "tandem_task"  # in extra_info, unless it is maths
 
 
-def write_parquet(path: Path, problems: Sequence[Problem], ability: str = "math") -> None:
+def write_parquet(
+    path: Path, problems: Sequence[Problem], ability: str = "math", hub_commits: Mapping[str, str] | None = None
+) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -30,8 +33,9 @@ def write_parquet(path: Path, problems: Sequence[Problem], ability: str = "math"
         }
         for problem in problems
     ]
+    metadata = {CHECKED_MARK: "1"} | ({HUB_COMMITS: json.dumps(hub_commits)} if hub_commits else {})
     with replacing(path) as temporary:
-        pq.write_table(pa.Table.from_pylist(rows, metadata={CHECKED_MARK: b"1"}), temporary)
+        pq.write_table(pa.Table.from_pylist(rows, metadata=metadata), temporary)
 
 
 def require_rebuildable(path: Path, source: str) -> None:

@@ -15,11 +15,12 @@ from tandem_rlvr.tasks.reading.rows import problem_of
 from tandem_rlvr.tasks.reading.tables import Checked, read_rows
 from tandem_rlvr.tasks.reading.text_files import Row, Unreadable
 
-READER_RULE = 2  # raise it with any change that can alter a problem or a gold that was read before
+READER_RULE = 3  # raise it with any change that can alter a problem or a gold that was read before
 AS_FOUND = ReadOptions()
 AS_PUBLISHED = ReadOptions(odd_rows="keep")
 SHOWN_ROWS, SHOWN_ROWS_IF_ALL_ARE_ODD = 200, 5
 PLACEHOLDERS = frozenset({"proof", "see proof", "see solution", "notfound", "not found", "tbd", "todo", "?"})
+PLACEHOLDERS |= {"nan", "none", "null", "n/a", "<na>"}  # what programs write for a missing cell
 UNPARSED = "Answers that the grader cannot parse (kept; only the same spelling will match)"
 Read = TypeVar("Read")
 
@@ -60,7 +61,7 @@ def read_problems(
     if file.empty_answers:
         note(f"{source}: left out for an empty answer: {listed(file.empty_answers)}")
     for reason, places in file.unfit.items():
-        note(f"{source}: left out for {reason}, as tests cannot judge that: {listed(places)}")
+        note(f"{source}: left out for {reason}: {listed(places)}")
     if file.odd_rows:
         note("\n".join([f"left out {len(file.odd_rows):,} odd row(s):", *_lines(file)]))
     file.note_remarks()

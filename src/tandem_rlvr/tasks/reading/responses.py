@@ -11,6 +11,7 @@ from typing import Any
 
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.thinking import with_opening_mark
 from tandem_rlvr.tasks.code.judge import FAILURES
 from tandem_rlvr.tasks.reading import other_tasks
 from tandem_rlvr.tasks.reading.cells import Reading, answer_of
@@ -38,7 +39,7 @@ def grade_file(name: str, encoding: str | None) -> None:
     with ThreadPoolExecutor(THREADS) as graders, ThreadPoolExecutor(1) as printer:
         for place, row in all_readable(_rows(name, encoding), name):
             problem = _problem(row, f"{name}, {place}")
-            verdict = graders.submit(task_of(problem).verify, problem, row["response"])
+            verdict = graders.submit(task_of(problem).verify, problem, with_opening_mark(row["response"]))
             printing.append(printer.submit(show, row, verdict))
             if len(printing) > 2 * THREADS:
                 printing.popleft().result()

@@ -12,16 +12,32 @@ from tandem_rlvr.tasks import task as tasks
 from tandem_rlvr.tasks.math.task import INSTRUCTION, prompt
 from tandem_rlvr.tasks.reading import cells, choices, damage, other_tasks
 from tandem_rlvr.tasks.reading.cells import Reading
-from tandem_rlvr.tasks.reading.columns import SETTING_NAMES, find_columns, label_columns, missing_columns, plain_name
+from tandem_rlvr.tasks.reading.columns import (
+    PICTURE,
+    SETTING_NAMES,
+    find_columns,
+    label_columns,
+    missing_columns,
+    plain_name,
+)
 from tandem_rlvr.tasks.reading.parquet import COLUMNS, TASK
+from tandem_rlvr.tasks.reading.paths import with_nested_columns
 from tandem_rlvr.tasks.reading.tables import Checked
 from tandem_rlvr.tasks.reading.text_files import Digits, Unreadable
+
+NO_PICTURE = frozenset({"[]", "{}", "[none]", "['']", "none", "null", "nan", "no", "false", "0"})
+WORDS_THAT_ANSWER = frozenset({"yes", "true", "false", "even", "odd", "impossible", "infinity", "undefined"})
 
 
 def problem_of(row: dict[str, Any], reading: Reading) -> Problem | None:
     """None if the row gives none, with the cause among the doubts. A source or index that it lacks is "" or -1."""
     if isinstance(row, Unreadable):
         reading.doubts.append(row.cause)
+        return None
+    try:
+        row = with_nested_columns(row, reading.options)
+    except (ValueError, RecursionError) as error:
+        reading.doubts.append(str(error))
         return None
     problem_columns, answer_columns = find_columns(tuple(row), reading.options)
     if isinstance(row, Checked) and problem_columns and answer_columns and "prompt" in row and "reward_model" in row:
@@ -42,7 +58,15 @@ def problem_of(row: dict[str, Any], reading: Reading) -> Problem | None:
     if damage.HALF_A_CHARACTER.search("".join(filter(None, [*texts, problem.reference, problem.subset]))):
         reading.doubts.append("it holds half of a character, as when a text is cut inside an emoji.")
         return None
+    if not (reading.options.as_published or reading.unfit) and _needs_a_picture(row, problem):
+        reading.unfit = cells.NEEDS_A_PICTURE
     return problem
+
+
+def _needs_a_picture(row: dict[str, Any], problem: Problem) -> bool:
+    pictures = (cell for name, cell in row.items() if PICTURE.fullmatch(plain_name(name)) and not cells.is_blank(cell))
+    has_one = any(str(cell).strip().casefold() not in NO_PICTURE for cell in pictures)
+    return has_one or (problem.task == "math" and bool(cells.PICTURE_MARK.search(problem.question)))
 
 
 def _of_another_task(row: dict[str, Any], reading: Reading) -> Problem | None:
@@ -72,6 +96,11 @@ def _of_maths(
     problem = _with_details(row, messages or prompt(""), answer, problem_columns, answer_columns)
     if not reading.options.own_reward:
         of_answer.doubts += damage.doubts_about(answer, problem.question)
+        if not reading.options.answer_column and _may_be_a_topic(answer, answer_columns, problem.question):
+            of_answer.doubts.append(
+                f"its {answer_columns[0]} column holds {answer[:40]!r}, which reads as a topic. If that is the answer, "
+                "name the column 'answer', or use tandem data convert --answer-column."
+            )
     if may_lack_answer and of_answer.doubts:
         reading.remarks.append("Answers that are in doubt (left out, and their problems kept)")
         problem = replace(problem, answer="")
@@ -82,6 +111,13 @@ def _of_maths(
     if answer and not messages:
         reading.doubts.append("it has an answer but no problem.")
     return problem
+
+
+def _may_be_a_topic(answer: str, columns: list[str], question: str) -> bool:
+    """A column named `label` or `target` as often sorts problems as answers them."""
+    is_words = re.fullmatch(r"[^\W\d]{4,}(?:[ &,/-]+[^\W\d]+)*", answer) and answer.casefold() not in WORDS_THAT_ANSWER
+    is_vague = bool(columns) and plain_name(columns[0]) in ("label", "target")
+    return bool(is_words) and is_vague and answer.casefold() not in question.casefold()
 
 
 def stored_problem(row: Checked) -> Problem:

@@ -19,12 +19,20 @@ from tandem_rlvr.tasks.reading.columns import ReadOptions, columns_of_any_task, 
 from tandem_rlvr.tasks.reading.text_files import Row, Unreadable, read_text
 
 HEADER_SEARCH_ROWS = 50
+DECIMAL_COMMA = re.compile(
+    r"[-+$\u20ac]? ?\d+(?:[. \u00a0\u202f]\d{3})*,\d+(?:[eE][-+]?\d+)?(?:\s?[^\d\s,][^\d,]{0,11})?"
+)
+POINTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 Cells = tuple[str, list[Any]]  # where a row is, and its values
 HeaderTest = Callable[[list[Any]], bool]
 
 
 class Mangled(str):
     """Stands for a cell whose text the spreadsheet has lost. Holds what happened to it."""
+
+
+class WithLocalMarks(str):
+    """A number in a file with semicolons, where a comma may be its decimal mark and a point part its thousands."""
 
 
 def csv_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
@@ -38,7 +46,18 @@ def csv_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
     delimiter = max(found, key=lambda mark: len(heads[mark][found[mark]][1]) > 1)  # any splits a lone column
     below = islice(_csv_cells(path, text, delimiter, strict=True), found[delimiter] + 1, None)
     fewest = min((len(cells) for _, cells in below if "".join(cells).strip()), default=1)
-    return _below_header(path, _csv_cells(path, text, delimiter, strict=True), options, is_header, fewest)
+    rows = _below_header(path, _csv_cells(path, text, delimiter, strict=True), options, is_header, fewest)
+    return _with_local_numbers_marked(list(rows)) if delimiter == ";" and len(heads[";"][found[";"]][1]) > 1 else rows
+
+
+def _with_local_numbers_marked(rows: list[Row]) -> Iterator[Row]:
+    """`1.234` is in doubt only if the file also has a number with a comma."""
+    has_commas = any(DECIMAL_COMMA.fullmatch(cell.strip()) for _, row in rows for cell in row.values())
+    for place, row in rows:
+        for name, cell in row.items() if has_commas else ():
+            if DECIMAL_COMMA.fullmatch(cell.strip()) or POINTED_THOUSANDS.fullmatch(cell.strip()):
+                row[name] = WithLocalMarks(cell)
+        yield place, row
 
 
 def _csv_cells(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[Cells]:

@@ -1,5 +1,6 @@
 """Rows from a file of any supported format, or from a data set on the Hub."""
 
+import json
 import math
 import re
 import zipfile
@@ -10,7 +11,7 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.tasks.reading import hub, spreadsheets
 from tandem_rlvr.tasks.reading.columns import ReadOptions
-from tandem_rlvr.tasks.reading.parquet import CHECKED_MARK
+from tandem_rlvr.tasks.reading.parquet import CHECKED_MARK, HUB_COMMITS
 from tandem_rlvr.tasks.reading.text_files import Digits, Row, json_rows, read_text
 
 MAX_BYTES = 2 << 30
@@ -67,6 +68,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         is_a_runs = path.parent.name == "data" and (path.parent.parent / "run.json").exists()
         is_a_runs = is_a_runs and path.stem in ("train", "validation")
         kind = Checked if is_a_runs or CHECKED_MARK in (file.schema_arrow.metadata or {}) else dict
+        hub.note_commits(json.loads((file.schema_arrow.metadata or {}).get(HUB_COMMITS, "{}")))
         rows = (kind(row) for batch in file.iter_batches() for row in _arrow_rows(batch))
         yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

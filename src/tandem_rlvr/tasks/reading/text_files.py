@@ -10,7 +10,7 @@ from typing import Any
 import chardet
 
 from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.tasks.reading.columns import ReadOptions, columns_of_any_task
+from tandem_rlvr.tasks.reading.columns import PATH_ROOTS, ReadOptions, columns_of_any_task
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 # Numbers stay as they were written, and a raw tab inside a string is let through.
@@ -132,7 +132,7 @@ def _items(document: Any) -> list[Any] | None:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
     statements, checks = columns_of_any_task(tuple(document), ReadOptions())
-    if checks and any(isinstance(document[name], str) for name in statements):
+    if checks and any(isinstance(document[name], str) or name in PATH_ROOTS for name in statements):
         return None  # one row, whose lists are its own
     names, rows = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(rows, list):  # as pandas writes with orient="split"

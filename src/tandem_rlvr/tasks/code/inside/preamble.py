@@ -6,6 +6,7 @@ from typing import Any
 
 OPENED = ("typing", "collections", "itertools", "functools", "heapq", "bisect", "math")  # later ones win
 MODULES = (*OPENED, "copy", "datetime", "decimal", "fractions", "json", "operator", "random", "re", "string", "sys")
+ALIASES = {"np": "numpy", "numpy": "numpy", "pytest": "pytest"}  # for a suite alone, like any standard module
 
 
 def names() -> dict[str, Any]:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, NoReturn
 
-from .link import Link, from_numpy
+from .exchange import SETUP_MODULE
+from .link import Link
 
 FILE = "solution.py"
 STREAMS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
@@ -28,8 +29,9 @@ def run(job: dict[str, Any], report: int, *pipes: int) -> NoReturn:
             _load(job, module)
             _report(report, _call(module, job["function"], job["arguments"]))
         else:
+            classes = _load_setup(job, module)
             _load(job, module)
-            Link(pipes[0], pipes[1], names=vars(module)).serve()
+            Link(pipes[0], pipes[1], classes, names=vars(module)).serve()
     except BaseException as error:
         error.__traceback__, message = None, described(error)  # frees what filled the memory
         _report(report, json.dumps({"error": message, "memory": isinstance(error, MemoryError)}))
@@ -50,6 +52,19 @@ def open_file(file: Any, *arguments: Any, **keywords: Any) -> Any:
 def _load(job: dict[str, Any], module: ModuleType) -> None:
     for source in filter(None, (job["prelude"], job["code"])):
         exec(compile(source, FILE, "exec"), vars(module))
+
+
+def _load_setup(job: dict[str, Any], program: ModuleType) -> dict[str, type]:
+    """Give the program the shared part of the tests' setup, and return the classes that this defines."""
+    module = sys.modules[SETUP_MODULE] = ModuleType(SETUP_MODULE)
+    for statement in job["shared_setup"]:
+        with suppress(NameError):  # it rests on a part that is not shared
+            exec(statement, vars(module))
+    names = {name: value for name, value in vars(module).items() if not name.startswith("__")}
+    vars(program).update({name: value for name, value in names.items() if name not in job["entry_points"]})
+    return {
+        name: value for name, value in names.items() if isinstance(value, type) and value.__module__ == SETUP_MODULE
+    }
 
 
 def _run_script(job: dict[str, Any], module: ModuleType) -> None:
@@ -82,9 +97,15 @@ def _call(module: ModuleType, name: str, arguments: str) -> str:
         raise NameError(f"the program defines no {name}")
     result = function(*json.loads(arguments))
     try:
-        return json.dumps({"result": result}, default=from_numpy, separators=(",", ":"))
+        return json.dumps({"result": result}, default=_from_numpy, separators=(",", ":"))
     except (TypeError, ValueError):
         return json.dumps({"opaque": type(result).__name__})
+
+
+def _from_numpy(value: Any) -> Any:
+    if type(value).__module__ != "numpy" or not hasattr(value, "tolist"):
+        raise TypeError(type(value).__name__)
+    return value.tolist()
 
 
 def _report(descriptor: int, text: str) -> None:

@@ -3,10 +3,16 @@
 import builtins
 import json
 import os
+import sys
 import traceback
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NoReturn
 
+from .exchange import SETUP_MODULE
 from .link import Link
+from .preamble import ALIASES
 from .program import described
 
 FILE = "<test>"
@@ -15,14 +21,27 @@ FILE = "<test>"
 class Names(dict[str, Any]):
     """The suite's built-ins. The program supplies the declared entry points, and nothing else."""
 
-    def __init__(self, link: Link, entry_points: list[str]) -> None:
+    def __init__(self, link: Link, entry_points: list[str], before_use: Callable[[], None]) -> None:
         super().__init__({name: value for name, value in vars(builtins).items() if name not in entry_points})
-        self._link, self._entry_points = link, entry_points
+        self._link, self._entry_points, self._before_use = link, entry_points, before_use
 
     def __missing__(self, name: str) -> Any:
         if name not in self._entry_points:
+            if name in ALIASES or name in sys.stdlib_module_names:  # the tests forgot to import it
+                return import_module(ALIASES.get(name, name))
             raise KeyError(name)
-        return self.setdefault(name, self._link.ask("name", name))
+        self._before_use()
+        found = self._link.ask("name", name)
+        if isinstance(found, type):
+            self._link.classes_under_test.append(found)
+        return self.setdefault(name, found) if callable(found) else found  # a variable may change between asserts
+
+
+def _share_classes(job: dict[str, Any], names: dict[str, Any], shared: dict[str, type]) -> None:
+    """Note the setup's classes that the program has too. The setup may call the program before it has ended."""
+    for name in job["shared_classes"]:
+        if isinstance(names.get(name), type):
+            shared.setdefault(name, names[name])
 
 
 def run(job: dict[str, Any], report: int, reading: int, writing: int) -> NoReturn:
@@ -32,10 +51,14 @@ def run(job: dict[str, Any], report: int, reading: int, writing: int) -> NoRetur
     def lost() -> NoReturn:
         os._exit(1)  # at once, so that no `except` of the suite's can make a pass of it
 
-    link = Link(reading, writing, lost=lost)
-    names = {"__name__": "tests", "__builtins__": Names(link, job["entry_points"])}
+    setup_classes: dict[str, type] = {}
+    link = Link(reading, writing, setup_classes, lost=lost)
+    module = sys.modules[SETUP_MODULE] = ModuleType(SETUP_MODULE)
+    names = vars(module)
+    names["__builtins__"] = Names(link, job["entry_points"], lambda: _share_classes(job, names, setup_classes))
     for number, source in [(None, job["setup"]), *enumerate(job["asserts"])]:
         say(began=number)
+        link.lines_before_asserts = set(job["lines_before_asserts"][0 if number is None else number + 1])
         try:
             exec(compile(source, FILE, "exec"), names)
         except BaseException as error:
@@ -48,6 +71,7 @@ def run(job: dict[str, Any], report: int, reading: int, writing: int) -> NoRetur
             if number not in job["visible"]:  # else the held-out tests are still to be counted
                 os._exit(0)
         if number is None:
+            _share_classes(job, names, setup_classes)
             for name in job["entry_points"]:  # HumanEval's prompt defines an empty one
                 names.pop(name, None)
     say(finished=True) if link.was_used else say(broken="the tests never use the program")

@@ -55,6 +55,8 @@ class Pool:
         missing = {"bubblewrap": why_no_bubblewrap, "landlock": why_no_landlock, "seccomp": ""}
         self.layers = [layer for layer, cause in missing.items() if not cause]
         if not breaches:
+            if why_no_bubblewrap and mode == "auto":
+                note(f"The sandbox on {socket.gethostname()} works without bubblewrap, as {why_no_bubblewrap}.")
             return
         finding = f"On {socket.gethostname()} a program in the sandbox can {' and '.join(breaches)}."
         if mode == "unsafe":

@@ -1,6 +1,7 @@
 """One fork server, and the watch on the test that it is running."""
 
 import ctypes
+import glob
 import json
 import marshal
 import math
@@ -173,8 +174,8 @@ class Worker:
                 message, parts, *_ = self._control.recvmsg(MESSAGE_BYTES, socket.CMSG_SPACE(CREDENTIALS.size))
             except TimeoutError:
                 if not exceeded:
-                    progress = os.fstat(suite_report).st_size
-                    if exceeded := "output" if self._folder_is_full() else usage.exceeded(cpu_seconds, progress):
+                    progress, is_full = os.fstat(suite_report).st_size, self._folder_is_full(usage.processes)
+                    if exceeded := "output" if is_full else usage.exceeded(cpu_seconds, progress):
                         self._control.send(b"stop")
                         deadline = time.monotonic() + REPLY_SECONDS
                 continue
@@ -193,14 +194,23 @@ class Worker:
             raise SandboxFault(f"a test could not be confined: {content['fault']}")
         return content
 
-    def _folder_is_full(self) -> bool:
-        size = 0
+    def _folder_is_full(self, processes: Sequence[int] = ()) -> bool:
+        size = sum(self._deleted_files(processes).values())
         with os.scandir(self._folder) as listing:
             entries = list(islice(listing, LIMITS.files + 1))
         for entry in entries:
             with suppress(FileNotFoundError):
                 size += entry.stat().st_size
         return len(entries) > LIMITS.files or size > LIMITS.folder_bytes
+
+    def _deleted_files(self, processes: Sequence[int]) -> dict[int, int]:
+        """Return the size of each file that these processes have deleted but still hold open, by its inode."""
+        sizes, device = {}, os.fstat(self._folder).st_dev
+        for path in (path for pid in processes for path in glob.glob(f"/proc/{pid}/fd/*")):
+            with suppress(OSError):  # it has been closed since
+                if (found := os.stat(path)).st_dev == device and not found.st_nlink:
+                    sizes[found.st_ino] = found.st_size
+        return sizes
 
 
 def _memory_file(owner: ExitStack, content: bytes = b"") -> int:
