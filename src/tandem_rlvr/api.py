@@ -10,7 +10,6 @@ from pathlib import Path
 import pandas as pd
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.files import read_journal
 from tandem_rlvr.core.problem import Problem, with_distinct_ids
 from tandem_rlvr.core.responses import Grade, Response
 from tandem_rlvr.core.runs import RunFolder
@@ -62,7 +61,7 @@ def read_rollouts(run: PathLike, step: int, *, validation: bool = False) -> pd.D
     file = folder.validation_file(step) if validation else folder.rollouts_file(step)
     if not file.exists():
         raise TandemError(f"The run has no rollouts for step {step}: there is no {file}.")
-    return pd.DataFrame(read_journal(file))
+    return pd.DataFrame(folder.records(step, validation))
 
 
 def read_result(file: PathLike) -> pd.DataFrame:

@@ -6,10 +6,14 @@ import pandas as pd
 import pytest
 
 from tandem_rlvr import TandemError
-from tandem_rlvr.evaluation.verdicts import figures
+from tandem_rlvr.cli import main
+from tandem_rlvr.evaluation import results
+from tandem_rlvr.evaluation.verdicts import figures, phase
 from tandem_rlvr.evaluation.verdicts.choice import labelled_solutions
+from tandem_rlvr.tasks.math import steps
 from tandem_rlvr.tasks.reading.labelled_steps import read_labelled_steps
 from tests.support.commands import write_lines
+from tests.support.results import make_result
 
 ROWS = [
     {"id": "a", "problem": "1?", "steps": ["It's \\frac{1}{2}", "b, c"], "final_answer_correct": False, "label": 1},
@@ -96,3 +100,16 @@ def test_solutions_that_could_not_be_graded_are_warned_of():
     header = {"metrics": metrics("verify", a=CASES[:1]), "grader_timeouts": 2, "grader_errors": 1}
     (warning,) = figures.warnings(header)
     assert "on 3 solution(s)" in warning
+
+
+def test_regrading_solo_gives_verify_the_new_truth(tmp_path):
+    text = steps.solution_of(["One."], "1")
+    solo = make_result(tmp_path / "arm/solo.json", "solo", {"sums": [[False]] * 4}, text=text)
+    said = {"verification": "", "verdict": True, "step_verdicts": [True], "format": 1.0}
+    gens = [gen | {"solutions": [gen["solutions"][0] | said]} for gen in phase._solutions_of(solo)]
+    header = {"phase": "verify", "benchmarks": ["sums"], "sampling": {}, "settings": {}, "provenance": {}}
+    header |= figures.summary(list(map(figures.tally, gens)), "verify")
+    results.write_result(verified := solo.with_name("verify.json"), header, "gens", gens)
+    assert results.read_header(verified)["metrics"]["accuracy"] == 0
+    main(["eval", "regrade", str(solo.parent)])
+    assert results.read_header(verified)["metrics"]["accuracy"] == 1

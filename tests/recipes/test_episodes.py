@@ -171,3 +171,9 @@ def test_what_goes_wrong_is_named(settings, script, variables, cause):
 @pytest.mark.parametrize("answers", [ANSWERS, [1]])
 def test_a_sound_step_is_not(settings, answers):
     assert coverrl.diagnose(play("coverrl", settings(), Scripted(answers, [PASS] * 4 + [FAIL])).rows) is None
+
+
+def test_a_chat_that_ends_with_an_assistants_message_is_refused(settings):
+    cast = Cast(settings(), Sampler(Letters(), Reward()), {frozenset(["policy"]): Scripted([1])}, PROBLEM, 1)
+    with pytest.raises(TandemError, match="ends with an assistant's message"):
+        asyncio.run(cast.write("policy", messages=[*PROBLEM.messages, {"role": "assistant", "content": "So"}]))

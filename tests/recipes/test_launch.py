@@ -130,13 +130,14 @@ def test_a_launch_counts_the_answers_and_refuses_what_cannot_be_voted_on(start, 
         start(TRAIN_FILES=code, **usual | {"MAX_PROMPT": 400})
 
 
-def test_without_answers_the_last_save_is_the_best_and_evaluation_asks_for_benchmarks(start, tiny):
-    run, _ = start(arm="ttrl", REWARD="")
+def test_without_answers_the_last_save_is_the_best_and_evaluation_asks_for_benchmarks(start, tiny, tmp_path):
+    unanswered = write_lines(tmp_path / "unanswered.jsonl", [{"problem": "1 + 1?"}])
+    run, _ = start(arm="ttrl", REWARD="", VAL_FILES=unanswered, TEST_FILES="")
     for step, agreement in ((1, 0.9), (2, 0.4)):
         run.append_metrics({"step": step, AGREEMENT: agreement})
         run.weights(step).mkdir(parents=True)
         (run.weights(step) / "weights").touch()
         run.finish_saves()
-    assert RunFolder(run.path).best_step() == 2 and "merely the last" in run.doubts_about_best()[0]
+    assert RunFolder(run.path).best_step() == 2
     with pytest.raises(TandemError, match="no answers to score by"):
         Target(tiny[0], run, 2).default_benchmarks()

@@ -13,6 +13,7 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.studies import fetching, slurm
 from tandem_rlvr.studies.forecast import ArmForecast
 from tandem_rlvr.studies.runner import Study
+from tandem_rlvr.tasks.reading import hub as data_sets
 from tandem_rlvr.tasks.reading.reader import read_problems
 from tandem_rlvr.tasks.sets import benchmarks
 from tests.support.commands import BIN, run, succeed, write_lines
@@ -121,14 +122,18 @@ def test_sbatchs_ways_to_ask_for_cards_and_memory_are_read(options, asked):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """Every data set has the same rows. Returns the names that were asked for."""
+    """Every data set has the same sums, after its name and commit. Returns the names that were asked for."""
     asked = []
 
-    def load(name, config):
+    def load(name, config, revision):
         asked.append(name)
-        return datasets.DatasetDict(dict.fromkeys(("train", "test"), datasets.Dataset.from_list(SUMS)))
+        rows = [row | {"problem": f"{name}@{revision}: {row['problem']}"} for row in SUMS]
+        return datasets.DatasetDict(dict.fromkeys(("train", "test"), datasets.Dataset.from_list(rows)))
 
-    monkeypatch.setattr(datasets, "get_dataset_config_names", lambda name: ["main"])
+    monkeypatch.setattr(datasets, "get_dataset_config_names", lambda name, revision: ["main"])
+    monkeypatch.setattr(data_sets, "_commit_of", lambda name: "abc")
+    monkeypatch.setattr(data_sets, "_commits_read", {})
+    monkeypatch.setattr(data_sets, "is_reachable", lambda: True)
     monkeypatch.setattr(datasets, "load_dataset", load)
     monkeypatch.setenv("DATA_ROOT", str(tmp_path))
     monkeypatch.delenv("TANDEM_DEVICE", raising=False)
@@ -141,7 +146,9 @@ def test_after_a_fetch_for_gpus_the_data_and_the_benchmarks_are_read_without_the
     main(["fetch", "tandem_grpo", "--gpu-memory", "40"])
     assert hub[0] == "lab/sums" and "math-ai/minervamath" in hub
     hub.clear()
+    data_sets._commits_read.clear()
     assert len(read_problems("lab/sums")) == len(SUMS) and benchmarks.load(benchmarks.DEFAULT) and not hub
+    assert {"lab/sums": "abc", "math-ai/minervamath": "abc"}.items() <= data_sets.commits_read().items()
 
 
 def test_a_fetch_follows_evaluations_variables_and_fails_for_a_model_that_it_cannot_get(hub, tiny, monkeypatch):

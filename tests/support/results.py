@@ -24,6 +24,7 @@ def make_result(
     settings |= {"sampling": {"temperature": 0.7}, "grader": grader_identity()} | changes
     header = {"phase": phase, "model": path.parent.name, "benchmarks": list(correct), "sampling": settings["sampling"]}
     header |= {"samples_sha256": sha256_of(gens[0]["token_ids"]), "vocabulary_sha256": "same", "n_problems": len(gens)}
+    header |= {"n": len(gens[0]["correct"])}
     header |= {"junior": changes["junior"]} if "junior" in changes else {}
     header |= scores.summary([scores.Tally.of(gen) for gen in gens])
     results.write_result(

@@ -26,6 +26,7 @@ def tiny_settings(folder, tiny, **changes):
         "JUNIOR_MODEL": tiny[1].name,
         "TRAIN_FILES": sums("train.jsonl", range(24)),
         "VAL_FILES": sums("val.jsonl", range(30, 34)),
+        "TEST_FILES": sums("test.jsonl", range(34, 38)),
         "REWARD": f"{CHECKOUT}/tests/support/reward.py:reward",
         "MAX_PROMPT": 160,
         "MAX_RESPONSE": 40,

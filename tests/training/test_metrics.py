@@ -37,3 +37,12 @@ def test_validation_is_true_pass_at_4_averaged_over_sources():
     metrics = validation_metrics([group("a", 1), group("b", 0), group("b", 0), group("b", 4)])
     assert metrics["val-core/a/acc/pass@4"] == 1  # verl's best@4 gives 0.68
     assert metrics["val-core/macro_avg/acc/pass@4"] == pytest.approx((1 + 1 / 3) / 2)
+
+
+def test_a_verifier_that_always_rejects_scores_a_half():
+    def judged(truth):
+        problem = replace(PROBLEM, task="verdict", answer=truth)
+        return [replace(response("VERDICT: INCORRECT"), problem=problem, grade=Grade(0.0, truth == "INCORRECT"))]
+
+    groups = [judged(truth) for truth in ["CORRECT", *["INCORRECT"] * 4]]
+    assert validation_metrics(groups)["val-core/macro_avg/acc/pass@1"] == 0.5

@@ -40,6 +40,8 @@ def test_examples_reach_training_validation_and_evaluation_and_are_asked_in_none
     files = {
         "TRAIN_FILES": solved(tmp_path / "t.jsonl", [*range(20), 0]),
         "VAL_FILES": solved(tmp_path / "v.jsonl", [1, 50]),
+        "TEST_FILES": solved(tmp_path / "e.jsonl", [1, 55]),
+        "KEEP_OVERLAP": 1,
     }
     run, _ = start(EXAMPLES=2, MAX_PROMPT=600, PPO_MAX_TOKEN=700, **files)
     shown, exam = run.description()["examples"], solved(tmp_path / "exam.jsonl", [0, 60])
@@ -47,7 +49,7 @@ def test_examples_reach_training_validation_and_evaluation_and_are_asked_in_none
     for problems, numbers in (
         (stored(run, "train"), range(2, 20)),
         (stored(run, "validation"), [50]),
-        (planned(Target(tiny[0], run, 1)), [50]),
+        (planned(Target(tiny[0], run, 1)), [55]),
         (planned(Target(tiny[0], run, 1), "--benchmarks", exam), [60]),
         (planned(Target(tiny[0]), "--benchmarks", exam, "--examples-from", run.path), [60]),
     ):
@@ -65,7 +67,10 @@ def test_examples_that_cannot_be_had_or_do_not_fit_are_refused(start, tmp_path):
 
 
 def test_odd_rows_of_both_files_are_refused_at_once_or_left_out(start, tmp_path):
-    files = {name: solved(tmp_path / f"{name}.jsonl", range(9)) for name in ("TRAIN_FILES", "VAL_FILES")}
+    files = {
+        name: solved(tmp_path / f"{name}.jsonl", range(first, first + 9))
+        for name, first in (("TRAIN_FILES", 0), ("VAL_FILES", 9))
+    }
     for file in files.values():
         file.write_text(file.read_text() + "{broken\n")
     with pytest.raises(TandemError, match=r"TRAIN_FILES.jsonl, line 10.*\n.*VAL_FILES.jsonl, line 10"):

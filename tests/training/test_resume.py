@@ -85,6 +85,7 @@ def test_a_run_keeps_its_edition_of_the_built_in_task(start):
 def test_a_run_begun_under_earlier_rules_keeps_its_problems_and_records_its_graders(start, monkeypatch, tmp_path):
     rows = [{"problem": f"{n} \times 2?", "answer": 2 * n} for n in range(8)]
     files = {name: write_lines(tmp_path / f"{name}.jsonl", rows) for name in ("TRAIN_FILES", "VAL_FILES")}
+    files["KEEP_OVERLAP"] = 1
     with monkeypatch.context() as earlier:
         earlier.setattr(cells, "with_backslashes", lambda text, is_formula=False: text)
         run, _ = start(**files)

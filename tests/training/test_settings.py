@@ -265,7 +265,7 @@ def test_a_live_run_folder_is_refused(start, tmp_path):
 def test_steps_are_reached_however_small_the_data_and_validation_is_held_out(start):
     run, _ = start(TOTAL_STEPS=50, VAL_FILES="")
     description = run.description()
-    assert {name: data["problems"] for name, data in description["data"].items()} == {"train": 23, "validation": 1}
+    assert [data["problems"] for data in description["data"].values()] == [23, 1, 4]
     assert description["settings"]["trainer"]["total_epochs"] == 10
 
 

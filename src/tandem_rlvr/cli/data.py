@@ -7,6 +7,7 @@ from tandem_rlvr.cli.arguments import add_odd_rows_flag, count, drops_odd_rows, 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import require_no_input
 from tandem_rlvr.core.locations import data_root
+from tandem_rlvr.core.variables import read_variable
 
 if TYPE_CHECKING:
     from tandem_rlvr.tasks.sets.training_sets import Screening
@@ -18,8 +19,8 @@ def add_to(subcommands: Any) -> None:
     convert = kinds.add_parser("convert", help="write a file of problems in verl's schema")
     convert.add_argument("file", metavar="FILE", help="parquet, JSONL, JSON, CSV, TSV, xlsx or a Hub id")
     convert.add_argument("--out", required=True, type=Path, metavar="FILE.parquet")
-    convert.add_argument("--problem-column", metavar="NAME")
-    convert.add_argument("--answer-column", metavar="NAME")
+    convert.add_argument("--problem-column", metavar="NAME", help="or a path into a column, such as task.turns.0")
+    convert.add_argument("--answer-column", metavar="NAME", help="or a path into a column, such as info.gold")
     convert.add_argument("--sheet", metavar="NAME", help="of a workbook with several")
     convert.add_argument("--encoding", metavar="NAME", help="of a text file, if it is not found")
     convert.add_argument("--name", help="the data_source to write; by default the file's name")
@@ -33,7 +34,9 @@ def add_to(subcommands: Any) -> None:
     deepscaler.add_argument("--heldout-n", type=positive, default=1000)
     deepscaler.add_argument("--seed", type=count, default=0)
     deepscaler.add_argument("--expect-rows", type=count, help="with an answer; default 40309 from the Hub, 0 for any")
-    deepscaler.add_argument("--group-repeats", action="store_true", help="train on no copy of a held-out problem")
+    deepscaler.add_argument(
+        "--group-repeats", action="store_true", help="drop copies of held-out rows, even if others stay"
+    )
     _add_screening(deepscaler)
     deepscaler.set_defaults(run=_deepscaler)
 
@@ -53,6 +56,7 @@ def _add_screening(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--drop-overlong", action="store_true", help="drop prompts over --max-prompt")
     parser.add_argument("--drop-near-duplicates", action="store_true", help="drop near-duplicates of benchmarks")
     parser.add_argument("--drop-failing", action="store_true", help="drop code problems whose reference fails")
+    parser.add_argument("--keep-overlap", action="store_true", help="keep copies of test problems; also KEEP_OVERLAP=1")
     add_odd_rows_flag(parser)
 
 
@@ -61,9 +65,8 @@ def _screening(arguments: argparse.Namespace) -> "Screening":
     from tandem_rlvr.tasks.sets.training_sets import Screening
 
     drops = arguments.drop_conflicts, arguments.drop_overlong, arguments.drop_near_duplicates, drops_odd_rows(arguments)
-    return Screening(
-        arguments.model or base_model(), arguments.max_prompt, arguments.benchmarks, *drops, arguments.drop_failing
-    )
+    others = arguments.drop_failing, arguments.keep_overlap or read_variable("KEEP_OVERLAP", False)
+    return Screening(arguments.model or base_model(), arguments.max_prompt, arguments.benchmarks, *drops, *others)
 
 
 def _convert(arguments: argparse.Namespace) -> None:

@@ -23,7 +23,7 @@ from tandem_rlvr.cli.arguments import (
 )
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import results_root
-from tandem_rlvr.core.runs import VERIFIER_WEIGHTS
+from tandem_rlvr.core.runs import VERIFIER_WEIGHTS, RunFolder
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.core.variables import VARIABLES, help_for, read_variable
 from tandem_rlvr.evaluation import protocol
@@ -112,6 +112,8 @@ def _add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--benchmarks", metavar="NAME_OR_FILE,...", help="default: the paper's, or a cpu run's task")
     parser.add_argument("--arithmetic-edition", type=positive, help="of the built-in task; default: the run's")
     parser.add_argument("--examples-from", type=Path, metavar="RUN", help="use that run's worked examples")
+    parser.add_argument("--unseen-by", metavar="RUN,...", help="also leave out the problems that these runs have seen")
+    parser.add_argument("--keep-overlap", action="store_true", help="score seen problems too; also KEEP_OVERLAP=1")
     add_odd_rows_flag(parser)
     add_thinking_flag(parser)
     parser.add_argument("--n", type=positive, help=f"samples for each problem; default: {protocol.SAMPLES}{OR_OWN}")
@@ -160,6 +162,7 @@ def _selection(
     from tandem_rlvr.evaluation.targets import examples_of, reward_of
 
     examples = examples_of(target.run, arguments.examples_from)
+    others = arguments.unseen_by.split(",") if arguments.unseen_by else []
     decoding = {name: value for name in DECODING if (value := getattr(arguments, name)) is not None}
     is_greedy = target.own("writes_steps") and not (refining or decoding or arguments.n)  # as in Tango's paper
     decoding |= {"temperature": 0.0} if is_greedy else {}
@@ -176,6 +179,8 @@ def _selection(
         examples=examples,
         drop_odd_rows=drops_odd_rows(arguments),
         reward=reward_of(target.run),
+        runs=[*filter(None, [target.run]), *(RunFolder.at(Path(name.strip())) for name in others)],
+        keep_overlap=arguments.keep_overlap or read_variable("KEEP_OVERLAP", False),
     )
 
 
@@ -310,13 +315,14 @@ def _checked_phases(arguments: argparse.Namespace) -> tuple["AllPhases", Path]:
     evaluation = AllPhases(
         target, phases, selection, teams, refinement, arguments.allow_vocab_mismatch, verifier, labelled
     )
-    evaluation.check()
+    evaluation.check(folder)
     return evaluation, folder
 
 
 def _regrade(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.evaluation.folders import files_of
     from tandem_rlvr.evaluation.regrade import regrade
+    from tandem_rlvr.evaluation.verdicts.phase import follow_regraded
 
     paths = [arguments.path]
     if arguments.path.is_dir():
@@ -328,3 +334,6 @@ def _regrade(arguments: argparse.Namespace) -> None:
     for path in paths:
         regrade(path, arguments.out or path)
         print_result(arguments.out or path)
+        if path.name == "solo.json" and not arguments.out and (verified := path.with_name("verify.json")).exists():
+            follow_regraded(path, verified)
+            print_result(verified)

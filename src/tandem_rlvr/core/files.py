@@ -84,7 +84,7 @@ def write_jsonl(path: Path, records: Iterable[dict[str, Any]]) -> None:
         lines.writelines(map(json_line, records))
 
 
-def read_journal(path: Path) -> Iterator[dict[str, Any]]:
+def read_journal(path: Path, may_be_cut: bool = True) -> Iterator[dict[str, Any]]:
     """The records of a file that is appended to, less a last line that a crash cut short."""
     if not path.exists():
         return
@@ -93,7 +93,7 @@ def read_journal(path: Path) -> Iterator[dict[str, Any]]:
             try:
                 record = json.loads(line, object_hook=partial(Stored, f"{path}, line {number}"))
             except ValueError as error:
-                if not line.endswith(b"\n") or not line.strip():
+                if (may_be_cut and not line.endswith(b"\n")) or not line.strip():
                     continue
                 raise TandemError(f"{path}, line {number} is damaged: {error}") from error
             if not isinstance(record, dict):

@@ -111,6 +111,7 @@ class Cast:
             if max_tokens > sampling.max_tokens:
                 raise TandemError(f"cast.write asks for {max_tokens} tokens, over MAX_RESPONSE={sampling.max_tokens}.")
             sampling = replace(sampling, max_tokens=max_tokens)
+        _require_a_question(messages, "cast.write")
         prompt_ids = self._own_prompt
         if messages is not None or sampler is not self._sampler:
             (prompt_ids,) = sampler.tokenizer.prompt_ids([self.problem.messages if messages is None else messages])
@@ -133,6 +134,7 @@ class Cast:
         """A helper's response about `parent`. A chat that fills its context gets none, and is counted."""
         if helper not in self._helpers:
             raise TandemError(f"cast.ask needs a Helper() that has a model, and tandem.online=true. {helper} has not.")
+        _require_a_question(messages, "cast.ask")
         (seed,) = self._seeds(list(f"{helper}{messages}".encode()), parent, 1)
         sampling = Sampling(temperature, max_tokens=max_tokens)
         response = await self._helpers[helper].answer(self.problem, messages, sampling, seed, role=role, parent=parent)
@@ -166,6 +168,14 @@ class Cast:
             return derive_seed("episode", run_seed, self._step, self.problem.id, self._visit, sample, *asked)
 
         return [seed(sample) for sample in samples]
+
+
+def _require_a_question(messages: Messages | None, method: str) -> None:
+    if messages and messages[-1]["role"] == "assistant":
+        raise TandemError(
+            f"The chat given to {method} ends with an assistant's message. The template would close that and begin a "
+            "new answer, and not continue it. End the chat with a user's message."
+        )
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -25,6 +26,8 @@ VERIFIER_WEIGHTS = "hf_verifier"
 FIRST_MODELS_UPDATES = "tandem/generator_updates"  # so far, in a run that trains two
 SCORE_PREFIX = "val-core/macro_avg/acc/pass@"
 AGREEMENT = "val-aux/agreement"  # among the samples of validation problems that have no answer
+LAST = "last"  # in best.json, in the place of a metric
+RECORDED = {False: "tandem/recorded_responses", True: "val-aux/recorded_responses"}  # lines, in training and validation
 VALIDATION_OWED = "tandem/validation_owed"  # marks a step's line of metrics until its validation has been added
 
 
@@ -87,6 +90,16 @@ class RunFolder:
 
     def validation_file(self, step: int) -> Path:
         return self.path / f"validation/step_{step}.jsonl"
+
+    def records(self, step: int, validation: bool = False) -> Iterator[dict[str, Any]]:
+        """Yield a step's rollouts. Their file was written whole, so one that is cut short is an error."""
+        file, count = self.validation_file(step) if validation else self.rollouts_file(step), 0
+        for record in read_journal(file, may_be_cut=False):
+            count += 1
+            yield record
+        row = next((row for row in self.metrics() if row["step"] == step), {})
+        if count != (written := row.get(RECORDED[validation], count)):
+            raise TandemError(f"{file} is damaged: it has {count} responses, and the run wrote {written:.0f}.")
 
     def sampled_steps(self, validation: bool = False) -> list[int]:
         """Those whose rollouts are on disk. Only a validation can come before the first step."""
@@ -276,7 +289,8 @@ class RunFolder:
 
         If only a verifier has trained between two steps, the later wins.
 
-        Without answers the last save does. Agreement cannot choose, as a model that is always wrong alike has the most.
+        In a label-free run the last save does, since answers may not choose. Nor can agreement, as a model that is
+        always wrong alike has the most.
         """
         rows, exported, named = self.metrics(), self.exported_steps(), self.best()
         ranked = [
@@ -288,13 +302,16 @@ class RunFolder:
             named and named["value"] is not None and named["step"] in set(exported) - {row["step"] for row in rows}
         ):  # its line was lost
             ranked.append(((named["value"], 0, -named["step"]), named["step"], (named["metric"], named["value"])))
-        if ranked:
+        if ranked and not self._is_label_free():
             _, step, (metric, value) = max(ranked)
             best = {"step": step, "value": value, "path": str(self.weights(step)), "metric": metric}
             write_json(self.path / "best.json", best)
-        elif exported and any(AGREEMENT in row and not validation_score(row) for row in rows):
-            last = {"step": exported[-1], "value": None, "path": str(self.weights(exported[-1])), "metric": "last"}
+        elif exported and self._is_label_free():
+            last = {"step": exported[-1], "value": None, "path": str(self.weights(exported[-1])), "metric": LAST}
             write_json(self.path / "best.json", last)
+
+    def _is_label_free(self) -> bool:
+        return self.description_file.exists() and bool(self.description()["settings"]["tandem"].get("label_free"))
 
     def doubts_about_best(self) -> list[str]:
         """Why the step in best.json may not be what its name promises."""
@@ -309,7 +326,7 @@ class RunFolder:
         if not self.has_weights(best["step"]):
             doubts.append(f"The weights of the best step are gone from {self.weights(best['step'])}.")
         if best["value"] is None:
-            return [*doubts, "No validation problem has an answer, so the best step is merely the last."]
+            return doubts
         if better := [step for step in saved & scores.keys() if scores[step] > best["value"]]:
             doubts.append(f"Step {max(better, key=scores.__getitem__)} scored higher, but its weights are gone.")
         elif rows and rows[-1].get(FIRST_MODELS_UPDATES) == 0:

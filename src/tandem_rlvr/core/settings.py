@@ -3,6 +3,7 @@
 The keys that we read are declared here. verl's several hundred others are carried along as they are.
 """
 
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -74,6 +75,8 @@ class Tandem(Section):
     examples: NonNegativeInt
     thinking: bool
     drop_odd_rows: bool
+    keep_overlap: bool | None = None
+    test_files: Files | None = None
     most_held_out: PositiveInt
     export_dtype: Literal["float32", "bfloat16"]
     check_fit: bool
@@ -410,3 +413,12 @@ class Settings(Section):
         chosen = self.rollout.val_kwargs
         temperature = chosen.temperature if chosen.do_sample else 0.0
         return Sampling(temperature, chosen.top_p, chosen.top_k, self.data.max_response_length)
+
+
+def is_tested_on_own_problems(tandem: Mapping[str, Any], other_tasks: Collection[str]) -> bool:
+    """Say whether published maths benchmarks would not suit a run that has these `tandem.*` settings.
+
+    They do not suit a judge of the user's own, tasks other than maths, or a cpu run, whose model is too small.
+    """
+    has_own_judge = tandem.get("val_reward") and not RewardFunction(**tandem["val_reward"]).is_built_in
+    return bool(tandem["profile"] == "cpu" or has_own_judge or other_tasks)

@@ -1,7 +1,9 @@
 """`tandem eval all`: solo once, handoff and legibility with each junior, and those with a verifier, as they suit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError, note
@@ -71,8 +73,9 @@ class AllPhases:
     verifier: Verifier | None = None
     labelled: Sequence[LabelledSolution] = ()
 
-    def check(self) -> None:
+    def check(self, folder: Path) -> None:
         """What a later phase would refuse, found before hours of solo sampling."""
+        self._require_current(folder)
         if "solo" not in self.phases:
             return
         alone = Plan.make(self.selection, self.target.model)
@@ -83,37 +86,50 @@ class AllPhases:
                     f"{team.junior.name} has a context of {together.context_tokens} tokens and the senior gets "
                     f"{alone.context_tokens}, so handoff cannot be set against solo. Run the phases one by one."
                 )
-            team.require_ready(alone)
+            if not file_for(folder, "handoff", team.junior.name, team.junior.revision).exists():
+                team.require_ready(alone)
             if team.engine == "text":
                 note(f"{team.junior.name} gets no legibility, which scores the senior's token ids.")
 
+    def _require_current(self, folder: Path) -> None:
+        """Refuse a finished result that these models, problems and settings would not give.
+
+        A phase whose file exists compares that with what it is asked for, and samples nothing.
+        """
+        with redirect_stdout(None):
+            for out, phase in self._steps(folder, Hardware()):
+                if out.exists() and (out.stem in ("refine", "first_error") or (folder / "solo.json").exists()):
+                    phase()
+
     def run(self, folder: Path, machine: Hardware) -> None:
         print(f"Evaluating {self.target.model.name} on {self.selection.benchmarks}, into {folder}", flush=True)
-        if "solo" in self.phases:
-            solo(self.target, self.selection, folder / "solo.json", machine)
-            print_result(folder / "solo.json")
-        self._with_juniors(folder, machine)
-        if self.refinement:
-            refine(self.target, self.refinement, folder / "refine.json", machine)
-            print_result(folder / "refine.json")
-        if self.verifier and "verify" in self.phases:
-            verify(folder / "solo.json", self.verifier, folder / "verify.json", machine)
-            print_result(folder / "verify.json")
-        if self.verifier and self.labelled:
-            first_error(self.target, self.labelled, self.verifier, folder / "first_error.json", machine)
-            print_result(folder / "first_error.json")
-
-    def _with_juniors(self, folder: Path, machine: Hardware) -> None:
-        limits = Limits(min(machine.gpu_share or 1, Limits.gpu_share), single_gpu=machine.single_gpu)
         handoffs = []
-        for team in self.teams:
-            if "handoff" in self.phases:
-                handoffs.append(file_for(folder, "handoff", team.junior.name, team.junior.revision))
-                handoff(self.target, team, self.selection, handoffs[-1], machine, folder / "solo.json")
-                print_result(handoffs[-1])
-            for junior in team.readers_of_ids[1:] if "legibility" in self.phases else ():
-                out = file_for(folder, "legibility", junior.name, junior.revision)
-                legibility(folder / "solo.json", junior, out, 0, limits, self.allow_vocab_mismatch)
-                print_result(out)
+        for out, phase in self._steps(folder, machine):
+            phase()
+            print_result(out)
+            handoffs += [out] if out.name.startswith("handoff") else []
         if len(handoffs) > 1:
             print_juniors(handoffs)
+
+    def _steps(self, folder: Path, machine: Hardware) -> Iterator[tuple[Path, Callable[[], None]]]:
+        """Yield each file with what makes it. A junior's file is named only once the earlier ones have been made."""
+        target, solo_file = self.target, folder / "solo.json"
+        if "solo" in self.phases:
+            yield solo_file, partial(solo, target, self.selection, solo_file, machine)
+        limits = Limits(min(machine.gpu_share or 1, Limits.gpu_share), single_gpu=machine.single_gpu)
+        for team in self.teams:
+            if "handoff" in self.phases:
+                out = file_for(folder, "handoff", team.junior.name, team.junior.revision)
+                yield out, partial(handoff, target, team, self.selection, out, machine, solo_file)
+            for junior in team.readers_of_ids[1:] if "legibility" in self.phases else ():
+                out = file_for(folder, "legibility", junior.name, junior.revision)
+                yield out, partial(legibility, solo_file, junior, out, 0, limits, self.allow_vocab_mismatch)
+        if self.refinement:
+            out = folder / "refine.json"
+            yield out, partial(refine, target, self.refinement, out, machine)
+        if self.verifier and "verify" in self.phases:
+            out = folder / "verify.json"
+            yield out, partial(verify, solo_file, self.verifier, out, machine)
+        if self.verifier and self.labelled:
+            out = folder / "first_error.json"
+            yield out, partial(first_error, target, self.labelled, self.verifier, out, machine)

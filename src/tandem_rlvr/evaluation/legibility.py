@@ -15,7 +15,7 @@ from tandem_rlvr.core.jobs import run_all
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.evaluation import protocol, results, scores
 from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
-from tandem_rlvr.evaluation.sampled import provenance
+from tandem_rlvr.evaluation.sampled import configs, provenance
 from tandem_rlvr.evaluation.targets import ORIGIN
 from tandem_rlvr.models.model import Model, require_same_token_ids
 
@@ -55,7 +55,7 @@ def legibility(
     context = min(solo["settings"]["context_tokens"], junior.config.get("max_position_embeddings", 1 << 30))
     inherited = {key: value for key, value in solo["settings"].items() if key != "grader"}
     settings = inherited | {"phase": "legibility", "junior": junior.revision, "n": samples}
-    settings |= {"samples_sha256": solo["samples_sha256"]}
+    settings |= {"samples_sha256": solo["samples_sha256"]} | configs(junior=junior)
     if results.is_done(out, settings):
         return
     with journal_for(out, settings) as journal:

@@ -1,5 +1,6 @@
 """The problems of an evaluation, with their prompts and token budgets."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.problem import Messages, Problem, columns_hash, content_hash
+from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.evaluation import protocol
+from tandem_rlvr.evaluation.seen import seen_by
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.rewards import Reward
 from tandem_rlvr.tasks.sets import arithmetic, benchmarks, examples
+from tandem_rlvr.tasks.sets.copies import copies
 from tandem_rlvr.tasks.task import isolation, tasks_among
 
 
@@ -28,21 +32,52 @@ class Selection:
     examples: Messages = field(default_factory=list)
     drop_odd_rows: bool = False
     reward: Reward = field(default_factory=Reward)
+    runs: Sequence[RunFolder] = ()  # whose training and validation problems cannot test the model
+    keep_overlap: bool = False
+
+    @cached_property
+    def _sets(self) -> list[tuple[str, list[Problem], set[int]]]:
+        """Each benchmark's name, its problems, and the positions of those that a run has seen."""
+        sets = benchmarks.load_sets(
+            self.benchmarks, self.arithmetic_edition, self.drop_odd_rows, bool(self.reward.function)
+        )
+        runs = [run for run in self.runs if not self.keep_overlap or run.problems_file("train").exists()]
+        seen = [problem for run in runs for problem in seen_by(run)]
+        shown = ((name, _with_examples(name, problems, self.examples)) for name, problems in sets)
+        return [(name, problems, set(copies(problems, seen))) for name, problems in shown]
+
+    @property
+    def overlap(self) -> dict[str, Any]:
+        """What a result records of the problems that were seen in training or validation."""
+        counts = {name: {"seen": len(seen), "of": len(problems)} for name, problems, seen in self._sets}
+        return {"left_out": not self.keep_overlap, "by_benchmark": counts} if self.runs else {}
 
     @cached_property
     def problems(self) -> list[tuple[str, Problem]]:
         """Each with its benchmark's name. They are read once, so that all phases have the same."""
-        sets = benchmarks.load_sets(
-            self.benchmarks, self.arithmetic_edition, self.drop_odd_rows, bool(self.reward.function)
-        )
         chosen = [
             (name, problem)
-            for name, problems in sets
-            for problem in _with_examples(name, problems, self.examples)[: self.limit_per_benchmark or None]
+            for name, problems, seen in self._sets
+            for problem in self._unseen(name, problems, seen)[: self.limit_per_benchmark or None]
         ][: self.limit or None]
-        if copies := len(chosen) - len({problem.key for _, problem in chosen}):
-            note(f"{copies} row(s) repeat an earlier problem. Every row is scored, but intervals count a problem once.")
+        if repeats := len(chosen) - len({problem.key for _, problem in chosen}):
+            note(
+                f"{repeats} row(s) repeat an earlier problem. Every row is scored, but intervals count a problem once."
+            )
         return chosen
+
+    def _unseen(self, name: str, problems: list[Problem], seen: set[int]) -> list[Problem]:
+        finding = f"the run was trained or validated on {len(seen)} of the {len(problems)} problems of {name}"
+        if len(seen) == len(problems) and not self.keep_overlap:
+            raise TandemError(
+                f"Nothing is left to test on, as {finding}. Name others in BENCHMARKS, or set KEEP_OVERLAP=1 for a "
+                "score on problems that it has seen."
+            )
+        if seen and self.keep_overlap:
+            note(f"{finding}. They are scored all the same, as KEEP_OVERLAP=1.")
+        elif seen:
+            note(f"{finding}, which are left out. To compare another model, give it UNSEEN_BY={self.runs[0].path}.")
+        return [each for position, each in enumerate(problems) if self.keep_overlap or position not in seen]
 
     @property
     def tasks(self) -> set[str]:

@@ -13,6 +13,7 @@ from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Grade, Response
 from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.evaluation import results, scores
+from tandem_rlvr.evaluation.grader_failures import require_few_failures
 from tandem_rlvr.evaluation.refine import figures
 from tandem_rlvr.evaluation.refine.chains import FROM_GRADER, graded
 from tandem_rlvr.evaluation.sampled import share_of_solo
@@ -56,6 +57,7 @@ def regrade(path: Path, out: Path) -> None:
             tallies.append(scores.Tally.of(gen | changes[-1]))
     _record_grader(header, reward, tasks)
     header |= scores.summary(tallies)
+    require_few_failures(header)
     if header["phase"] == "handoff":
         header["authorship"] = scores.authorship(tallies)
         header["share_of_solo"] = share_of_solo(tallies, header["settings"], out.with_name("solo.json"))
@@ -76,6 +78,7 @@ def _regrade_chains(path: Path, out: Path, header: results.Header, reward: Rewar
             tallies.append(figures.ChainTally.of(changed(gen, changes[-1]), header["rounds"]))
     _record_grader(header, reward, {"math"})
     header |= figures.summary(tallies, header["rounds"])
+    require_few_failures(header)
     results.write_result(out, header, "gens", map(changed, results.read_entries(path, "gens"), changes))
     print(f"Regraded {path} into {out}.")
 

@@ -12,6 +12,7 @@ import ijson
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import Stored, replacing
+from tandem_rlvr.models.model import CONFIGS
 
 FORMAT_VERSION = 1
 LONG_LISTS = {"gens": "n_problems", "per_sample": "n_scored"}  # and where the header gives the length of each
@@ -91,7 +92,10 @@ def read_entries(path: Path, list_name: str) -> Iterator[dict[str, Any]]:
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    keys = sorted(before.keys() | now.keys())
+    """The hash of a model's configuration counts only if both have one, as results of earlier releases do not."""
+    keys = [
+        key for key in sorted(before.keys() | now.keys()) if CONFIGS not in key or (before.get(key) and now.get(key))
+    ]
     return [f"{key} ({before.get(key)} against {now.get(key)})" for key in keys if before.get(key) != now.get(key)]
 
 

@@ -21,24 +21,32 @@ from tandem_rlvr.core.writing.rollout import Writer
 from tandem_rlvr.core.writing.writers import Solo
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.evaluation import results, scores
+from tandem_rlvr.evaluation.grader_failures import require_few_failures
 from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
 from tandem_rlvr.evaluation.partners.endpoint import Endpoint
 from tandem_rlvr.evaluation.partners.person import Person
 from tandem_rlvr.evaluation.partners.team import Junior, Team
 from tandem_rlvr.evaluation.plan import Item, Plan, Selection
 from tandem_rlvr.evaluation.targets import Target
-from tandem_rlvr.models.model import Model
+from tandem_rlvr.models.model import CONFIGS, Model
 from tandem_rlvr.stack import hardware, versions
+from tandem_rlvr.tasks.reading import hub
 
 # What two results must share for their problems to be paired.
 PAIRING = ("benchmarks", "arithmetic_edition", "problems_sha256", "sampling", "context_tokens", "grader")
-SENIOR = ("model", "thinking")
+SENIOR = ("model", f"model_{CONFIGS}", "thinking")
 
 
 @dataclass(frozen=True)
 class Hardware:
     gpu_share: float | None = None
     single_gpu: bool = False
+
+
+def configs(**models: Junior | None) -> dict[str, str]:
+    """Return the settings that stand for the configuration files of these models. A Hub commit covers its own."""
+    local = {role: each.configs_hash for role, each in models.items() if isinstance(each, Model)}
+    return {f"{role}_{CONFIGS}": digest for role, digest in local.items() if digest}
 
 
 def provenance(target_origin: dict[str, Any], **models: Junior) -> dict[str, Any]:
@@ -49,6 +57,7 @@ def provenance(target_origin: dict[str, Any], **models: Junior) -> dict[str, Any
         "dtype": hardware.compute_dtype(hardware.device()),
         "models": {role: model.identity() for role, model in models.items()},
         "interval_method": statistics.METHOD,
+        "hub_commits": hub.commits_read(),
         **target_origin,
     }
 
@@ -56,7 +65,7 @@ def provenance(target_origin: dict[str, Any], **models: Junior) -> dict[str, Any
 def solo(target: Target, selection: Selection, out: Path, machine: Hardware) -> None:
     model = target.model
     plan = Plan.make(selection, model)
-    settings = {"phase": "solo", "model": model.revision, **plan.settings()}
+    settings = {"phase": "solo", "model": model.revision, **plan.settings(), **configs(model=model)}
     if results.is_done(out, settings):
         return
 
@@ -79,7 +88,7 @@ def handoff(
     plan = Plan.make(selection, *team.readers_of_ids)
     settings = {"phase": "handoff", "model": senior.revision, "junior": junior.revision, **plan.settings()}
     settings |= {"schedule": team.schedule.identity(), "max_rounds": team.max_rounds}
-    settings |= {"crosses": "text"} if in_text else {}
+    settings |= ({"crosses": "text"} if in_text else {}) | configs(model=senior, junior=junior)
     if results.is_done(out, settings):
         return
     if solo_file and (changed := unpaired(results.read_header(solo_file, "solo")["settings"], settings, *SENIOR)):
@@ -140,8 +149,10 @@ async def _sample(
 ) -> None:
     keys, missing = plan.keys, journal.missing(plan.keys, phase)
     sampler = Sampler(model, plan.selection.reward)
-    for key in [key for key in keys if key in journal] if journal.needs_regrading else ():
+    for key in [key for key in keys if key in journal]:
         saved = journal[key]
+        if not journal.needs_regrading and saved["status"] not in ("timeout", "error"):
+            continue
         response = Response(
             saved["prompt_ids"],
             saved["seed"],
@@ -203,8 +214,9 @@ def _header(plan: Plan, journal: Journal, model: Model) -> dict[str, Any]:
     for gen in _gens(plan, journal, model, with_texts=False):
         tallies.append(scores.Tally.of(gen))
         digest.update(json.dumps([gen["messages"], gen["token_ids"]]).encode())
-    return {
+    header = {
         "benchmarks": plan.benchmarks,
+        "overlap": plan.selection.overlap,
         "limit": plan.selection.limit,
         "n": plan.selection.samples,
         "n_problems": len(plan.items),
@@ -212,3 +224,5 @@ def _header(plan: Plan, journal: Journal, model: Model) -> dict[str, Any]:
         "samples_sha256": digest.hexdigest(),
         **scores.summary(tallies),
     }
+    require_few_failures(header)
+    return header

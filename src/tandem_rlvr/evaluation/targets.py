@@ -1,6 +1,5 @@
 """What to evaluate: a Hub id, a checkpoint or a run folder, and the defaults that follow from it."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -11,12 +10,13 @@ from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.locations import checkpoint_root
 from tandem_rlvr.core.problem import Messages
 from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.core.settings import VERIFIER, RewardFunction
+from tandem_rlvr.core.settings import VERIFIER, RewardFunction, is_tested_on_own_problems
 from tandem_rlvr.core.variables import BOOLEANS, read_variable
 from tandem_rlvr.evaluation.journal import stored_settings
-from tandem_rlvr.models.model import Model, base_model
+from tandem_rlvr.models.model import CONFIGS, Model, base_model
 from tandem_rlvr.stack import hardware
-from tandem_rlvr.tasks.rewards import Reward, current_path, located
+from tandem_rlvr.tasks.reading.reader import read_problems
+from tandem_rlvr.tasks.rewards import Reward, current_path, located, verify_patiently
 from tandem_rlvr.tasks.sets import arithmetic, benchmarks
 from tandem_rlvr.tasks.task import TASKS
 from tandem_rlvr.training.config.identity import arm_identity
@@ -76,7 +76,7 @@ class Target:
         """The run's own held-out problems, if it is evaluated on those and not on published benchmarks."""
         if not self.run:
             return None
-        if self.own("builds_rows") and self.run.problems_file("test").exists():
+        if self.run.problems_file("test").exists():
             return str(self.run.problems_file("test"))
         settings, graders = self.run.description()["settings"], self.run.description()["grader"]
         if not is_tested_on_own_problems(settings["tandem"], TASKS.keys() & graders):
@@ -88,11 +88,17 @@ class Target:
         lacks_test = self.run and self.own("builds_rows") and not self.run.problems_file("test").exists()
         if lacks_test and self.run:
             raise TandemError(f"{self.run.path} had too few problems to keep any for a test. Name some in BENCHMARKS.")
-        if self.run and self.own_task and (self.run.best() or {}).get("metric") == "last":
+        if self.run and self.own_task and not self._has_answers():
             raise TandemError(f"The problems of {self.run.path} have no answers to score by. Name some in BENCHMARKS.")
         if not self.run and hardware.device() == "cpu":
             return arithmetic.NAME
         return self.own_task or published_benchmarks(of_protocol, self.own("writes_steps"))
+
+    def _has_answers(self) -> bool:
+        """Only a label-free run may hold out problems that have none."""
+        if not self.own("label_free") or self.own_task == arithmetic.NAME:
+            return True
+        return any(problem.answer for problem in read_problems(str(self.own_task), answers_optional=True))
 
     def arithmetic_edition(self, *results: Path) -> int:
         """That of the first of these results to have been begun, else the run's, else the newest."""
@@ -121,15 +127,6 @@ class Target:
         } | seed_and_arm(self.run)
 
 
-def is_tested_on_own_problems(tandem: Mapping[str, Any], other_tasks: Collection[str]) -> bool:
-    """Say whether published maths benchmarks would not suit a run that has these `tandem.*` settings.
-
-    They do not suit a judge of the user's own, tasks other than maths, or a cpu run, whose model is too small.
-    """
-    has_own_judge = tandem.get("val_reward") and not RewardFunction(**tandem["val_reward"]).is_built_in
-    return bool(tandem["profile"] == "cpu" or has_own_judge or other_tasks)
-
-
 def published_benchmarks(of_protocol: str | None, writes_steps: bool | None) -> str:
     return of_protocol or (TANGOS_BENCHMARKS if writes_steps else benchmarks.DEFAULT)
 
@@ -150,6 +147,10 @@ def _own_judge(run: RunFolder | None) -> RewardFunction | None:
 
 def reward_of(run: RunFolder | None) -> Reward:
     """What judges an evaluation: VAL_REWARD, else that of the run, else each problem's verifier."""
+    return replace(_chosen_reward(run), verify=verify_patiently)
+
+
+def _chosen_reward(run: RunFolder | None) -> Reward:
     asked = read_variable("VAL_REWARD")
     if asked and asked.lower() not in BOOLEANS:
         return Reward.load(located(asked, "VAL_REWARD"), decides_correctness=True)
@@ -211,6 +212,6 @@ def juniors_of(run: RunFolder | None) -> list[Model]:
 
 def _as_recorded(recorded: dict[str, str], run: RunFolder, role: str) -> Model:
     model = Model.find(recorded["name"], recorded["revision"])
-    if model.revision != recorded["revision"]:
+    if model.revision != recorded["revision"] or recorded.get(CONFIGS, model.configs_hash) != model.configs_hash:
         raise TandemError(f"{model.name} has changed since {run.path} was trained. Name a {role}.")
     return model

@@ -10,20 +10,28 @@ from typing import Any
 
 import jinja2
 
+from tandem_rlvr.core import pins
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.files import read_json
+from tandem_rlvr.core.files import read_json, sha256_of
 from tandem_rlvr.core.problem import Messages
 from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.models.decoding import Decoder
 from tandem_rlvr.stack import hardware, network
 
 PAPER_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# The commits that the documented figures come from. A name without @REVISION means these.
+# A name without @REVISION means these commits. The documented figures come from SmolLM2's. Qwen's are those that
+# several public projects record, and we have not fetched them.
 PINNED_REVISIONS = {
     CPU_MODEL: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
     "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",
+    PAPER_MODEL: "cdbee75f17c01a7cc42f958dc650907174af0554",
+    "Qwen/Qwen3-8B": "b968826d9c46dd6066d109eabc6255188de91218",
+    "Qwen/Qwen3-1.7B-Base": "ea980cb0a6c2ae4b936e82123acc929f1cec04c1",
+    "Qwen/Qwen2.5-Math-7B": "b101308fe89651ea5ce025f25317fea6fc07e96e",
+    "Qwen/Qwen2.5-7B": "d149729398750b98c0af14eb82c78cfe92750796",
 }
-THINK = "<think>"
+CONFIGS = "configs_sha256"  # in a model's identity
 ANY_CHAT = [{"role": "user", "content": "1"}]
 BOOKKEEPING = re.compile(r"^_|^transformers|dtype$|_token_id$|^use_cache$|^initializer_range$")  # in a config
 SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
@@ -55,7 +63,10 @@ class Model:
         name, at, named_revision = name.partition("@")
         if at and (not named_revision or Path(name).is_dir()):
             raise TandemError(f"{name}@{named_revision}: @ goes between a Hub id and its commit, tag or branch.")
-        folder = _download(name, named_revision or hub_revision or PINNED_REVISIONS.get(name), SMALL_FILES)
+        asked = f"model {name}{at}{named_revision}"
+        revision = (not at and hub_revision) or pins.pinned(asked) or named_revision or PINNED_REVISIONS.get(name)
+        folder = _download(name, revision, SMALL_FILES)
+        pins.pin(asked, folder.name)
         if not (folder / "config.json").is_file():
             raise TandemError(f"{name} on the Hub has no config.json, so it is no Transformers model.")
         return cls(name, folder, hub_revision=folder.name)
@@ -88,7 +99,23 @@ class Model:
         return f"{self.name}@{self.hub_revision}" if self.hub_revision else self.name
 
     def identity(self) -> dict[str, str]:
-        return {"name": self.name, "revision": self.revision}
+        return {"name": self.name, "revision": self.revision} | (
+            {CONFIGS: found} if (found := self.configs_hash) else {}
+        )
+
+    @cached_property
+    def configs_hash(self) -> str | None:
+        """A hash of what a folder's config.json and generation_config.json say. A Hub commit covers its own."""
+        if self.hub_revision:
+            return None
+        files = (self.folder / name for name in ("config.json", "generation_config.json"))
+        configs: list[dict[str, Any]] = [read_json(file) if file.exists() else {} for file in files]
+        return sha256_of(
+            [{k: v for k, v in each.items() if not k.startswith(("_", "transformers"))} for each in configs]
+        )
+
+    def is_same(self, other: "Model") -> bool:
+        return (self.revision, self.configs_hash) == (other.revision, other.configs_hash)
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -128,7 +155,7 @@ class Model:
         if wanted == self.thinking:
             return self
         other = replace(self, thinking=wanted)
-        if wanted and other.prompt_ids([ANY_CHAT]) == self.prompt_ids([ANY_CHAT]) and not other._opening:
+        if wanted and other.prompt_ids([ANY_CHAT]) == self.prompt_ids([ANY_CHAT]) and not other.decoder.opening:
             raise TandemError(f"THINKING would have no effect: the chat template of {self.name} has no thinking mode.")
         return other
 
@@ -145,22 +172,16 @@ class Model:
         self.prompt_ids(list({tuple(message["role"] for message in chat): chat for chat in chats}.values()))
 
     @cached_property
-    def _opening(self) -> str:
-        """Some templates open the model's thoughts themselves. The grader must see that they are open."""
-        (prompt,) = self.prompt_ids([ANY_CHAT])
-        return THINK if self.tokenizer.decode(prompt).rstrip().endswith(THINK) else ""
+    def decoder(self) -> Decoder:
+        return Decoder(self.tokenizer, self.prompt_ids([ANY_CHAT])[0])
 
     def text(self, token_ids: list[int]) -> str:
         """A response's text."""
-        return self._opening + self.tokenizer.decode(token_ids, skip_special_tokens=True)
+        return self.decoder.text(token_ids)
 
     def pieces(self, token_ids: list[int]) -> list[str]:
-        """Each token's part of the text. A character that spans tokens goes to the last of them."""
-        from tokenizers.decoders import DecodeStream
-
-        stream = DecodeStream(skip_special_tokens=True)
-        pieces = [stream.step(self.tokenizer.backend_tokenizer, token_id) or "" for token_id in token_ids]
-        return [self._opening + first for first in pieces[:1]] + pieces[1:]
+        """Each token's part of the text."""
+        return self.decoder.pieces(token_ids)
 
     @property
     def end_of_text_ids(self) -> set[int]:

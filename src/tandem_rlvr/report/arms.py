@@ -130,6 +130,8 @@ def _require_same(one: tuple[Evaluation, Part], other: tuple[Evaluation, Part], 
     pair = ({key: each.headers[part]["settings"].get(key) for key in keys} for each, part in (one, other))
     if changed := results.differences(*pair):
         remedy = "Evaluate both on the same problems with the same sampling."
+        if any(each.headers[part].get("overlap") for each, part in (one, other)):
+            remedy += " If a run has seen some of them, name it in UNSEEN_BY for both."
         if [change.split()[0] for change in changed] == ["grader"]:
             remedy = "Bring both up to date with: tandem eval regrade"
         raise TandemError(

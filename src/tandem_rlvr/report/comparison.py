@@ -9,6 +9,7 @@ import numpy as np
 
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.statistics import Estimate
+from tandem_rlvr.evaluation.grader_failures import failures_in
 from tandem_rlvr.evaluation.printing import with_interval
 from tandem_rlvr.evaluation.scores import MACRO, about_programs, authorship, programs, strata
 from tandem_rlvr.report.arms import Arm
@@ -41,6 +42,18 @@ class Cell:
         return ", ".join(self._shown((value, None)) for value in self.seeds) if len(self.seeds) > 1 else ""
 
     @property
+    def grader_failures(self) -> int:
+        """The answers behind this figure that count as wrong only because the grader timed out or failed."""
+        part, total = self.measure.part, 0
+        for seed in (seed for seed in self.arm.seeds if part in seed.headers):
+            if part in seed.tallies and self.benchmark != MACRO:
+                own = (each for each in seed.tallies[part] if self.benchmark in (each.benchmark, each.set))
+                total += sum(each.grader_timeouts + each.grader_errors for each in own)
+            else:
+                total += failures_in(seed.headers[part])
+        return total
+
+    @property
     def rates_text(self) -> str:
         part = self.measure.part
         if not self.measure.k:
@@ -54,6 +67,7 @@ class Cell:
         team = f"; junior {mean['junior_share']:.0%}, {mean['handoffs_per_chain']:.1f} handoffs a chain"
         figures = programs([tally for seed in self.arm.seeds for tally in seed.tallies[part]]).get(self.benchmark)
         answers = about_programs(figures) if figures else f"{mean['no_answer']:.1%} no answer"
+        answers += f", {self.grader_failures} not graded" if self.grader_failures else ""
         return f"{mean['truncated']:.1%} truncated, {answers}{team * (part.phase == 'handoff')}"
 
     def _shown(self, estimate: Estimate, sign: str = "") -> str:

@@ -85,12 +85,21 @@ class Evaluation:
                 for gen in gens:
                     self.verdicts[part].append(verdict_figures.tally(gen))
                     sample.offer_verified(gen)
+                    self._require_solos_truth(gen, part)
             else:
                 self.tallies[part] = []
                 for gen in gens:
                     self.tallies[part].append(Tally.of(gen))
                     sample.offer(gen, surprise if part == SOLO else {})
             self.transcripts[part] = sample.kept()
+
+    def _require_solos_truth(self, gen: dict[str, Any], part: Part) -> None:
+        solo = self.tallies.get(SOLO, [])[gen["idx"] : gen["idx"] + 1] if part.phase == "verify" else []
+        if solo and solo[0].correct != sum(each["correct"] for each in gen["solutions"]):
+            raise TandemError(
+                f"{self.files[part]} rests on other verdicts than {self.files[SOLO]} has. Bring both up to date with: "
+                "tandem eval regrade"
+            )
 
 
 def find_evaluations(folders: Sequence[Path]) -> list[Evaluation]:
@@ -135,6 +144,11 @@ def evaluation_in(folder: Path) -> Evaluation:
                 raise TandemError(f"{path} scored other samples than those of {found.files[SOLO]}.")
     if len({header["settings"]["model"] for header in found.headers.values()}) != 1:
         raise TandemError(f"The results in {folder} are not all of one model.")
+    graders = [
+        header["settings"]["grader"] for part, header in found.headers.items() if part.phase in ("solo", "handoff")
+    ]
+    if any(grader != graders[0] for grader in graders):
+        raise TandemError(f"The results in {folder} had different graders. Run: tandem eval regrade {folder}")
     first = next(iter(found.headers.values()))
     found.run, path = run_of(first), first["provenance"].get("run")
     if path and not found.run:

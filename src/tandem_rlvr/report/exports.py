@@ -1,14 +1,15 @@
 """The report's figures as CSV and JSON, and its tables as LaTeX."""
 
 import csv
+import io
+import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core.errors import note
-from tandem_rlvr.core.files import replacing, write_json
-from tandem_rlvr.report import tables
+from tandem_rlvr.report import owned_files, tables
 from tandem_rlvr.report.comparison import Cell, Comparison
 from tandem_rlvr.report.tables import Table
 
@@ -29,11 +30,9 @@ LAST_LATIN = "\u017f"
 
 def write_tables(comparison: Comparison, folder: Path) -> None:
     records = [_record(cell, comparison) for cell in comparison.cells.values()]
-    write_json(folder / "results.json", {"format_version": FORMAT_VERSION, "rows": records})
-    with replacing(folder / "results.csv") as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        lines = csv.writer(file)
-        lines.writerow(records[0])
-        lines.writerows(map(_for_spreadsheet, record.values()) for record in records)
+    lines = csv.writer(spreadsheet := io.StringIO())
+    lines.writerow(records[0])
+    lines.writerows(map(_for_spreadsheet, record.values()) for record in records)
     parts = {
         "summary": [tables.summary(comparison)],
         "juniors": tables.by_junior(comparison),
@@ -41,9 +40,9 @@ def write_tables(comparison: Comparison, folder: Path) -> None:
     }
     texts = {name: "".join(map(_latex, found)) for name, found in parts.items() if found}
     texts["all"] = DOCUMENT % "".join(f"\\input{{{name}}}\\clearpage\n" for name in texts)
-    for name, text in texts.items():
-        with replacing(folder / f"{name}.tex") as temporary:
-            temporary.write_text(text, encoding="utf-8")
+    files = {f"{name}.tex": owned_files.stamped(text) for name, text in texts.items()}
+    files["results.json"] = json.dumps({"format_version": FORMAT_VERSION, "rows": records}, indent=2) + "\n"
+    owned_files.write_all(folder, files | {"results.csv": spreadsheet.getvalue()}, (f"{name}.tex" for name in parts))
     if (last := max("".join(texts.values()))) > LAST_LATIN:
         note(f"the LaTeX tables hold characters such as {last}. Compile them with XeLaTeX and a font that has those.")
 
@@ -70,6 +69,7 @@ def _record(cell: Cell, comparison: Comparison) -> dict[str, Any]:
         "baseline": comparison.arms[0].name if cell.difference else None,
         **spread(cell.difference, ("difference", "difference_low", "difference_high")),
         "verdict": cell.verdict or None,
+        "grader_failures": cell.grader_failures,
     }
 
 
@@ -100,6 +100,7 @@ def _latex(table: Table) -> str:
     if counts and (single := [arm.name for arm, _ in table.rows if len(arm.seeds) == 1]):
         covered += f" (problems alone for {', '.join(single)})"
     caption = f"{table.caption[0].upper()}{table.caption[1:]}. Brackets are 95% intervals over {covered}."
+    caption += f" {table.grader_failures}" if table.grader_failures else ""
     return (
         f"% Needs booktabs and graphicx.\n\\begin{{table}}[ht]\n\\centering\n\\caption{{{_text(caption)}}}\n"
         "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n"

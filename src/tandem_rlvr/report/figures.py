@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tandem_rlvr.core.files import replacing
 from tandem_rlvr.report.charts import COLOURS, Chart
+from tandem_rlvr.report.owned_files import CREATOR
 
 MARKERS, DASHES = "os^Dv", ("-", "--", ":", "-.")
 STYLE = {
@@ -62,7 +63,8 @@ def save(charts: Sequence[Chart], arms: Sequence[str], *files: Path) -> None:
         figure.legend(named.values(), [arms[position] for position in named], title=KEYS[kind], **options)
         for file in files:
             with replacing(file) as temporary:
-                figure.savefig(temporary, format=file.suffix[1:], dpi=200)
+                metadata = {"Software" if file.suffix == ".png" else "Creator": CREATOR}
+                figure.savefig(temporary, format=file.suffix[1:], dpi=200, metadata=metadata)
 
 
 def _draw(axes: Any, chart: Chart, position: int, arms: Sequence[str]) -> Any:

@@ -73,6 +73,15 @@ def warnings(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iterator
             )
             if timeouts or errors:
                 yield f"{where}, {part.phase}: {timeouts} grader timeout(s) and {errors} error(s) scored 0."
+            overlap = arm.seeds[0].headers[part].get("overlap") or {"by_benchmark": {}}
+            for name, count in overlap["by_benchmark"].items() if part.phase == "solo" else ():
+                if count["seen"]:
+                    fate = (
+                        "were seen by a run, and are left out"
+                        if overlap["left_out"]
+                        else "were seen by a run, and are scored"
+                    )
+                    yield f"{where}: {count['seen']} of the {count['of']} problems of {name} {fate}."
             if part.phase == "handoff":
                 parts = authorship([tally for seed in arm.seeds for tally in seed.tallies[part]])
                 yield from (f"{where}: {warning}" for warning in nearly_solo(parts))

@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.text import Text
 
 from tandem_rlvr.core.errors import TandemError, note, printable
-from tandem_rlvr.core.files import read_journal
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.evaluation.rollouts import coloured
@@ -52,7 +51,7 @@ class RunReader:
         return "verifier" in self.run.description().get("helpers", {})
 
     def records(self, step: int) -> Iterator[dict[str, Any]]:
-        return read_journal(self.run.validation_file(step) if self.validation else self.run.rollouts_file(step))
+        return self.run.records(step, self.validation)
 
     def transcript(self, record: dict[str, Any], step: int) -> dict[str, Any]:
         """In the page's form. Records of the first release have neither parts nor a status."""

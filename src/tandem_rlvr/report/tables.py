@@ -14,6 +14,13 @@ class Table:
     columns: list[str]
     rows: list[tuple[Arm, list[Cell | None]]]  # an arm may lack a phase
 
+    @property
+    def grader_failures(self) -> str:
+        """A sentence on the answers that could not be graded, if there are any."""
+        most = {arm.name: max((c.grader_failures for c in cells if c), default=0) for arm, cells in self.rows}
+        counts = ", ".join(f"{count} for {name}" for name, count in most.items() if count)
+        return counts and f"Answers on which the grader failed count as wrong; in one figure, at most {counts}."
+
 
 def summary(comparison: Comparison) -> Table:
     """With the first junior. `by_junior` has them all."""

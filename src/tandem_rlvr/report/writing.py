@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError, printable
 from tandem_rlvr.evaluation.printing import print_table
-from tandem_rlvr.report import charts, exports, overview
+from tandem_rlvr.report import charts, exports, overview, owned_files
 from tandem_rlvr.report.arms import Arm, junior_names, require_pairable
 from tandem_rlvr.report.comparison import Comparison
 from tandem_rlvr.report.measures import measures
@@ -24,9 +24,9 @@ def write_report(arms: Sequence[Arm], out: Path, figures: Path | None, tables: P
     for seed in seeds:
         seed.load_samples(TRANSCRIPT_BYTES // len(seeds))
     comparison = Comparison(evaluated, measures(seeds, juniors))
-    write_page(arms, comparison, juniors, out)
     if tables:
         exports.write_tables(comparison, tables)
+    write_page(arms, comparison, juniors, out)
     if figures:
         _save_figures(arms, comparison, figures)
     _print_summary(comparison)
@@ -51,6 +51,7 @@ def _save_figures(arms: Sequence[Arm], comparison: Comparison, folder: Path) -> 
     }
     logged = charts.training(arms)
     found["training"] = [logged[key] for key in charts.TRAINING_CURVES if key in logged]
+    owned_files.remove_figures(folder)
     save_all({title: some for title, some in found.items() if some}, [arm.name for arm in arms], folder)
 
 

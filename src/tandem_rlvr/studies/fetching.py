@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from tandem_rlvr.core.errors import printable
+from tandem_rlvr.core.settings import is_tested_on_own_problems
 from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.evaluation.folders import WITH_JUNIOR
 from tandem_rlvr.evaluation.partners.team import find_juniors
 from tandem_rlvr.evaluation.refine.phase import NO_VERIFIER
 from tandem_rlvr.evaluation.refine.protocols import PROTOCOLS
-from tandem_rlvr.evaluation.targets import Target, is_tested_on_own_problems, juniors_of, published_benchmarks
+from tandem_rlvr.evaluation.targets import Target, juniors_of, published_benchmarks
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.recipes.loading import find_recipe
 from tandem_rlvr.tasks.reading import hub
@@ -25,12 +26,13 @@ def fetch_run(recipe: str, overrides: Sequence[str]) -> None:
     draft = Draft(find_recipe(recipe), overrides)
     print(f"Fetching for {recipe} under PROFILE={draft.settings().tandem.profile}", flush=True)
     _copy_hub_sets(data.entries(draft.settings().data.train_files) + data.entries(data.validation_files(draft) or []))
+    _copy_hub_sets(data.entries(draft.settings().tandem.test_files or []))
     plan = Preflight(dry=True, downloads=True).plan(recipe, overrides)
     _fetch_weights([*plan.models.values(), *plan.helpers.values()])
     ours = plan.settings.tandem
     protocol = PROTOCOLS.get(read_variable("REFINE_PROTOCOL") or str(ours.refine_protocol))
     other_tasks = plan.data.tasks - {"math"} if plan.data else set()
-    own_problems = ours.builds_rows or is_tested_on_own_problems(ours.model_dump(), other_tasks)
+    own_problems = ours.builds_rows or ours.test_files or is_tested_on_own_problems(ours.model_dump(), other_tasks)
     usual = None if own_problems else published_benchmarks(protocol.benchmarks if protocol else None, ours.writes_steps)
     _fetch_named(usual, judges_steps=bool(ours.trains_verifier and ours.profile != "cpu"))
 

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from tandem_rlvr.core.errors import TandemError, note, printable
 from tandem_rlvr.core.files import exclusive, read_json, require_unused, sha256_of, write_json
+from tandem_rlvr.core.pins import PINS_FILE
 from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.stray_variables import REFUSED
 from tandem_rlvr.core.user_code import blaming, load_file
@@ -42,11 +43,13 @@ class Study:
     def __post_init__(self) -> None:
         self.cells = cells_of(self.spec)
         self._starts: dict[str, str] = {}  # each checked arm's starting model
+        self._current: set[str] = set()  # the cells whose results this launch has made, or held against their inputs
 
     def run(self) -> Comparison:
         self.prepare()
         if any(arm.training and not arm.training["found_models"] for arm in self.check()):
             self.check(fetches=True)  # which fails now for a model that the Hub does not supply
+        self._require_current([cell for cell in self.cells if self.is_done(cell)])
         waiting = [cell for cell in self.cells if not self.is_done(cell)]
         if not self.spec.overlap:
             for cell in waiting:
@@ -100,9 +103,10 @@ class Study:
         return forecasts
 
     def run_cell(self, cell: Cell) -> None:
-        if not self.is_done(cell):
-            self._train_cell(cell)
-            self._evaluate_cell(cell)
+        if self.is_done(cell):
+            return self._require_current([cell])
+        self._train_cell(cell)
+        self._evaluate_cell(cell)
 
     def _train_cell(self, cell: Cell) -> None:
         print(printable(f"\n== {cell.name} ({self.cells.index(cell) + 1} of {len(self.cells)})"), flush=True)
@@ -112,8 +116,28 @@ class Study:
     def _evaluate_cell(self, cell: Cell, log: IO[str] | None = None) -> None:
         self._evaluate(cell, cell.spec.model or str(self._run_of(cell).weights(self._step(cell))), log=log)
         write_json(self.results_of(cell) / "cell.json", self._receipt(cell))
+        self._current.add(cell.name)
+
+    def _require_current(self, cells: Sequence[Cell]) -> None:
+        """Have the commands themselves compare each finished cell with its files, models and problems as they are now.
+
+        Their dry runs refuse a run or a result that was made of other content, so a study has no rule of its own.
+        """
+        for cell in (cell for cell in cells if cell.name not in self._current):
+            print(printable(f"Checking that the results of {cell.name} are current"), flush=True)
+            run = self._run_of(cell)
+            if cell.spec.recipe and cell.arm not in self._starts:  # the other seeds of an arm read the same files
+                self._starts[cell.arm] = run.description()["settings"]["actor_rollout_ref"]["model"]["path"]
+                self._train(cell, "--dry-run")
+            if cell.spec.recipe and not run.has_weights(self._step(cell)):
+                note(f"the weights of {cell.name} are gone, so its results cannot be held against the benchmarks.")
+            else:
+                model = cell.spec.model or str(run.weights(self._step(cell)))
+                self._evaluate(cell, model, "--dry-run", f"--tag={self.results_of(cell).name}")
+            self._current.add(cell.name)
 
     def is_done(self, cell: Cell) -> bool:
+        """Whether its commands have run to their end. `_require_current` says whether their inputs still stand."""
         if cell.spec.recipe and not self._chosen_step(cell):
             return False
         folder = self.results_of(cell)
@@ -125,6 +149,7 @@ class Study:
     def report(self) -> Comparison:
         if missing := [cell.name for cell in self.cells if not self.is_done(cell)]:
             raise TandemError(f"The study has not finished {', '.join(missing)}. Run it without --report.")
+        self._require_current(self.cells)
         arms: dict[str, Arm] = {}
         for cell in self.cells:
             arms.setdefault(cell.arm, Arm(cell.label, [])).seeds.append(evaluation_in(self.results_of(cell)))
@@ -205,6 +230,7 @@ class Study:
             return OTHER_ARM.sub(save_of, text).replace("{out}", str(self.folder))
 
         own = {name: filled(value) for name, value in (self.spec.environment | dict(variables)).items()}
+        own |= {PINS_FILE: str(self.folder / "pins.json")} if self.is_prepared else {}
         # The kernel stops the command when we end, even by SIGKILL, so that it frees its folder for the rerun.
         command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "tandem_rlvr"]
         command += map(filled, arguments)

@@ -24,7 +24,7 @@ OF_THE_MACHINE = (
 # A run's own defaults for these would differ between arms or seeds, and then their results could not be paired.
 MUST_STATE = {
     "JUNIOR": ("BASE_MODEL", "POLICY_MODEL", "JUNIOR_MODEL", "JUNIOR_POOL"),
-    "BENCHMARKS": ("TRAIN_FILES", "VAL_FILES"),
+    "BENCHMARKS": ("TRAIN_FILES", "VAL_FILES", "TEST_FILES"),
 }
 OTHER_ARM = re.compile(r"\{arm:(.*?)\}")  # in a value: the evaluated save of that arm's run on the same seed
 NAME = re.compile(r"\w[\w.-]{0,59}")
@@ -104,6 +104,8 @@ def read_study(file: Path) -> StudySpec:
             return StudySpec.model_validate(yaml.load(text, TextLoader))
     except yaml.YAMLError as error:
         raise TandemError(f"{file} is not valid YAML: {error}") from error
+    except RecursionError:
+        raise TandemError(f"{file} is nested too deeply to be a study. See docs/STUDIES.md.") from None
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"])) or "its top level"

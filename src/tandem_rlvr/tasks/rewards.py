@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import Any, SupportsFloat
 
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.imports import imports_hash, module_hash
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
 from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.core.settings import BUILT_IN_REWARD, RewardFunction, Settings
 from tandem_rlvr.core.user_code import blaming, load_file
 from tandem_rlvr.tasks import composite
+from tandem_rlvr.tasks.math.grading import grader
 from tandem_rlvr.tasks.task import task_of, verifiers
 from tandem_rlvr.tasks.verdict import Verdict
 
 ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
+SECOND_TRY_PATIENCE = 5
 BUILT_IN = ("math", "composite", "random", "format")
 SCORES: dict[str, Callable[[Verdict, Response], bool]] = {
     "math": lambda verdict, response: verdict.correct,
@@ -46,6 +49,14 @@ async def verify_here(problem: Problem, text: str) -> Verdict:
     return await asyncio.to_thread(task_of(problem).verify, problem, text)
 
 
+async def verify_patiently(problem: Problem, text: str) -> Verdict:
+    """For evaluation, where no training step waits: a maths answer that timed out gets a second, longer try."""
+    verdict = await verify_here(problem, text)
+    if verdict.status == "timeout" and problem.task == "math":
+        return await asyncio.to_thread(grader.grade, text, problem.answer, SECOND_TRY_PATIENCE)
+    return verdict
+
+
 def current_path(path: str | None) -> str | None:
     """The first release named the built-in rewards by their module, in run.json too."""
     return BUILT_IN_REWARD if path == "pkg://tandem_rlvr.training.rewards" else path
@@ -61,6 +72,7 @@ class Reward:
     decides_correctness: bool = False  # in the verifier's place, as under VAL_REWARD
     weights: composite.Weights | None = None  # under `composite`
     verify: Callable[[Problem, str], Awaitable[Verdict]] = verify_here
+    imports_sha256: str | None = None  # of the user's other modules that it runs
 
     @classmethod
     def load(
@@ -78,8 +90,10 @@ class Reward:
         if choice.path.startswith("pkg://"):
             with blaming(f"The reward's module {choice.path} does not load"):
                 module, digest = import_module(choice.path.removeprefix("pkg://").replace("/", ".")), None
+            imported = module_hash(module.__name__)
         else:
-            module, digest = load_file(Path(choice.path.removeprefix("file://")), "reward", expected_sha256)
+            module, digest = load_file(file := Path(choice.path.removeprefix("file://")), "reward", expected_sha256)
+            imported = imports_hash(file)
         if not callable(function := getattr(module, choice.name, None)):
             raise TandemError(f"The reward's file {choice.path} has no function {choice.name}.")
         try:
@@ -88,14 +102,15 @@ class Reward:
             raise TandemError(
                 f"The reward {choice.name} must take the arguments {', '.join(ARGUMENTS)}: {error}."
             ) from error
-        return cls(choice, partial(function, **choice.keywords), digest, decides_correctness)
+        return cls(choice, partial(function, **choice.keywords), digest, decides_correctness, imports_sha256=imported)
 
     def identity(self, tasks: Collection[str]) -> dict[str, Any]:
         """What a result records of its judge. Only results with the same can be compared."""
         if not self.function:
             return verifiers(tasks)
         keywords = {"reward_kwargs": self.choice.keywords} if self.choice.keywords else {}
-        return {"reward": self.choice.name, "sha256": self.sha256 or self.choice.path} | keywords
+        imported = {"imports_sha256": self.imports_sha256} if self.imports_sha256 else {}
+        return {"reward": self.choice.name, "sha256": self.sha256 or self.choice.path} | keywords | imported
 
     async def __call__(self, response: Response) -> Grade:
         if not self.function:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.thinking import COMMON_MARKS
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.rollout import Writer
 from tandem_rlvr.core.writing.schedules import Schedule
@@ -67,6 +68,7 @@ class Team:
             raise TandemError("An endpoint's template rewrites half-written thoughts. Evaluate it with THINKING=0.")
         if isinstance(junior, Model):
             junior = replace(junior, thinking=senior.thinking)
+            _require_same_thinking(senior, junior)
         return cls(senior, junior, schedule, "text")
 
     @property
@@ -104,6 +106,23 @@ class Team:
         else:
             writer = await engines.team(senior, junior, self.schedule, self.engine)
             yield replace(writer, max_turns=max_turns) if isinstance(writer, Relay) else writer
+
+
+def _require_same_thinking(senior: Model, junior: Model) -> None:
+    """A junior that is sent text reads it after its own template, and must find the senior's thought in it."""
+    ours, theirs = senior.decoder, junior.decoder
+    if theirs.opening and not ours.opening:
+        raise TandemError(
+            f"The chat template of {junior.name} opens a thought, and that of {senior.name} does not, so the junior "
+            "would take the whole answer for thinking. Choose a junior whose template opens none."
+        )
+    is_plain = all(each.marks.items() <= COMMON_MARKS.items() and not each.has_special_marks for each in (ours, theirs))
+    are_shared = not theirs.marks or bool(ours.marks.keys() & theirs.marks.keys())
+    if (senior.thinking or ours.opening) and not (is_plain and are_shared):
+        raise TandemError(
+            f"{senior.name} and {junior.name} mark their thinking differently, or with special tokens, which text "
+            "cannot carry from one to the other. Choose a junior with the senior's tokenizer, or set THINKING=0."
+        )
 
 
 def _shares_ids(senior: Model, junior: Model, names_may_differ: bool) -> bool:

@@ -16,13 +16,14 @@ from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.writers import Solo
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.evaluation import results
+from tandem_rlvr.evaluation.grader_failures import require_few_failures
 from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
 from tandem_rlvr.evaluation.plan import Plan, Selection
 from tandem_rlvr.evaluation.protocol import CONTEXT_MARGIN
 from tandem_rlvr.evaluation.refine import figures
 from tandem_rlvr.evaluation.refine.chains import graded, run_chain
 from tandem_rlvr.evaluation.refine.protocols import Protocol
-from tandem_rlvr.evaluation.sampled import Hardware, about_problem, provenance
+from tandem_rlvr.evaluation.sampled import Hardware, about_problem, configs, provenance
 from tandem_rlvr.evaluation.targets import Target
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.math.reviews import Review
@@ -65,11 +66,12 @@ class Refinement:
             context(generator, to_revise, attempt + verification, attempt),
             context(verifier or generator, dialogue.to_verify(longest, ""), attempt, verification),
         )
-        is_one = not verifier or generator.revision == verifier.revision
+        is_one = not verifier or generator.is_same(verifier)
         return cls(plan, protocol, generator, verifier, (max(contexts),) * 2 if is_one else contexts)
 
     def settings(self) -> dict[str, Any]:
         models = {"model": self.generator.revision, "verifier": self.verifier and self.verifier.revision}
+        models |= configs(model=self.generator, verifier=self.verifier)
         thinking = {"verifier_thinking": self.verifier and self.verifier.thinking}
         return {"phase": "refine", **models, **self.plan.settings(), **self.protocol.settings(), **thinking}
 
@@ -90,6 +92,7 @@ def refine(target: Target, job: Refinement, out: Path, machine: Hardware) -> Non
             "protocol": job.protocol.name,
             "rounds": rounds,
             "benchmarks": plan.benchmarks,
+            "overlap": plan.selection.overlap,
             "limit": plan.selection.limit,
             "n": plan.selection.samples,
             "n_problems": len(plan.items),
@@ -100,14 +103,17 @@ def refine(target: Target, job: Refinement, out: Path, machine: Hardware) -> Non
                 target.origin(), model=job.generator, **({"verifier": job.verifier} if job.verifier else {})
             ),
         }
+        require_few_failures(header)
         results.write_result(out, header, "gens", _gens(plan, journal))
 
 
 async def _sample(job: Refinement, journal: Journal, engines: LocalEngines) -> None:
     plan, judge = job.plan, job.plan.selection.reward
     keys, missing = plan.keys, journal.missing(plan.keys, "refine")
-    for key in [key for key in keys if key in journal] if journal.needs_regrading else ():
-        journal.add(key, {"chain": await graded(journal[key]["chain"], plan.items[key[0]].problem, judge)})
+    for key in [key for key in keys if key in journal]:
+        chain = journal[key]["chain"]
+        if journal.needs_regrading or any(each["status"] in ("timeout", "error") for each in chain):
+            journal.add(key, {"chain": await graded(chain, plan.items[key[0]].problem, judge)})
     if not missing:
         return
 
@@ -120,7 +126,7 @@ async def _sample(job: Refinement, journal: Journal, engines: LocalEngines) -> N
 
     with engines:
         models = job.generator, job.verifier or job.generator
-        if models[0].revision == models[1].revision:
+        if models[0].is_same(models[1]):
             served = (Replicas(await engines.replicas(job.generator)),) * 2
         else:
             served = await engines.pairs(*models, job.contexts[1])

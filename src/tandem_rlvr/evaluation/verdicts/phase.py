@@ -20,7 +20,7 @@ from tandem_rlvr.core.writing.writers import Solo
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.evaluation import results
 from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
-from tandem_rlvr.evaluation.sampled import Hardware, provenance
+from tandem_rlvr.evaluation.sampled import Hardware, configs, provenance
 from tandem_rlvr.evaluation.targets import ORIGIN, Target
 from tandem_rlvr.evaluation.verdicts import figures
 from tandem_rlvr.models.model import ANY_CHAT, Model
@@ -42,7 +42,17 @@ class Verifier:
 
 def verify(solo_file: Path, verifier: Verifier, out: Path, machine: Hardware) -> None:
     """The solutions are those of a solo result, and the truth is whether their answers were right."""
-    solo, gens = results.read_header(solo_file, "solo"), []
+    solo, gens = results.read_header(solo_file, "solo"), _solutions_of(solo_file)
+    if not any(solution["step_spans"] for gen in gens for solution in gen["solutions"]):
+        raise TandemError(f"No solution in {solo_file} has a <step>, so there are no steps to verify.")
+    settings = {key: solo["settings"][key] for key in ("model", "problems_sha256")}
+    origin = {key: solo["provenance"][key] for key in ORIGIN if key in solo["provenance"]}
+    header = {key: solo[key] for key in ("model", "grader_timeouts", "grader_errors")}
+    _judge("verify", gens, verifier, out, machine, settings, header, origin)
+
+
+def _solutions_of(solo_file: Path) -> list[Gen]:
+    gens = []
     for gen in results.read_entries(solo_file, "gens"):
         if results.task_in(gen) != "math":
             raise TandemError(f"verify asks for maths, and {gen['benchmark']} has {results.task_in(gen)} problems.")
@@ -51,12 +61,22 @@ def verify(solo_file: Path, verifier: Verifier, out: Path, machine: Hardware) ->
             for text, correct in zip(gen["texts"], gen["correct"], strict=True)
         ]
         gens.append({key: gen[key] for key in ("benchmark", "idx", "messages", "gold")} | {"solutions": solutions})
-    if not any(solution["step_spans"] for gen in gens for solution in gen["solutions"]):
-        raise TandemError(f"No solution in {solo_file} has a <step>, so there are no steps to verify.")
-    settings = {key: solo["settings"][key] for key in ("model", "problems_sha256")}
-    origin = {key: solo["provenance"][key] for key in ORIGIN if key in solo["provenance"]}
-    header = {key: solo[key] for key in ("model", "grader_timeouts", "grader_errors")}
-    _judge("verify", gens, verifier, out, machine, settings, header, origin)
+    return gens
+
+
+def follow_regraded(solo_file: Path, out: Path) -> None:
+    """Give a verify result the truth that its solo result has now. The verifications stay as they are."""
+    solo, header, gens = results.read_header(solo_file), results.read_header(out, "verify"), _solutions_of(solo_file)
+    judged = list(results.read_entries(out, "gens"))
+    theirs, ours = ([each for gen in some for each in gen["solutions"]] for some in (gens, judged))
+    if [each["text"] for each in theirs] != [each["text"] for each in ours]:
+        raise TandemError(f"{out} judged other solutions than those of {solo_file}, so it cannot follow them.")
+    for solution, regraded in zip(ours, theirs, strict=True):
+        solution["correct"] = regraded["correct"]
+    header |= {key: solo[key] for key in ("grader_timeouts", "grader_errors")}
+    header |= figures.summary(list(map(figures.tally, judged)), "verify")
+    header["settings"]["solutions_sha256"] = sha256_of(gens)
+    results.write_result(out, header, "gens", judged)
 
 
 def first_error(
@@ -92,6 +112,7 @@ def _judge(
     model, sampling = verifier.model, Sampling(0.0, max_tokens=verifier.max_tokens)
     benchmarks = list(dict.fromkeys(gen["benchmark"] for gen in gens))
     settings = {"phase": phase, **settings, "verifier": model.revision, "benchmarks": benchmarks}
+    settings |= configs(verifier=model)
     settings |= {"sampling": asdict(sampling), "prompts": sha256_of(steps.to_verify("", "", 0))}
     settings |= {"template_sha256": sha256_of(model.prompt_ids([ANY_CHAT])), "solutions_sha256": sha256_of(gens)}
     if results.is_done(out, settings):

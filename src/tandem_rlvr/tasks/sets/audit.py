@@ -36,12 +36,12 @@ def conflicts(problems: Sequence[Problem]) -> list[Finding]:
     findings = []
     for group in repeats(problems):
         first, *others = {problems[position].answer: problems[position] for position in group}.values()
-        if first.task == "math" and not all(_same_answer(other, first) for other in others):
+        if first.task == "math" and not all(same_answer(other, first) for other in others):
             findings.append(Finding(group, "; ".join(f"{problems[p].place}: {problems[p].answer}" for p in group[:8])))
     return findings
 
 
-def _same_answer(one: Problem, other: Problem) -> bool:
+def same_answer(one: Problem, other: Problem) -> bool:
     if one.task == other.task == "math":
         return grade(rf"\boxed{{{one.answer}}}", other.answer).correct
     return one.answer == other.answer
@@ -93,7 +93,7 @@ def near_duplicates(problems: Sequence[Problem], benchmarks: Sequence[Problem]) 
     findings = []
     for position, twin, similarity in twins(problems, benchmarks):
         problem = problems[position]
-        answers = "same answer" if _same_answer(problem, twin) else "another answer"
+        answers = "same answer" if same_answer(problem, twin) else "another answer"
         message = f"{problem.place}: {twin.source} {twin.place} (similarity {similarity:.2f}, {answers})"
         findings.append(Finding([position], message))
     return findings

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from tandem_rlvr.core.locations import command, data_root
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.seeds import derive_seed
 from tandem_rlvr.core.workshop import BIN
+from tandem_rlvr.tasks.reading import hub
 from tandem_rlvr.tasks.reading.hub import HubUnavailable
 from tandem_rlvr.tasks.reading.parquet import require_rebuildable, write_parquet
 from tandem_rlvr.tasks.reading.reader import (
@@ -67,6 +69,7 @@ SOURCE_NAMES = (*PARTS, "amc23_25")
 AMC_YEARS = ("amc23", "amc24", "amc25")
 AIME_YEARS = ("aime24", "aime25", "aime26")
 GPQA_COLUMNS = ("Question", "Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
+CHOOSE_A_LETTER = r"Reason step by step, and put only the letter of the right option inside \boxed{}."
 BUILD_COMMAND = command("python data/build_evals.py", "data evals")
 DEFAULT = "aime24_26,amc23_25,minerva,olympiad"
 
@@ -103,7 +106,8 @@ def build(name: str, folder: Path, sources: Mapping[str, str]) -> Path:
     parts = AMC_YEARS if name == "amc23_25" and name not in sources else (name,)
     found = [problem for part in parts for problem in _read_part(part, sources.get(part))]
     numbered = [replace(problem, source=name, index=i, reference=None, columns={}) for i, problem in enumerate(found)]
-    write_parquet(path, numbered, ability="MATH")
+    origins = [sources.get(part) or PARTS[part].hub_id for part in parts]
+    write_parquet(path, numbered, ability="MATH", hub_commits=hub.commits_read(origins))
     remark = f" The paper has {PAPER_ROWS[name]}." if len(found) != PAPER_ROWS.get(name, len(found)) else ""
     if remark and name == "olympiad":
         remark += " Its subset has no public source; this is the public set, so scores differ from the paper's."
@@ -147,13 +151,36 @@ def _with_lettered_options(row: dict[str, Any], place: str) -> dict[str, Any]:
     question, *options = (str(row[name]).strip() for name in GPQA_COLUMNS)
     order = sorted(range(len(options)), key=lambda option: derive_seed("gpqa", question, option))
     lines = [f"({letter}) {options[option]}" for letter, option in zip("ABCD", order, strict=True)]
-    return {"problem": "\n".join([question, *lines, "Answer with the letter alone."]), "answer": "ABCD"[order.index(0)]}
+    chat = [{"role": "user", "content": "\n".join([question, *lines, CHOOSE_A_LETTER])}]
+    return {"messages": chat, "answer": "ABCD"[order.index(0)]}
 
 
-def already_built() -> list[Problem]:
+def built_names() -> list[str]:
+    return sorted(path.parent.name for path in default_folder().glob("*/test.parquet"))
+
+
+def read_built(names: Iterable[str]) -> list[Problem]:
+    """Return the problems of these folders of DATA_ROOT/eval. A benchmark of ours that has gone is built again."""
     return [
-        problem for path in sorted(default_folder().glob("*/test.parquet")) for problem in read_published(str(path))
+        problem
+        for name in names
+        for problem in (
+            load_one(name) if name in BUILDABLE else read_published(str(default_folder() / name / "test.parquet"))
+        )
     ]
+
+
+def build_the_papers() -> None:
+    """Build those of the paper's benchmarks that are missing, so that a training set can be compared with them."""
+    unbuilt = [name for name in PAPER_ROWS if is_unbuilt(name)]
+    for name in unbuilt if hub.is_reachable() else ():
+        with suppress(HubUnavailable):
+            build(name, default_folder(), {})
+    if lacking := [name for name in unbuilt if is_unbuilt(name)]:
+        note(
+            f"the Hub did not supply {', '.join(lacking)}, so copies of their problems cannot be kept out of training. "
+            f"Evaluation will leave those problems out. To build them from local files, see {BUILD_COMMAND} --help."
+        )
 
 
 def entries_of(names: str) -> list[str]:

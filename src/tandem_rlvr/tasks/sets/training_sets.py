@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError, printable
@@ -9,6 +10,7 @@ from tandem_rlvr.core.files import require_no_input
 from tandem_rlvr.core.locations import command, data_root
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.tasks.reading import hub
 from tandem_rlvr.tasks.reading.hub import HubUnavailable
 from tandem_rlvr.tasks.reading.parquet import require_rebuildable, write_parquet
 from tandem_rlvr.tasks.reading.reader import (
@@ -17,13 +19,16 @@ from tandem_rlvr.tasks.reading.reader import (
     ProblemFile,
     problems_from_rows,
     read_problem_file,
+    read_published,
 )
 from tandem_rlvr.tasks.reading.tables import hub_rows
 from tandem_rlvr.tasks.reading.text_files import Row
 from tandem_rlvr.tasks.sets import audit, benchmarks
+from tandem_rlvr.tasks.sets.copies import copies
 
 DEEPSCALER = "agentica-org/DeepScaleR-Preview-Dataset"
 DEEPSCALER_ROWS = 40_309
+COPIES_FILE = "copies.parquet"  # beside train.parquet: its rows that are copies of test problems
 ON_HUB = {"math_train": "DigitalLearningGmbH/MATH-lighteval:train", "dapo": "open-r1/DAPO-Math-17k-Processed:train"}
 ON_HUB |= {"eurus": "PRIME-RL/Eurus-2-RL-Data:train"}
 EURUS_INSTRUCTION = "Present the answer in LaTex format:"
@@ -39,6 +44,14 @@ class Screening:
     drop_near_duplicates: bool = False
     drop_odd_rows: bool = False  # of a user's own benchmark files
     drop_failing: bool = False
+    keep_overlap: bool = False  # else true copies of benchmark problems are dropped
+
+    @cached_property
+    def tests(self) -> list[Problem]:
+        """The benchmark problems to compare with."""
+        if self.benchmarks:
+            return benchmarks.load(self.benchmarks, self.drop_odd_rows)
+        return benchmarks.read_built(benchmarks.built_names())
 
     @property
     def benchmark_files(self) -> list[str]:
@@ -62,7 +75,7 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
         _print_findings(title, places, fate)
     report("Repeats with conflicting answers", audit.conflicts(problems), screening.drop_conflicts, "--drop-conflicts")
     for reason, places in file.unfit.items():
-        _print_findings(f"Problems that tests cannot judge, for {reason}", places, "dropped")
+        _print_findings(f"Problems {reason}", places, "dropped")
     if of_code := [problem for problem in problems if problem.task == "code"]:
         report(
             "Failing reference solutions", audit.failing_references(problems), screening.drop_failing, "--drop-failing"
@@ -78,14 +91,13 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
         if screening.drop_overlong:
             raise
         print(f"{title}: not checked. {error}")
-    tests = (
-        benchmarks.load(screening.benchmarks, screening.drop_odd_rows)
-        if screening.benchmarks
-        else benchmarks.already_built()
-    )
+    tests = screening.tests
     title = "Near-duplicates of benchmark problems"
     if tests:
+        if not screening.keep_overlap:
+            report("Copies of benchmark problems", _as_findings(problems, copies(problems, tests)), True, "")
         found = audit.near_duplicates(problems, tests)
+        found = [finding for finding in found if finding.positions[0] not in dropped]
         report(title, found, screening.drop_near_duplicates, "--drop-near-duplicates")
     elif screening.drop_near_duplicates:
         raise TandemError("--drop-near-duplicates has no benchmarks to compare with. Give --benchmarks.")
@@ -96,6 +108,10 @@ def screen(file: ProblemFile, screening: Screening) -> list[Problem]:
     return [problem for position, problem in enumerate(problems) if position not in dropped]
 
 
+def _as_findings(problems: list[Problem], found: dict[int, Problem]) -> list[audit.Finding]:
+    return [audit.Finding([p], f"{problems[p].place}: {other.source} {other.place}") for p, other in found.items()]
+
+
 def _print_findings(title: str, messages: list[str], fate: str) -> None:
     print(f"{title}: {len(messages)} ({fate})" if messages else f"{title}: none")
     for message in messages[:SHOWN_ROWS]:
@@ -104,22 +120,14 @@ def _print_findings(title: str, messages: list[str], fate: str) -> None:
         print(f"  and {len(messages) - SHOWN_ROWS} more")
 
 
-def split(
-    problems: list[Problem], heldout_n: int, seed: int, group_repeats: bool
-) -> tuple[list[Problem], list[Problem]]:
-    """The paper's split. With `group_repeats`, a held-out problem's other copies leave the training set."""
+def split(problems: list[Problem], heldout_n: int, seed: int) -> tuple[list[Problem], list[Problem]]:
+    """The paper's split, into the rest and those that are held out."""
     import pandas as pd
 
     if not 0 < heldout_n < len(problems):
         raise TandemError(f"Cannot hold out {heldout_n} of {len(problems)} problems. Set --heldout-n.")
     heldout = pd.DataFrame(index=range(len(problems))).sample(n=heldout_n, random_state=seed).index.tolist()
     removed = set(heldout)
-    straddling = [
-        p for group in audit.repeats(problems) if removed.intersection(group) for p in group if p not in removed
-    ]
-    fate = "dropped from training" if group_repeats else "kept; see --group-repeats"
-    _print_findings("Training copies of held-out problems", [problems[p].place for p in straddling], fate)
-    removed.update(straddling if group_repeats else ())
     return [problem for p, problem in enumerate(problems) if p not in removed], [problems[p] for p in heldout]
 
 
@@ -132,7 +140,7 @@ def build_deepscaler(
     expect_rows: int | None = None,
     group_repeats: bool = False,
 ) -> None:
-    for path in (folder / "train.parquet", folder / "heldout.parquet"):
+    for path in (folder / "train.parquet", folder / "heldout.parquet", folder / COPIES_FILE):
         require_no_input(path, [source, *screening.benchmark_files])
         require_rebuildable(path, "deepscaler")
     try:
@@ -145,12 +153,35 @@ def build_deepscaler(
     if expect_rows and len(file.problems) != expect_rows:
         raise TandemError(f"{file.name} has {len(file.problems)} answered rows, not {expect_rows}. See --expect-rows.")
     file.problems = [replace(problem, source="deepscaler", index=i) for i, problem in enumerate(file.problems)]
-    train, heldout = split(screen(file, screening), heldout_n, seed, group_repeats)
+    if source is None and not screening.benchmarks:
+        benchmarks.build_the_papers()
+    # Copies go only after the split, which would otherwise hold out other rows than the paper's.
+    train, heldout = split(screen(file, replace(screening, keep_overlap=True)), heldout_n, seed)
+    dropped: set[int] = set()
+    for kind, tests, drops in (
+        ("held-out", heldout, group_repeats or not screening.keep_overlap),
+        ("benchmark", screening.tests, not screening.keep_overlap),
+    ):
+        found = copies(train, tests)
+        fate = "dropped; KEEP_OVERLAP=1 keeps them" if drops else "kept"
+        _print_findings(f"Training copies of {kind} problems", [f.message for f in _as_findings(train, found)], fate)
+        dropped.update(found if drops else ())
     # With the old held-out file gone first, an interruption cannot leave two halves of different splits.
-    (folder / "heldout.parquet").unlink(missing_ok=True)
-    for name, problems in (("train", train), ("heldout", heldout)):
-        write_parquet(folder / f"{name}.parquet", problems)
-        print(f"Wrote {len(problems):,} problems to {folder / f'{name}.parquet'}")
+    for name in ("heldout.parquet", COPIES_FILE):
+        (folder / name).unlink(missing_ok=True)
+    kept = [problem for position, problem in enumerate(train) if position not in dropped]
+    parts = {"train.parquet": kept, COPIES_FILE: [train[p] for p in sorted(dropped)], "heldout.parquet": heldout}
+    for name, problems in parts.items():
+        if problems:
+            write_parquet(folder / name, problems, hub_commits=hub.commits_read([source or DEEPSCALER]))
+            print(f"Wrote {len(problems):,} problems to {folder / name}")
+
+
+def read_deepscaler(folder: Path, with_copies: bool) -> list[Problem]:
+    """Return its training problems. With the copies that the build set aside, these are the paper's exact rows."""
+    files = [folder / "train.parquet", *([folder / COPIES_FILE] if with_copies else [])]
+    problems = [problem for file in files if file.exists() for problem in read_published(str(file))]
+    return sorted(problems, key=lambda problem: problem.index) if with_copies else problems
 
 
 def built_file(name: str) -> Path:
@@ -179,4 +210,4 @@ def build_from_hub(name: str) -> None:
     except HubUnavailable as error:
         raise error.with_remedy("give a local copy of it as TRAIN_FILES") from error
     problems = [replace(each, source=name, index=index) for index, each in enumerate(file.problems)]
-    write_parquet(built_file(name), problems)
+    write_parquet(built_file(name), problems, hub_commits=hub.commits_read([ON_HUB[name]]))

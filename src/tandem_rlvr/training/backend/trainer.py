@@ -14,7 +14,7 @@ from verl.utils.debug import marked_timer
 from tandem_rlvr.core.files import read_json, write_json
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Response, Sampler
-from tandem_rlvr.core.runs import VALIDATION_OWED
+from tandem_rlvr.core.runs import RECORDED, VALIDATION_OWED
 from tandem_rlvr.core.settings import VERIFIER
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import shared_memory
@@ -238,6 +238,7 @@ class Trainer(Learner):
         if self.settings.team and self.settings.team.validates:
             as_team = self.agent_loop.validate(problems, self.team.in_turns)
             metrics |= validation_metrics(as_team, "val-team", "val-team")
+        metrics[RECORDED[True]] = len(responses) + sum(map(len, as_team))
         self.recorder.record_validation(self.global_steps, responses, [each for group in as_team for each in group])
         if self.settings.trainer.validation_data_dir or self.config.trainer.log_val_generations:
             scores = [response.record()["reward"] for response in responses]

@@ -5,6 +5,7 @@ from typing import Any
 from tandem_rlvr.core.runs import models_of
 from tandem_rlvr.core.settings import HELPERS
 from tandem_rlvr.core.variables import ACTOR, REWARD, ROLLOUT, TEAM
+from tandem_rlvr.models.model import CONFIGS
 from tandem_rlvr.training.config import stored
 
 # A run may go on for longer, in another place, or with other logging and saving. Any other change is another run.
@@ -29,6 +30,7 @@ MAY_CHANGE = (
     f"{TEAM}.junior_replicas",
     f"{TEAM}.max_steps_without_junior",
     "tandem.drop_odd_rows",  # the problems themselves are compared
+    "tandem.keep_overlap",  # likewise
     "tandem.export_dtype",
     "tandem.check_fit",
     "tandem.max_grader_failure_share",
@@ -46,6 +48,7 @@ BY_CONTENT: tuple[str, ...] = (
     f"{TEAM}.pool",
     "data.train_files",
     "data.val_files",
+    "tandem.test_files",
 )
 BY_CONTENT += tuple(f"tandem.{role}" for role in HELPERS)
 
@@ -57,9 +60,16 @@ def identity(description: dict[str, Any], other: dict[str, Any]) -> dict[str, An
         key: value for key, value in fixed if not key.startswith(MAY_CHANGE) and key not in BY_CONTENT and value != {}
     }
     found |= {f"the {role}'s weights": model["revision"] for role, model in models_of(description).items()}
+    theirs = models_of(other)
+    for role, model in models_of(description).items():
+        if CONFIGS in model and CONFIGS in theirs.get(role, ()):
+            found[f"the {role}'s config.json and generation_config.json"] = model[CONFIGS][:16]
+    if "imports_sha256" in description and "imports_sha256" in other:
+        imported = description["imports_sha256"].items()
+        found |= {f"the modules that the {what} imports": digest[:16] for what, digest in imported}
     for name, problems in description["data"].items():
         found[f"the {name} problems"] = problems["sha256"][:16]
-        if "columns_sha256" in problems and "columns_sha256" in other["data"][name]:
+        if "columns_sha256" in problems and "columns_sha256" in other["data"].get(name, ()):
             found[f"the other columns of the {name} problems"] = problems["columns_sha256"][:16]
     for key, name in ((f"{REWARD}.path", "reward_sha256"), ("tandem.val_reward.path", "val_reward_sha256")):
         if description.get(name) and other.get(name):

@@ -19,6 +19,7 @@ ABSENT_MEANS = {
     f"{TEAM}.refresh_every": 0,
     "tandem.thinking": False,
     "tandem.examples": 0,
+    "tandem.keep_overlap": True,
     "tandem.most_held_out": 1000,
 }
 # Defaults of the cpu profile that differ by processor or by release. A run that started under one keeps it.
@@ -44,7 +45,7 @@ def defaults_to_keep(run: RunFolder, profile: str) -> dict[str, Any]:
     if not run.has_begun():
         return {}
     used, others = settings_in(run.description()), OTHER_CPU_DEFAULTS if profile == "cpu" else {}
-    kept = {key: used[key] for key in (EDITION, *MEMORY_FOR_TIME)}
+    kept = {key: used[key] for key in (EDITION, "tandem.keep_overlap", *MEMORY_FOR_TIME)}
     return kept | {key: used[key] for key, values in others.items() if used.get(key) in values}
 
 

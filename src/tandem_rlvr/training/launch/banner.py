@@ -43,7 +43,7 @@ def banner(plan: Plan) -> str:
         f"with weight {settings.tandem.distill_weight:g}",
         "schedule": team and team.schedule,
         "engine": team and f"{team.engine} ({plan.engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
-        "reward": "the recipe's own; answers reach only diagnostics and validation"
+        "reward": "the recipe's own; answers reach only diagnostics and validation, and the last save is taken"
         if settings.tandem.label_free
         else "whether the verdict is true"
         if settings.tandem.generator
@@ -54,6 +54,9 @@ def banner(plan: Plan) -> str:
         "options": ", ".join(_options(settings)),
         "train on": files(settings.data.train_files, "train"),
         "validate on": files(settings.data.val_files, "validation"),
+        "test on": plan.data
+        and "test" in plan.data.problems
+        and files(settings.tandem.test_files or "held out", "test"),
         "each step": f"{settings.data.train_batch_size} problems x {rollout.n} rollouts of up to "
         f"{settings.data.max_response_length} tokens, temperature {rollout.temperature}",
         "update": f"{settings.algorithm.adv_estimator}, mini-batches of {mini_batch}, learning rate {actor.optim.lr:g}",

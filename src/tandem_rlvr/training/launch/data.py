@@ -5,21 +5,25 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.files import is_among
 from tandem_rlvr.core.locations import data_root
 from tandem_rlvr.core.problem import Messages, Problem, require_maths, with_distinct_ids
-from tandem_rlvr.core.settings import Files, Settings
+from tandem_rlvr.core.settings import Files, Settings, is_tested_on_own_problems
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks import composite
 from tandem_rlvr.tasks.reading.reader import READER_RULE, listed, read_problems, read_published, read_together
 from tandem_rlvr.tasks.rewards import COMPOSITE
 from tandem_rlvr.tasks.sets import arithmetic, audit, benchmarks, examples, training_sets
+from tandem_rlvr.tasks.sets.copies import copies
 from tandem_rlvr.tasks.task import tasks_among
 from tandem_rlvr.training.config.resolve import Draft
+from tandem_rlvr.training.launch import overlap
 
-Purpose = Literal["train", "validation"]
+Purpose = Literal["train", "validation", "test"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class RunData:
     examples: Messages
     val_files: Files | None  # what the validation problems came from
     reader_rule: int = READER_RULE
+    compared_with: Sequence[str] = ()  # the benchmarks whose copies were left out
 
     @property
     def tasks(self) -> set[str]:
@@ -67,6 +72,7 @@ def is_unbuilt(entry: str) -> bool:
 def read_built(settings: Settings, val_files: Files | None) -> None:
     """Raises what reading would, for the entries that need no building and without a tokenizer."""
     named: dict[Purpose, Files | None] = {"train": settings.data.train_files, "validation": val_files}
+    named["test"] = settings.tandem.test_files
     read_together(
         partial(_read, entry, purpose, settings)
         for purpose, files in named.items()
@@ -75,15 +81,17 @@ def read_built(settings: Settings, val_files: Files | None) -> None:
     )
 
 
-def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunData:
-    data = settings.data
+def prepare(settings: Settings, val_files: Files | None, model: Model, avoided: Sequence[str] = ()) -> RunData:
+    """`avoided` names the built benchmarks whose copies are to be left out."""
+    data, keeps_overlap = settings.data, overlap.keeps_overlap(settings)
     if "deepscaler" in entries(data.train_files) + entries(val_files or []) and is_unbuilt("deepscaler"):
         training_sets.build_deepscaler(data_root() / "deepscaler", training_sets.Screening(model.reference))
-    train, validation = read_together(
-        [
-            partial(_load, data.train_files, "train", model, settings),
-            partial(_load, val_files, "validation", model, settings),
-        ]
+    test_files = (
+        None if settings.tandem.builds_rows else settings.tandem.test_files or _test_beside(settings, val_files)
+    )
+    named: dict[Purpose, Files | None] = {"train": data.train_files, "validation": val_files, "test": test_files}
+    train, validation, test = read_together(
+        partial(_load, files, name, model, settings) for name, files in named.items()
     )
     revises = settings.tandem.refine_protocol and settings.tandem.builds_rows
     if settings.tandem.label_free or revises:
@@ -91,21 +99,28 @@ def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunDat
         require_maths(train, need)
     if settings.tandem.writes_steps:
         require_maths(train + validation, "Steps end in a boxed answer")
-    read = len(train)
+    read, published = len(train), benchmarks.read_built(avoided)
+    train = overlap.without_copies(train, "training", published, "benchmark problems")
+    if entries(val_files or []) == ["deepscaler"]:
+        validation = overlap.without_copies(validation, "validation", published, "benchmark problems")
     if not val_files:
         if len({problem.key for problem in train}) == 1:
             raise TandemError(
                 f"{', '.join(entries(data.train_files))} has only one problem, so none can be held out for "
                 "validation. Add problems, or name VAL_FILES and set TRAIN_BATCH=1 MINI_BATCH=1."
             )
-        spare = len(train) - data.train_batch_size - settings.tandem.examples
-        held = max(1, min(settings.tandem.most_held_out, len(train) // 20, spare))
-        val_files = f"{held} held out of the training files"
-        train, validation = training_sets.split(train, held, seed=0, group_repeats=True)
+        train, validation = _hold_out(train, settings)
+        val_files = f"{len(validation)} held out of the training files"
+    if not keeps_overlap:
+        train = overlap.without_copies(train, "training", validation + test, "validation or test problems")
+        validation = overlap.without_copies(validation, "validation", test, "test problems")
+        if not test and _needs_own_test(settings, train) and _spare(train, settings) > 0:
+            train, test = _hold_out(train, settings)
     shown = examples.choose(train, settings.tandem.examples)
     if shown:
         train = _after_examples(train, shown, "train", model, settings)
         validation = _after_examples(validation, shown, "validation", model, settings)
+        test = test and _after_examples(test, shown, "test", model, settings)
     if settings.reward.custom_reward_function == COMPOSITE:
         asks = bool(composite.Weights.parse(settings.tandem.reward_weights).think) and not settings.tandem.thinking
         train = short_enough("train problems, asked to think", composite.prepared(train, asks), model, settings)
@@ -120,7 +135,38 @@ def prepare(settings: Settings, val_files: Files | None, model: Model) -> RunDat
     trained_on = {problem.question for problem in train}
     if seen := sum(problem.question in trained_on for problem in validation):
         note(f"{seen} of the {len(validation)} validation problems are also trained on.")
-    return RunData({"train": train, "validation": validation}, shown, val_files)
+    problems = {"train": train, "validation": validation} | ({"test": test} if test else {})
+    return RunData(problems, shown, val_files, compared_with=avoided)
+
+
+def _spare(train: list[Problem], settings: Settings) -> int:
+    return len(train) - settings.data.train_batch_size - settings.tandem.examples
+
+
+def _hold_out(train: list[Problem], settings: Settings) -> tuple[list[Problem], list[Problem]]:
+    """Return the rest, and a twentieth of the problems. No seed has a say, so that all arms hold out the same."""
+    count = max(1, min(settings.tandem.most_held_out, len(train) // 20, _spare(train, settings)))
+    rest, held = training_sets.split(train, count, seed=0)
+    if overlap.keeps_overlap(settings):
+        keys = {problem.key for problem in held}
+        return [problem for problem in rest if problem.key not in keys], held
+    copied = copies(rest, held)
+    return [problem for position, problem in enumerate(rest) if position not in copied], held
+
+
+def _needs_own_test(settings: Settings, train: list[Problem]) -> bool:
+    """The built-in task has a test set, and a recipe that builds rows makes one."""
+    has_one = settings.tandem.builds_rows or entries(settings.data.train_files) == [arithmetic.NAME]
+    other_tasks = tasks_among(train) - {"math"}
+    return not has_one and is_tested_on_own_problems(settings.tandem.model_dump(), other_tasks)
+
+
+def _test_beside(settings: Settings, val_files: Files | None) -> str | None:
+    """The heldout.parquet beside a train.parquet is the test set, if the run validates on something else."""
+    beside = _companion(entries(settings.data.train_files))
+    if not beside or not beside.endswith(".parquet") or is_among(Path(beside), entries(val_files or [])):
+        return None
+    return beside if val_files and is_tested_on_own_problems(settings.tandem.model_dump(), ()) else None
 
 
 def _companion(files: list[str]) -> str | None:
@@ -134,7 +180,7 @@ def _companion(files: list[str]) -> str | None:
 
 
 def _load(files: str | Sequence[str] | None, purpose: Purpose, model: Model, settings: Settings) -> list[Problem]:
-    if purpose == "validation" and not files:
+    if purpose != "train" and not files:
         return []
     names = entries(files or [])
     found = read_together(partial(_read, name, purpose, settings) for name in names)
@@ -179,15 +225,15 @@ def _read(entry: str, purpose: Purpose, settings: Settings) -> list[Problem]:
     drop_odd_rows, answers_optional = settings.tandem.drop_odd_rows, bool(settings.tandem.label_free)
     rewards_in_use = (
         settings.reward.custom_reward_function,
-        settings.tandem.val_reward if purpose == "validation" else None,
+        settings.tandem.val_reward if purpose != "train" else None,
     )
     own_reward = any(reward and not reward.is_built_in for reward in rewards_in_use)
     if entry == arithmetic.NAME:
-        return arithmetic.problems(purpose, settings.tandem.arithmetic_edition)
+        return arithmetic.problems("heldout" if purpose == "test" else purpose, settings.tandem.arithmetic_edition)
+    if entry == "deepscaler" and purpose == "train":
+        return training_sets.read_deepscaler(data_root() / "deepscaler", bool(settings.tandem.keep_overlap))
     if entry == "deepscaler":
-        return read_published(
-            str(data_root() / "deepscaler" / ("train.parquet" if purpose == "train" else "heldout.parquet"))
-        )
+        return read_published(str(data_root() / "deepscaler/heldout.parquet"))
     if entry.removesuffix(":train") == training_sets.DEEPSCALER:
         return read_published(entry)
     if entry in training_sets.ON_HUB:

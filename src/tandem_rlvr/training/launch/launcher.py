@@ -6,20 +6,24 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal
 
 from omegaconf import OmegaConf
 
 from tandem_rlvr.core.files import exclusive, is_among, require_no_input, write_json
+from tandem_rlvr.core.imports import imports_hash
 from tandem_rlvr.core.problem import Problem, columns_hash, content_hash
 from tandem_rlvr.core.runs import FORMAT_VERSION, RunFolder
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import versions
+from tandem_rlvr.tasks.reading import hub
 from tandem_rlvr.tasks.reading.parquet import write_parquet
 from tandem_rlvr.tasks.task import verifiers
 from tandem_rlvr.training.config.for_verl import require_verl_accepts, verifiers_config, verl_config
 from tandem_rlvr.training.launch import building, data, fit, forecast, processes, resume, supervisor, tracking
 from tandem_rlvr.training.launch.banner import banner
+from tandem_rlvr.training.launch.overlap import COMPARED_WITH
 from tandem_rlvr.training.launch.preflight import Plan, Preflight, busy
 from tandem_rlvr.training.progress import time_limit
 
@@ -86,6 +90,8 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
         description[tracking.WANDB_ID] = tracking.wandb_id(run)
         done = run.rewind()
         write_json(run.description_file, description)  # first, as it marks the folder as ours
+        if "test" not in prepared.problems and not settings.tandem.builds_rows:
+            run.problems_file("test").unlink(missing_ok=True)  # of an earlier launch that never took a step
         for name in copies:
             write_parquet(run.problems_file(name), prepared.problems[name])
         if rows:
@@ -101,6 +107,7 @@ def _copies_to_write(plan: Plan, prepared: data.RunData) -> list[str]:
     """A run may be resumed from its own copies of its problems, which then stay as they are."""
     run, files = plan.run, plan.settings.data
     inputs = data.entries(files.train_files) + data.entries(files.val_files or [])
+    inputs += data.entries(plan.settings.tandem.test_files or [])
     if not run.has_begun():
         for name in prepared.problems:
             require_no_input(run.problems_file(name), inputs)
@@ -134,9 +141,25 @@ def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
         "recipe": plan.recipe.file,
         "reward_sha256": plan.reward.sha256,
         "val_reward_sha256": plan.validation_reward.sha256,
+        "imports_sha256": _imports_of(plan),
         "models": located(plan.models),
         **({"helpers": located(plan.helpers)} if plan.helpers else {}),
         "data": {name: summary(problems) for name, problems in prepared.problems.items()},
+        COMPARED_WITH: list(prepared.compared_with),
+        "hub_commits": hub.commits_read(),
         "examples": prepared.examples,
         "settings": plan.settings.as_tree(),
     }
+
+
+def _imports_of(plan: Plan) -> dict[str, str]:
+    """Return a hash of the user's other modules for each of their files that imports any."""
+    file, team = plan.recipe.file, plan.settings.team
+    schedule = team.schedule.name.rpartition(":")[0] if team and team.schedule.sha256 else None
+    found = {
+        "recipe": file and imports_hash(Path(file["path"])),
+        "schedule": schedule and imports_hash(Path(schedule)),
+        "reward": plan.reward.imports_sha256,
+        "validation's reward": plan.validation_reward.imports_sha256,
+    }
+    return {what: digest for what, digest in found.items() if isinstance(digest, str) and digest}

@@ -13,6 +13,7 @@ from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import VERIFIER, Settings
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.models.families import require_tested_family
 from tandem_rlvr.models.model import ANY_CHAT, Model, require_same_network, require_same_token_ids
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.recipes.loading import find_recipe
@@ -22,7 +23,7 @@ from tandem_rlvr.tasks.task import isolation
 from tandem_rlvr.training import miniature
 from tandem_rlvr.training.config import checks, idle
 from tandem_rlvr.training.config.resolve import Draft
-from tandem_rlvr.training.launch import building, data, fit, hardware_checks, pace, resume
+from tandem_rlvr.training.launch import building, data, fit, hardware_checks, overlap, pace, resume
 from tandem_rlvr.training.launch.engine_choice import engine_for
 from tandem_rlvr.training.launch.footprint import Footprint
 
@@ -173,6 +174,7 @@ class Preflight:
             for role, name in names.items()
         }
         for model in models.values():
+            require_tested_family(model)
             require_same_token_ids(senior, model)
             model.require_context(settings.rollout.max_model_len)
         if settings.distills:
@@ -187,13 +189,16 @@ class Preflight:
     def _read_problems(self, draft: Draft, senior: Model | None) -> data.RunData | None:
         settings, val_files = draft.settings(), data.validation_files(draft)
         entries = data.entries(settings.data.train_files) + data.entries(val_files or [])
+        entries += data.entries(settings.tandem.test_files or [])
         unbuilt = [] if self.downloads else sorted(set(filter(data.is_unbuilt, entries)))
         if unbuilt:
             self.remarks.append(f"Not checked: {', '.join(unbuilt)}, which `tandem fetch` or the first launch builds.")
         if unbuilt or not senior:
             data.read_built(settings, val_files)
             return None
-        prepared = resume.problems_begun_with(draft) or data.prepare(settings, val_files, senior)
+        if not (prepared := resume.problems_begun_with(draft)):
+            avoided = overlap.benchmarks_to_avoid(settings, draft.run, may_build=self.downloads)
+            prepared = data.prepare(settings, val_files, senior, avoided)
         senior.require_template_takes([problem.messages for found in prepared.problems.values() for problem in found])
         draft.settle_validation(prepared.val_files)
         return prepared
@@ -218,6 +223,8 @@ def _check_dump_folders(settings: Settings) -> None:
 
 def _find_helpers(settings: Settings, run: RunFolder) -> dict[str, Model]:
     found = {role: resume.model_of(run, role, name).as_trained() for role, name in settings.helpers.items()}
+    for model in found.values():
+        require_tested_family(model)
     if settings.tandem.trains_verifier:
         own = settings.of_verifier()
         found[VERIFIER] = verifier = found[VERIFIER].with_thinking(False).with_template(own.tandem.chat_template)

@@ -14,6 +14,7 @@ from tandem_rlvr.training.config.identity import identity
 from tandem_rlvr.training.config.idle import why_idle
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.launch import data
+from tandem_rlvr.training.launch.overlap import COMPARED_WITH
 
 
 def model_of(run: RunFolder, role: str, name: str) -> Model:
@@ -40,7 +41,7 @@ def problems_begun_with(draft: Draft) -> data.RunData | None:
     problems = {
         name: read_problems(str(run.problems_file(name)), answers_optional=True) for name in description["data"]
     }
-    return data.RunData(problems, description.get("examples", []), val_files, rule)
+    return data.RunData(problems, description.get("examples", []), val_files, rule, description.get(COMPARED_WITH, ()))
 
 
 def earlier_graders(run: RunFolder, present: dict[str, Any]) -> list[dict[str, Any]]:
@@ -67,8 +68,8 @@ def require_same_run(run: RunFolder, description: dict[str, Any], settings: Sett
     ]
     if changes:
         remedy = "Set another EXP_NAME."
-        if any(before[key] != now[key] for key in now if key.endswith(" problems")):
-            remedy += f" The problems that it began with are in {run.path / 'data'}, for TRAIN_FILES and VAL_FILES."
+        if any(before.get(key) != now[key] for key in now if key.endswith(" problems")):
+            remedy += f" The problems that it began with are in {run.path / 'data'}, for TRAIN_FILES and the like."
         raise TandemError("\n".join([f"{run.path} holds a run with other settings:", *changes, remedy]))
 
 

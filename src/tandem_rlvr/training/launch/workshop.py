@@ -21,7 +21,7 @@ from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.writers import Solo
 from tandem_rlvr.engines.local import LocalEngines
-from tandem_rlvr.models.model import ANY_CHAT, Model
+from tandem_rlvr.models.model import ANY_CHAT, CONFIGS, Model
 from tandem_rlvr.tasks.rewards import Reward
 from tandem_rlvr.tasks.sets.audit import most_tokens
 from tandem_rlvr.tasks.task import tasks_among
@@ -68,7 +68,7 @@ class LocalWorkshop:
 def _place(stage: str, model: Model, sampling: Sampling, seed: int) -> tuple[Path, dict[str, Any]]:
     """A stage's journal, and the inputs that it is named after."""
     inputs: dict[str, Any] = {"stage": stage, "model": model.revision, "template": model.prompt_ids([ANY_CHAT])}
-    inputs |= {"sampling": asdict(sampling), "seed": seed}
+    inputs |= {"sampling": asdict(sampling), "seed": seed} | ({CONFIGS: found} if (found := model.configs_hash) else {})
     return data_root() / "samples" / f"{stage}_{sha256_of(inputs)[:16]}.jsonl", inputs
 
 

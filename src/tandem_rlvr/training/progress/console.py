@@ -89,5 +89,6 @@ def results(run: RunFolder) -> str:
     if (verifier := run.weights(best["step"], verifier=True)).exists():
         lines.append(f"Its verifier: {verifier}")
     evaluate = command("bash eval/run_all.sh", "eval all")
-    answered = "BENCHMARKS=NAME_OR_FILE " if best["value"] is None else ""
+    lacks_answers = any(AGREEMENT in row and not validation_score(row) for row in run.metrics())
+    answered = "BENCHMARKS=NAME_OR_FILE " if lacks_answers else ""
     return "\n".join([*lines, f"Evaluate it: {answered}MODEL={shlex.quote(str(run.path))} {evaluate}"])

@@ -89,7 +89,7 @@ def validation_metrics(
     is_a_guess_away = groups[0][0].problem.task == judging.NAME  # a coin would get 94% at pass@4
     for k in powers_of_two(1 if is_a_guess_away else samples) if right else ():
         scores = {source: fmean(pass_at_k(samples, c, k) for c in counts) for source, counts in right.items()}
-        scores["macro_avg"] = fmean(scores.values())
+        scores["macro_avg"] = _balanced_accuracy(groups) if is_a_guess_away else fmean(scores.values())
         metrics |= {f"{core}/{source}/acc/pass@{k}": score for source, score in scores.items()}
     responses = [response for group in groups for response in group]
     if right:
@@ -98,6 +98,14 @@ def validation_metrics(
         metrics[f"{aux}/agreement"] = fmean(agreements)
     metrics[f"{aux}/no_answer_frac"] = fmean(each.judged.status in UNANSWERED for each in responses if each.judged)
     return metrics | _faults(aux, responses) | _reward_parts(f"{aux}/reward_parts", responses)
+
+
+def _balanced_accuracy(groups: Sequence[Sequence[Response]]) -> float:
+    """Average a verifier's accuracy on right attempts and on wrong ones, or always rejecting would score best."""
+    by_truth: dict[str, list[bool]] = defaultdict(list)
+    for group in groups:
+        by_truth[group[0].problem.answer] += [grade.correct for grade in _grades(group)]
+    return fmean(map(fmean, by_truth.values()))
 
 
 def _chat_cache(responses: Sequence[Response]) -> dict[str, float]:

@@ -10,7 +10,7 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_jsonl
 from tandem_rlvr.core.recipe import Recipe
 from tandem_rlvr.core.responses import Response, Tokenizer
-from tandem_rlvr.core.runs import FIRST_MODELS_UPDATES, VALIDATION_OWED, RunFolder
+from tandem_rlvr.core.runs import FIRST_MODELS_UPDATES, RECORDED, VALIDATION_OWED, RunFolder
 from tandem_rlvr.core.settings import VERIFIER, Settings
 from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.training.progress import console, health
@@ -78,6 +78,7 @@ class Recorder:
         ]
         records = (record for episode in (*trained, *dropped) for record in episode.records(advantages))
         write_jsonl(self.run.rollouts_file(step), records)
+        metrics[RECORDED[False]] = sum(len(episode.responses) for episode in (*trained, *dropped))
         self._latest = {"step": step} | metrics
         self._role = self.recipe.role_at(step, self.settings) if has_two else None
         if has_two:

@@ -15,7 +15,8 @@ from tandem_rlvr.core.files import exclusive, read_json, replacing, require_unus
 from tandem_rlvr.core.problem import columns_hash, content_hash
 from tandem_rlvr.core.runs import FORMAT_VERSION, RunFolder
 from tandem_rlvr.core.variables import read_variable
-from tandem_rlvr.models.model import Model
+from tandem_rlvr.models.families import require_tested_family
+from tandem_rlvr.models.model import CONFIGS, Model
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.models.update import FLOAT32, Update
 from tandem_rlvr.stack import environment, hardware, machine, versions
@@ -34,6 +35,7 @@ def warm_up(
 ) -> Path:
     """Returns the folder of the taught model."""
     folder, model = WarmUpFolder(out), model.with_template(steps.GENERATOR_TEMPLATE)
+    require_tested_family(model)
     device, gpus = hardware.device(), hardware.usable_gpus()
     environment.require_stack(device)
     ranks = read_variable("TRAIN_GPUS", len(gpus) or 1)
@@ -46,6 +48,7 @@ def warm_up(
     problems = demonstrations.problems_in(source, drop_odd_rows)
     asked = asdict(lesson) | {"model": model.revision, "teacher": teacher and teacher.revision, "cards": ranks}
     asked |= {"problems": content_hash(problems), "solutions": None if teacher else columns_hash(problems)}
+    asked |= {CONFIGS: [each and each.configs_hash for each in (model, teacher)]}
     _require_same_or_new(folder, asked)
     with exclusive(out / ".lock", f"Another warm-up is writing {out}.") as lock:
         if not folder.model.exists():
@@ -82,6 +85,7 @@ def _require_same_or_new(folder: WarmUpFolder, asked: dict[str, Any]) -> None:
             require_unused(folder.path, "Choose another --out.")
         return
     began = read_json(folder.description)["asked"]
+    began.setdefault(CONFIGS, asked[CONFIGS])  # which earlier releases did not record
     if changed := [name for name, value in asked.items() if began[name] != value]:
         raise TandemError(f"{folder.path} holds a warm-up with other {', '.join(changed)}. Choose another --out.")
 

@@ -7,7 +7,9 @@ tandem:
   examples: 0  # worked solutions before each problem
   thinking: false  # the chat template's enable_thinking
   drop_odd_rows: false  # of a user's problem files, instead of refusing them
-  most_held_out: 1000  # of the training problems, if no validation set is named
+  keep_overlap: false  # train on copies of validation, test and benchmark problems, as the paper does
+  test_files: null  # what evaluation takes by default; without them a run on its own kind of problems holds some out
+  most_held_out: 1000  # of the training problems, for a validation or test set that is not named
   export_dtype: float32  # of hf/; bfloat16 halves it, and rounds small updates away
   check_fit: true  # refuse a run whose estimated memory or disk is not there
   max_grader_failure_share: 0.05  # of recent answers; more timeouts and errors than this stop the run

@@ -1,0 +1,59 @@
+"""Finding true copies of a problem, as against problems that only share its template."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.tasks.math.grading.numbers import exact_value
+from tandem_rlvr.tasks.sets.audit import same_answer
+from tandem_rlvr.tasks.sets.twins import twins
+
+DRAWING = re.compile(r"\[asy\].*?\[/asy\]", re.DOTALL)
+LONGEST_NUMBER = 100  # characters
+
+
+def copies(problems: Sequence[Problem], others: Sequence[Problem]) -> dict[int, Problem]:
+    """Return, by its position, each problem that is a copy of one of the others, with that other.
+
+    A copy has the same text, white space aside. Or it is a near-duplicate with the same answer and no number changed.
+    """
+    by_text = {other.key: other for other in others}
+    found = {
+        position: other
+        for position, problem in enumerate(problems)
+        if (other := by_text.get(problem.key)) and _asks_the_same(problem, other)
+    }
+    theirs = _by_likely_answer(others)
+    for label, positions in _by_likely_answer(problems).items():
+        ours = [position for position in positions if position not in found]
+        for place, twin, _ in twins([problems[p] for p in ours], [others[p] for p in theirs.get(label, ())]):
+            problem = problems[ours[place]]
+            if ours[place] not in found and _has_the_same_numbers(problem, twin) and same_answer(problem, twin):
+                found[ours[place]] = twin
+    return dict(sorted(found.items()))
+
+
+def _asks_the_same(problem: Problem, other: Problem) -> bool:
+    """Two chats may end on the same words, such as "And now?", after different earlier turns."""
+    earlier, theirs = ([turn for turn in each.messages[:-1] if turn["role"] != "system"] for each in (problem, other))
+    return not earlier or not theirs or earlier == theirs or problem.answer == other.answer
+
+
+def _by_likely_answer(problems: Sequence[Problem]) -> dict[object, list[int]]:
+    """Group the positions by an answer's digits and by its value, so that a template is not compared with itself."""
+    groups: dict[object, list[int]] = defaultdict(list)
+    for position, problem in enumerate(problems):
+        if problem.task != "math":
+            groups[problem.answer].append(position)
+        elif plain := re.sub(r"[\s$]|\\(?:left|right|text)|(?<=\\)[dt](?=frac)", "", problem.answer):
+            groups["".join(sorted(re.findall(r"[1-9]", plain))) or re.sub(r"\W", "", plain.casefold())].append(position)
+            if len(plain) <= LONGEST_NUMBER and (value := exact_value(plain)) is not None:
+                groups[value].append(position)
+    return groups
+
+
+def _has_the_same_numbers(problem: Problem, other: Problem) -> bool:
+    """One text may spell a number out, or have a problem's number before it, so it may have fewer than the other."""
+    ours, theirs = (set(re.findall(r"\d+", DRAWING.sub("", each.question))) for each in (problem, other))
+    return ours <= theirs or theirs <= ours
