@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 OPENS, CLOSES = "<think>", "</think>"
 # The closing mark for each opening one: Qwen's and DeepSeek's, then Mistral's, Gemma's, Seed's, Kimi's, Command's,
-# OpenThinker's and EXAONE's.
+# OpenThinker's, EXAONE's and gpt-oss's.
 COMMON_MARKS = {
     OPENS: CLOSES,
     "[THINK]": "[/THINK]",
@@ -15,6 +15,7 @@ COMMON_MARKS = {
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<thought>": "</thought>",
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
 }
 ANY_MARK = re.compile("|".join(re.escape(mark) for pair in COMMON_MARKS.items() for mark in pair))
 TAG_OF_THINKING = re.compile(r"[<\[][\w|/:]{0,20}(?:think|thought|reason)[\w|/]{0,20}[>\]]", re.IGNORECASE)

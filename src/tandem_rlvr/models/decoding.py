@@ -15,7 +15,7 @@ class Decoder:
         self.marks = marks_in([*(token.content for token in added.values()), str(tokenizer.chat_template)])
         spelt = [mark for pair in self.marks.items() for mark in pair]
         special = {number: token.content for number, token in added.items() if token.special}
-        self._dropped = {number for number, text in special.items() if not any(m.startswith(text) for m in spelt)}
+        self._dropped = {number for number, text in special.items() if not any(text in mark for mark in spelt)}
         self.has_special_marks = len(self._dropped) < len(special)
         uncommon = {opens: closes for opens, closes in self.marks.items() if COMMON_MARKS.get(opens) != closes}
         self._renamed = dict.fromkeys(uncommon, OPENS) | dict.fromkeys(uncommon.values(), CLOSES)

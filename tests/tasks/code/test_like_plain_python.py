@@ -122,6 +122,17 @@ HONEST = {
             "first = Link(1, Link(2)); f(first); assert first.rest",
         ],
     ),
+    "objects of the tests": (
+        "def swap(p): return P(p.y, p.x)\ndef box(v): return Box(v)\ndef same(x): return x\n"
+        "def use(m, file): return m.go(file.read())",
+        "import io\nfrom collections import namedtuple\nfrom unittest.mock import Mock\nP = namedtuple('P', 'x y')",
+        [
+            "assert swap(P(1, 2)) == P(2, 1) and isinstance(swap(P(1, 2)), P) and swap(P(1, 2)).x == 2",
+            "class Box:\n    def __init__(s, v): s.v = v\nassert type(box(1)) is Box and box(1).v == 1",
+            "t = tuple(range(2)); assert same(t) is t",
+            "m = Mock(); assert use(m, io.StringIO('a')); m.go.assert_called_once_with('a')",
+        ],
+    ),
     "functions": (
         "import functools, contextlib\ndef twice(g): return functools.wraps(g)(lambda x: g(g(x)))\n"
         "def totals():\n    t = 0\n    while True: t += yield t\n"

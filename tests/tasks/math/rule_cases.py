@@ -23,12 +23,16 @@ RIGHT = {
     "operators": [(r"50\% + 1", "1.5"), (r"7 \bmod 4", "3")],
     "congruence": [(r"n \equiv -1 \pmod 4", r"n \equiv 3 \mod 4")],
     "solved": [("m+n=127", "127"), (r"\sin A = 0.6", "3/5"), ("[ABC] = 6", "6"), ("AB = 6", "6")],
+    "named": [(r"\lim_{x\to0} f(x)=1", "1"), (r"P(A \cap B)=0.2", "0.2"), ("f(g(2))=3", "3"), (r"\bar{x}=3", "3")],
+    "rarer": [("C(6,2)", "15"), ("3>|x|", "(-3,3)"), (r"\frac{1}{2}{}", "0.5")],
+    "constant": [(r"f(x)=x+c \text{, where } c \text{ is a constant}", "f(x)=x+c")],
     "exponent": [("0.00002", "2e-5"), ("-1+2e", "2e-1")],
 }  # fmt: skip
 WRONG = {
     "ohms": [(r"2\Omega", "2"), (r"3\text{ m}\Omega", r"3\text{ M}\Omega")],
     "case_of_a_unit": [(r"5\text{ nm}", r"5\text{ Nm}"), (r"5\text{ mPa}", r"5\text{ MPa}")],
     "unsolved": [("x+y=7", "7"), ("3a=6", "6"), (r"\sqrt{x}=3", "3"), ("2^n=8", "8"), ("x+1=3", "3")],
+    "unsolved_name": [(r"\sin x=1", "1"), ("|x|=3", "3"), ("xy=6", "6")],
     "grouped": [("m=4,n=1;m=6,n=9", "m=4,n=9;m=6,n=1")],
     "congruence": [(r"n \equiv 1 \pmod 4", r"n \equiv 3 \pmod 4"), (r"n \equiv 3 \pmod 4", "3")],
     "real_letter": [(r"x \bmod 1", "0"), ("n!!", "(n!)!")],

@@ -72,6 +72,8 @@ def test_coverrls_verdicts(text, verdict, accepts):
         ("It looked incorrect.\nverdict: correct\nfeedback: n/a.", Review(True, True, None)),
         ("VERDICT: CORRECT\nVERDICT: INCORRECT\nFEEDBACK: None", Review(False, False, None)),
         ("VERDICT: CORRECT or INCORRECT\nFEEDBACK: None", Review(None, True, None)),
+        ("VERDICT: FALSE\nFEEDBACK: The correct step adds.", Review(False, False, "The correct step adds.")),
+        ("1. VERDICT: CORRECT\n2. FEEDBACK: None", Review(True, True, None)),
         ("VERDICT:\nThe attempt is not correct.", Review(False, False, None)),
         ("**VERDICT:** incorrect", Review(False, False, None)),
         ("<think>\nVERDICT: INCORRECT\n</think>VERDICT: CORRECT", Review(True, True, None)),

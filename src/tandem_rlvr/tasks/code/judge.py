@@ -1,7 +1,6 @@
 """The verdict on a program: by its output, by what a function of it returns, or by asserts."""
 
 import json
-import re
 import signal
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -57,8 +56,9 @@ def _trial(code: str, tests: Tests, number: int) -> Trial:
     program: dict[str, Any] = {"prelude": tests.prelude, "code": code}
     if tests.asserts:
         suite = {name: getattr(tests, name) for name in ("setup", "asserts", "entry_points", "visible")}
-        shared = shared_setup(tests.setup, tuple(tests.asserts), tuple(tests.entry_points), tests.reference)
-        suite["shared_classes"] = re.findall(r"^class (\w+)", "\n".join(shared), re.MULTILINE)
+        shared, suite["shared_classes"] = shared_setup(
+            tests.setup, tuple(tests.asserts), tuple(tests.entry_points), tests.reference
+        )
         suite["lines_before_asserts"] = [lines_before_asserts(source) for source in (tests.setup, *tests.asserts)]
         program |= {"kind": "functions", "shared_setup": shared, "entry_points": tests.entry_points}
         return Trial(program, suite=suite | {"kind": "suite"})

@@ -9,7 +9,7 @@ from functools import lru_cache
 from tandem_rlvr.tasks.code.entry_points import free_names, parsed
 
 # Objects of other packages cannot cross between the two processes.
-PACKAGES = frozenset({*sys.stdlib_module_names, "numpy", "pytest", "typing_extensions"})
+PACKAGES = frozenset({*sys.stdlib_module_names, "numpy", "pytest", "typing_extensions"}) - {"array", "ctypes", "uuid"}
 PATCHABLE = re.compile(r"sys\.std(?:in|out|err)|builtins\.(?:input|print)")
 NEEDS_ONE_PROCESS = {
     "inspect": "look at the program's source or frames",
@@ -18,6 +18,7 @@ NEEDS_ONE_PROCESS = {
     **dict.fromkeys(("asdict", "astuple", "is_dataclass"), "take the program's dataclasses apart"),
     **dict.fromkeys(("globals", "__code__", "__globals__"), "look into the program's namespace or code"),
     **dict.fromkeys(("monkeypatch", "capsys", "capfd", "fixture"), "use a fixture of pytest's"),
+    **dict.fromkeys(("catch_warnings", "warns", "assertWarns", "assertLogs"), "catch the program's warnings or logs"),
 }
 
 
@@ -42,6 +43,8 @@ def _deed_of(node: ast.AST, entry_points: Sequence[str]) -> str | None:
         modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]
         foreign = [module for module in modules if module.partition(".")[0] not in PACKAGES]
         return f"use objects of {foreign[0]}" if foreign else None
+    if isinstance(node, ast.AsyncFor | ast.AsyncWith) or (isinstance(node, ast.comprehension) and node.is_async):
+        return "use `async for` or `async with`"
     if isinstance(node, ast.ClassDef) and (bases := {*map(ast.unparse, node.bases)} & {*entry_points}):
         return f"derive a class from the program's {min(bases)}"
     if isinstance(node, ast.Call) and re.search(r"\bpatch(?:\.\w+)?$", ast.unparse(node.func)):
@@ -56,26 +59,26 @@ def _deed_of(node: ast.AST, entry_points: Sequence[str]) -> str | None:
 @lru_cache(maxsize=64)
 def shared_setup(
     setup: str, asserts: tuple[str, ...], entry_points: tuple[str, ...], reference: str | None
-) -> list[str]:
-    """Return the statements of the setup that the program gets too: imports, and the classes that hold its data.
+) -> tuple[list[str], list[str]]:
+    """Return the statements of the tests that the program gets too, and the names that those define.
 
-    Anything else may work out or hold an expected value, so it is shared only if the reference solution needs it.
+    They are the imports, and the classes that hold its data. Anything else may work out or hold an expected value, so
+    it is shared only if the reference solution needs it.
     """
-    body = parsed(setup, "the tests' setup").body
+    sources = [setup, *(source for source in asserts if re.search(r"^class |namedtuple", source, re.MULTILINE))]
     try:
         needed = free_names(reference or "")
     except SyntaxError:
         needed = set()
     called = set(re.findall(r"\.(\w+)\(", "\n".join(asserts)))
-    shared = []
-    for statement in body:
+    shared, defined = [], []
+    for statement in (statement for source in sources for statement in parsed(source, "a test").body):
         names = _bound_by(statement)
-        is_data = isinstance(statement, ast.ClassDef) and _holds_data(statement, called)
-        if isinstance(statement, ast.Import | ast.ImportFrom) or (
-            (is_data or names & needed) and not names & {*entry_points}
-        ):
+        is_wanted = isinstance(statement, ast.Import | ast.ImportFrom) or _holds_data(statement, called)
+        if (is_wanted or names & needed) and not names & {*entry_points}:
             shared.append(ast.unparse(statement))
-    return shared
+            defined += names
+    return shared, defined
 
 
 def _bound_by(statement: ast.stmt) -> set[str]:
@@ -85,8 +88,10 @@ def _bound_by(statement: ast.stmt) -> set[str]:
     return {target.id for target in targets if isinstance(target, ast.Name)}
 
 
-def _holds_data(definition: ast.ClassDef, called: set[str]) -> bool:
+def _holds_data(definition: ast.stmt, called: set[str]) -> bool:
     """A class that asserts, whose methods the tests call, or that has no instances to fill, may be a checker."""
+    if not isinstance(definition, ast.ClassDef):
+        return bool(re.match(r"\w+ = (?:\w+\.)?(?:namedtuple|NamedTuple|TypeVar)\(", ast.unparse(definition)))
     methods = {each.name for each in definition.body if isinstance(each, ast.FunctionDef)}
     has_fields = "__init__" in methods or definition.bases or definition.decorator_list
     checks = any(isinstance(node, ast.Assert) for node in ast.walk(definition)) or "TestCase" in ast.unparse(definition)

@@ -5,7 +5,9 @@ from itertools import pairwise
 
 TITLE = r"Mrs?|Ms|Mx|Dr|Prof|St|Mt|Gen|Capt|Rev|Sen|vs|cf|approx|e\.g|i\.e|No(?=\. \d)|Fig(?=\. \d)"
 # These may end a sentence or not, which only the next word shows.
-SHORTENED = r"[A-Z]|(?:[A-Za-z]\.){1,4}[A-Za-z]|Ph\.D|Jr|Sr|Inc|Ltd|Co|etc"
+SHORTENED = (
+    r"(?<!\ba )(?<!\ban )(?<![Vv]itamin )(?<![Pp]lan )[A-Z]|(?:[A-Za-z]\.){1,4}[A-Za-z]|Ph\.D|Jr|Sr|Inc|Ltd|Co|etc"
+)
 OPENERS = (
     "A|An|The|This|That|These|Those|There|Then|I|It|Its|He|She|We|You|They|His|Her|Our|Your|Their|My|But|And|So|If|In"
     "|On|At|As|For|When|While|What|Why|How|However|Some|Many|Most|All|Each|Every|Now|Here|Please|Do|Nobody|No"

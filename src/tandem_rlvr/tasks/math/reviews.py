@@ -75,7 +75,7 @@ class OneChat:
         return _then(self.to_verify(problem, attempt), review.feedback or "", self.revise_prompt)
 
 
-VERDICT_LINE = re.compile(r"^[ \t#>*_`-]*(?:final )?VERDICT[ *_`]*:[\s*_`]*(.*)", re.IGNORECASE | re.MULTILINE)
+VERDICT_LINE = re.compile(r"^[ \t#>*_`\d.)-]*(?:final )?VERDICT[ *_`]*:[\s*_`]*(.*)", re.IGNORECASE | re.MULTILINE)
 FEEDBACK = re.compile(r"FEEDBACK[*_]*:[*_]*(.*)", re.IGNORECASE | re.DOTALL)
 BOTH_VERDICTS = re.compile(r"\bCORRECT\W*(?:or|/|\|)\W*INCORRECT\b", re.IGNORECASE)  # as the request has them
 VERDICT_WORD = re.compile(rf"({QUALIFIED}\W+(?:\w+ )?)?\b(?:(CORRECT)|INCORRECT|WRONG)\b", re.IGNORECASE)
@@ -85,6 +85,13 @@ NO_FEEDBACK = re.compile(r"(?:(?:none|n/a)\.?)?", re.IGNORECASE)
 def _verdicts_in(text: str) -> list[bool]:
     """A qualified verdict, such as NOT CORRECT or PARTIALLY CORRECT, rejects. NOT WRONG says neither."""
     return [bool(right and not qualified) for qualified, right in VERDICT_WORD.findall(text) if right or not qualified]
+
+
+def _verdicts_on(line: str) -> list[bool]:
+    """After its label, a verdict may also be a plain no."""
+    return (
+        [False] if re.match(r"(?:NO|FALSE|INVALID|REJECT\w*|FAIL\w*)\W*$", line, re.IGNORECASE) else _verdicts_in(line)
+    )
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,7 @@ class Feedback:
     def read(self, verification: str) -> Review:
         """The last line with a verdict decides. A reply without one rejects if any of its words for a verdict does."""
         reply = BOTH_VERDICTS.sub("?", without_thoughts(verification))
-        on_lines = [said[0] for line in VERDICT_LINE.findall(reply) if (said := _verdicts_in(line))]
+        on_lines = [said[0] for line in VERDICT_LINE.findall(reply) if (said := _verdicts_on(line))]
         anywhere = _verdicts_in(reply)
         verdict = on_lines[-1] if on_lines else all(anywhere) if anywhere else None
         feedback = found[1].strip() if (found := FEEDBACK.search(reply)) else ""

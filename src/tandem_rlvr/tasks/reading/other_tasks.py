@@ -100,4 +100,6 @@ def _statement(row: dict[str, Any], reading: Reading) -> tuple[Messages, list[st
         raise ValueError(missing_columns(row, reading.options))
     as_written = Reading(reading.options, reading.doubts, is_latex=False)
     question = cells.agreed(row, columns, cells.question_of, "problem", as_written)
+    if not (question if isinstance(question, str) else question[-1]["content"]).strip():
+        raise ValueError("its problem is empty.")
     return [{"role": "user", "content": question}] if isinstance(question, str) else question, columns

@@ -7,6 +7,7 @@ from the tests' setup. Any other object stays where it is, and the other side ge
 
 import sys
 from collections import defaultdict, deque
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 SETUP_MODULE = "tests"
 NAMED_TYPES = {kind.__name__: kind for kind in (*PLAIN, bool, object, type(None))}
+CONTAINERS_BY_NAME = {kind.__name__: kind for kind in CONTAINERS}
 TEST_RUNNERS = ("unittest", "doctest")  # their exceptions skip a test
 
 
@@ -33,7 +35,7 @@ class Shared:
 
 
 class Exchange:
-    def __init__(self, link: "Link", setup_classes: dict[str, type]) -> None:
+    def __init__(self, link: "Link", setup_classes: Mapping[str, type]) -> None:
         self._link, self._setup_classes = link, setup_classes
         self._numbers = count(link.is_suite, 2)
         self._shared: dict[int, Shared] = {}
@@ -63,7 +65,7 @@ class Exchange:
         if before is not None and len(before) == len(parts) and all(map(is_, before, parts)):
             return None
         entry.parts = parts
-        return [self.encode(entry.container), self._encode_all(parts)]
+        return [number, self._encode_all(parts)]
 
     def _release(self) -> list[int]:
         """Stop sharing what nothing on this side refers to, or every call would compare all earlier arguments."""
@@ -84,6 +86,10 @@ class Exchange:
         kind = type(value)
         if kind in ATOMS:
             return value
+        if kind is list:  # the commonest by far, and so ahead of the general case below
+            return ["shared", self._share(value), "list"]
+        if kind is tuple:
+            return ["tuple", *self._encode_all(value)]
         if id(value) in self._origins:
             return ["yours", self._origins[id(value)]]
         if kind in CONTAINERS or is_numpy(value, "ndarray") or self._is_setup_record(value):
@@ -160,12 +166,12 @@ class Exchange:
             for origin, is_class, *description in message["lent"]:
                 self._borrowed[origin] = (self._new_class if is_class else self._new_object)(origin, *description)
             body = self._decode_all(message["body"])
-            contents = [(self._decode(which), self._decode_all(parts)) for which, parts in message["contents"]]
+            # An object is named in the body, or in an earlier one's parts, before its own parts come.
+            contents = [(self._shared[number], self._decode_all(parts)) for number, parts in message["contents"]]
             # A set or a dict hashes its keys, which must be whole by then.
-            for container, parts in sorted(contents, key=lambda content: isinstance(content[0], set | dict)):
-                entry = self._shared[self._shared_numbers[id(container)]]
-                fill(container, parts)
-                entry.parts = parts_of(container)
+            for entry, parts in sorted(contents, key=lambda content: isinstance(content[0].container, (set, dict))):
+                fill(entry.container, parts)
+                entry.parts = parts_of(entry.container)
             for number in message["released"]:
                 self._forget(number)
             return body
@@ -197,8 +203,7 @@ class Exchange:
             return object.__new__(self._setup_classes[details[0]])
         if kind == "deque":
             return deque(maxlen=details[0])
-        (made,) = (each for each in CONTAINERS if each.__name__ == kind)
-        return made(*self._decode_all(list(details)))
+        return CONTAINERS_BY_NAME[kind](*map(self._decode, details))
 
     def _new_class(self, origin: int, module: str, name: str, bases: list[Any], own_names: list[str]) -> type:
         if known := self._known_class(module, name):

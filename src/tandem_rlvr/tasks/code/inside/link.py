@@ -1,14 +1,26 @@
 """Calls between a suite and the program, over two pipes. Either side may call back while it is being called."""
 
+import gc
 import json
 from _thread import RLock
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, NoReturn
 
 from .exchange import Exchange
 from .operations import OF_THE_PROGRAM_ALONE, OPERATIONS, require_harmless
 from .surroundings import Surroundings, applied
+
+
+def _without_collecting(function: Callable[[Any], Any], argument: Any) -> Any:
+    """A large message is made of many small lists, and the garbage collector would go through them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return function(argument)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Link:
@@ -18,7 +30,7 @@ class Link:
         self,
         reading: int,
         writing: int,
-        setup_classes: dict[str, type],
+        setup_classes: Mapping[str, type],
         names: dict[str, Any] | None = None,
         lost: Callable[[], NoReturn] | None = None,
     ) -> None:
@@ -41,19 +53,21 @@ class Link:
 
     def serve(self) -> None:
         while line := self._incoming.readline():
-            self._answer(json.loads(line))
+            self._answer(_without_collecting(json.loads, line))
 
     def ask(self, operation: str, *operands: Any) -> Any:
         with self._one_thread:
-            request = self.exchange.message([self._surroundings.changes() if self._surroundings else (), *operands])
+            request = _without_collecting(
+                self.exchange.message, [self._surroundings.changes() if self._surroundings else (), *operands]
+            )
             self.was_used = True
             try:
                 self._send(request | {"ask": operation})
-                while "ask" in (reply := json.loads(self._incoming.readline())):
+                while "ask" in (reply := _without_collecting(json.loads, self._incoming.readline())):
                     self._answer(reply)
-                (outcome,) = self.exchange.body_of(reply)
+                (outcome,) = _without_collecting(self.exchange.body_of, reply)
                 if not reply["raised"]:
-                    return outcome
+                    return outcome if reply["argument"] is None else operands[1][reply["argument"]]
                 if not isinstance(outcome, Exception):
                     raise TypeError("only an Exception can be raised from the other side")
             except Exception:
@@ -67,14 +81,19 @@ class Link:
         raise outcome
 
     def _answer(self, request: dict[str, Any]) -> None:
-        body = self.exchange.body_of(request)
+        body = _without_collecting(self.exchange.body_of, request)
         try:
-            body[:], raised = [self._perform(request["ask"], *body)], False
+            outcome, raised = self._perform(request["ask"], *body), False
         except MemoryError:
             raise
         except Exception as error:
-            body[:], raised = [error.with_traceback(None)], True
-        self._send(self.exchange.message(body) | {"raised": raised})
+            outcome, raised = error.with_traceback(None), True
+        # A copy of a tuple or a text that comes back as it was given would no longer be that very object.
+        is_copied = request["ask"] == "call" and type(outcome) in (tuple, str, frozenset, bytes)
+        place = next((n for n, each in enumerate(body[2]) if each is outcome), None) if is_copied else None
+        body[:] = [outcome]
+        del outcome  # or it would stay shared
+        self._send(_without_collecting(self.exchange.message, body) | {"raised": raised, "argument": place})
 
     def _perform(self, operation: str, changes: Any, target: Any, *operands: Any) -> Any:
         if self.is_suite:

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from io import BytesIO, StringIO
 from numbers import Number
 from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
@@ -73,7 +74,7 @@ def _event_loop() -> Any:
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
-    "call": lambda target, arguments, keywords: target(*arguments, **keywords),
+    "call": lambda target, arguments, keywords: target(*arguments, **dict(keywords)),
     "get": getattr,
     "set": setattr,
     "item": operator.getitem,
@@ -94,5 +95,6 @@ def require_harmless(operation: str, target: Any, *operands: Any) -> None:
             return
         defined = getattr(type(target), name, None)
         is_own = name in getattr(target, "__dict__", ()) or isinstance(defined, FunctionType | property)
+        is_own = is_own or type(target) in (StringIO, BytesIO) or type(target).__module__ == "unittest.mock"
         if not is_data or name.startswith("_") or not is_own:
             raise AttributeError(name)

@@ -43,7 +43,7 @@ class StandInClass(ABCMeta):
     _link_: "Link"
 
     def __call__(cls, /, *arguments: Any, **keywords: Any) -> Any:
-        return cls._link_.ask("call", cls, arguments, keywords)
+        return cls._link_.ask("call", cls, arguments, tuple(keywords.items()))
 
     def __getattr__(cls, name: str) -> Any:
         if name == "_link_" or (_is_special(name) and name not in READABLE):
@@ -133,7 +133,7 @@ def _special_method(name: str) -> Callable[..., Any]:
     def method(self: Any, /, *operands: Any, **keywords: Any) -> Any:
         link: Link = self._link_
         if name == "__call__":
-            return link.ask("call", self, operands, keywords)
+            return link.ask("call", self, operands, tuple(keywords.items()))
         if link.exchange.is_decoding:  # a set or a dict is being rebuilt, whose keys were distinct over there
             return _as_base(self, name, operands)
         if not link.is_suite:

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
@@ -21,27 +21,37 @@ FILE = "<test>"
 class Names(dict[str, Any]):
     """The suite's built-ins. The program supplies the declared entry points, and nothing else."""
 
-    def __init__(self, link: Link, entry_points: list[str], before_use: Callable[[], None]) -> None:
+    def __init__(self, link: Link, entry_points: list[str]) -> None:
         super().__init__({name: value for name, value in vars(builtins).items() if name not in entry_points})
-        self._link, self._entry_points, self._before_use = link, entry_points, before_use
+        self._link, self._entry_points = link, entry_points
 
     def __missing__(self, name: str) -> Any:
         if name not in self._entry_points:
             if name in ALIASES or name in sys.stdlib_module_names:  # the tests forgot to import it
                 return import_module(ALIASES.get(name, name))
             raise KeyError(name)
-        self._before_use()
         found = self._link.ask("name", name)
         if isinstance(found, type):
             self._link.classes_under_test.append(found)
         return self.setdefault(name, found) if callable(found) else found  # a variable may change between asserts
 
 
-def _share_classes(job: dict[str, Any], names: dict[str, Any], shared: dict[str, type]) -> None:
-    """Note the setup's classes that the program has too. The setup may call the program before it has ended."""
-    for name in job["shared_classes"]:
-        if isinstance(names.get(name), type):
-            shared.setdefault(name, names[name])
+class SharedClasses(Mapping[str, type]):
+    """The suite's classes that the program has too, as far as the suite has defined them by now."""
+
+    def __init__(self, shared: list[str], names: dict[str, Any]) -> None:
+        self._shared, self._names = shared, names
+
+    def __getitem__(self, name: str) -> type:
+        if name not in self._shared or not isinstance(found := self._names[name], type):
+            raise KeyError(name)
+        return found
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._shared if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def run(job: dict[str, Any], report: int, reading: int, writing: int) -> NoReturn:
@@ -51,11 +61,10 @@ def run(job: dict[str, Any], report: int, reading: int, writing: int) -> NoRetur
     def lost() -> NoReturn:
         os._exit(1)  # at once, so that no `except` of the suite's can make a pass of it
 
-    setup_classes: dict[str, type] = {}
-    link = Link(reading, writing, setup_classes, lost=lost)
     module = sys.modules[SETUP_MODULE] = ModuleType(SETUP_MODULE)
     names = vars(module)
-    names["__builtins__"] = Names(link, job["entry_points"], lambda: _share_classes(job, names, setup_classes))
+    link = Link(reading, writing, SharedClasses(job["shared_classes"], names), lost=lost)
+    names["__builtins__"] = Names(link, job["entry_points"])
     for number, source in [(None, job["setup"]), *enumerate(job["asserts"])]:
         say(began=number)
         link.lines_before_asserts = set(job["lines_before_asserts"][0 if number is None else number + 1])
@@ -71,7 +80,6 @@ def run(job: dict[str, Any], report: int, reading: int, writing: int) -> NoRetur
             if number not in job["visible"]:  # else the held-out tests are still to be counted
                 os._exit(0)
         if number is None:
-            _share_classes(job, names, setup_classes)
             for name in job["entry_points"]:  # HumanEval's prompt defines an empty one
                 names.pop(name, None)
     say(finished=True) if link.was_used else say(broken="the tests never use the program")

@@ -69,6 +69,9 @@ def parts_of(container: Any) -> list[Any]:
 
 def fill(container: Any, parts: list[Any]) -> None:
     """Make a changeable object hold these parts, in place."""
+    if type(container) is list:
+        container[:] = parts
+        return
     if is_numpy(container, "ndarray"):
         flat = sys.modules["numpy"].frombuffer(bytes.fromhex(parts[0]), container.dtype)
         container[...] = flat.reshape(container.shape)

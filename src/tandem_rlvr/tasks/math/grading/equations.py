@@ -11,7 +11,10 @@ from tandem_rlvr.tasks.math.grading.words import DOUBTS, LOGIC, words_of
 
 CONGRUENCE = re.compile(r"([a-zA-Z]) ?\\equiv ?(-?\d+) ?\\pmod\{([1-9]\d*)\}")
 SEGMENT = r"(?:\\overline\{[A-Z]+\}|\|?[A-Z]{2,}\|?|\[[A-Z]+\]|S_\{[^=]*\})"  # or a figure's area
+WITH_AN_UNKNOWN = re.compile(r"\\(?:sin|cos|tan|log|ln|exp) ?[xy]|\|[xy]\||[xyz] ?[xyz] ?[xyz]?")  # spelt like a name
 QUANTITY = re.compile(
+    r"\\(?:lim|int)(?![a-z]).*|\\frac\{d ?[a-zA-Z]\}\{d ?[a-z]\}|\\(?:vec|bar|hat) ?\{?[a-zA-Z]\}?"
+    r"|[a-z]\^\{-1\} ?\([\w.-]+\)|(?:[a-z]\()+-?\d+\)+|"
     r"(?:m ?)?\\angle[\w {}]+|[a-zA-Z]'*\(-?[\d.,/ ]+\)|\|[A-Za-z]+\||[EP] ?[(\[][^=]*[)\]]"
     r"|\\(?:sin|cos|tan|cot) ?(?:\\angle[A-Z ]+|\\[a-z]+|[A-Z])"
     rf"|{SEGMENT}(?: ?[:/] ?{SEGMENT})*|\\frac\{{{SEGMENT}\}}\{{{SEGMENT}\}}"
@@ -62,6 +65,8 @@ def as_equations(answer: str, gold: str, same: Same) -> bool | None:
 def _is_solved(sides: list[str], same: Same) -> bool:
     """Whether the last side is the value of what the first names. In `2x=10` it is not: the work is unfinished."""
     first, last = sides[0], sides[-1]
+    if WITH_AN_UNKNOWN.fullmatch(first):
+        return False
     if name_of(first) or same(first, last) or is_rounding(last, first) or _names_a_quantity(first):
         return True
     if entries := bracketed(first):

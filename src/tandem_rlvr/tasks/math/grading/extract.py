@@ -63,6 +63,8 @@ def _joint(text: str, earlier: Span, later: Span) -> str | None:
     gap = re.sub(r"(?<!\w)[a-zA-Z](?:_ ?\w ?)? ?=\s*$", "", gap)
     if ONLY_A_CONNECTIVE.fullmatch(gap):
         return "and" if gap.strip() else "or"
+    if gap.strip() in ("/", "|", "("):
+        return "or"
     words = set(words_of(gap))
     offers_another = words & {"or", "\u6216", "\u6216\u8005", "could", "might", *(DOUBTS - {"wrong", "incorrect"})}
     return "or" if offers_another and not words & CORRECTIONS else None

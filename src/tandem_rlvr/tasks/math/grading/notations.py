@@ -11,8 +11,17 @@ SMALL_NUMBERS = (
 TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 NUMBER_WORDS = {word: value for value, word in enumerate(SMALL_NUMBERS.split())}
 NUMBER_WORDS |= {word: 20 + 10 * place for place, word in enumerate(TENS.split())}
-RELATION_NAMES = {r"\ge": "ge", r"\le": "le", r"\ne": "ne", ">": "gt", "<": "lt", "=": "eq"}
-RELATION = r"\\[lg]e(?![a-z])|\\ne(?![a-z])|[<>=]"
+RELATION_NAMES = {
+    r"\ge": "ge",
+    r"\le": "le",
+    r"\ne": "ne",
+    ">": "gt",
+    "<": "lt",
+    "=": "eq",
+    r"\cap": "and",
+    r"\cup": "or",
+}
+RELATION = r"\\(?:[lgn]e|c[au]p)(?![a-z])|[<>=]"
 IN_REALS = r"\\in ?\(-\\infty,\\infty\)"
 # What a statement about a function is understood to say anyway. Any narrower domain is part of the answer.
 FOR_EVERY_VALUE = rf"(?:for (?:all|every|any)|\\forall) ?(?:real(?: numbers?)? ?)?[a-z](?: ?{IN_REALS})?"
@@ -43,7 +52,7 @@ def _event_as_name(event: re.Match[str]) -> str:
 
 
 def _without_qualifier(statement: re.Match[str]) -> str:
-    words = " ".join(re.sub(r"\\text\{|\}|\\q?quad|^,", " ", statement[2]).split())
+    words = " ".join(re.sub(r"\\text\{|\}|\\q?quad|,(?!\\infty)", " ", statement[2]).split())
     return statement[1] if QUALIFIER.fullmatch(words) else statement[0]
 
 
@@ -62,13 +71,15 @@ NOTATIONS: list[Rewrite] = [
     (r"(\d*\.\d*)\\dot\s*\{?(\d)\}?(?:(\d*)\\dot\s*\{?(\d)\}?)?", r"\1\\overline{\2\3\4}"),
     (r"\\var(epsilon|phi|theta|rho)(?![a-zA-Z])", _plain_greek),
     (r"(?:^|(?<=[=(+-]))\s*[_^]\{?(\d+)\}?\s*(?:\\text\{)?([CP])\}?\s*_\{?(\d+)\}?", _count_of_selections),
+    (r"^\s*(?:\\text\{)?C\}?\s*\((\d+),\s*(\d+)\)\s*$", r"\\binom{\1}{\2}"),
+    (r"^([^<>|]+?)>\s*(\|[^|]+\|)\s*$", r"\2<\1"),
     (r"(?<=\s)!=", r"\\ne "),  # without the space, `n!=24` is a factorial
     (r"(?<=\))(or|and)(?=\()", r" \1 "),
     (r"(\\equiv[^(]*?)\s*\(?\s*(?:\\text\{\s*mod\s*\}|\\?b?(?<!p)mod)\s*\{?(\w+)\}?\s*\)?\s*$", r"\1 \\pmod{\2}"),
     (r"\\equiv(?![a-zA-Z])(?!.*mod)", "="),
     (rf"^\s*(?:P|\\Pr|\\mathbb\{{P\}})\s*\(((?=[^()]*(?:{RELATION}))[^()]*)\)\s*=", _event_as_name),
     (
-        r"^(\s*[a-zA-Z]\([a-z]\)\s*=.*?)(,?\s*(?:\\q?quad\s*)?(?:\\text\{\s*(?:for|where)|\\forall).*)$",
+        r"^(\s*[a-zA-Z]\([a-z]\)\s*=.*?)(,?\s*(?:\\q?quad\s*)?(?:\\text\{[\s,]*(?:for|where)|\\forall).*)$",
         _without_qualifier,
     ),
 ]

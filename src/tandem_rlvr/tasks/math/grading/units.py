@@ -32,7 +32,7 @@ SCALES = {
     "\ubc31": 2, "\ucc9c": 3, "\ub9cc": 4, "\uc5b5": 8,
 }  # fmt: skip
 LETTERS = frozenset("acfghjklmnstvw")  # any other single letter is a variable
-SHORT_WORDS = ("of", "old", "red", "box", "boy", "no", "on", "up")  # that would pass for products
+SHORT_WORDS = ("of", "old", "red", "box", "boy", "no", "on", "up", "it", "is", "in")  # that would pass for products
 IDEOGRAPH = "[\u4e00-\u9fff]"
 # Known names first, and the longest of them, so that the thousand in a kilogram is not read as a scale.
 KNOWN_IDEOGRAPHS = sorted((name for name in (*CANONICAL, *SCALES) if re.match(IDEOGRAPH, name)), key=len, reverse=True)
