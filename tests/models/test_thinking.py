@@ -5,10 +5,12 @@ import shutil
 import pytest
 
 from tandem_rlvr import Schedule, TandemError, grade
+from tandem_rlvr.evaluation import legibility
 from tandem_rlvr.evaluation.partners.team import Team
 from tandem_rlvr.models import tiny as tiny_models
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.constraints.task import followed
+from tests.support.results import make_result
 
 BOX = r"\boxed{5}"
 
@@ -44,3 +46,12 @@ def test_a_mark_that_the_prompt_did_not_open_hides_nothing_and_earns_nothing():
     assert followed([("punctuation:no_comma", {})], "Red, green.</think>Done") == [False]
     for text in ("Done <think>ripe</think>", "ripe</think>Done"):
         assert followed([("keywords:existence", {"keywords": ["ripe"]})], text) == [False]
+
+
+def test_legibility_reads_an_answer_after_the_seniors_prompt_if_the_juniors_would_open_a_thought(tiny, tmp_path):
+    junior = with_marks(tiny[1], tmp_path / "junior", ("<think>", "</think>"), special=False, opens=True)
+    opened = junior.prompt_ids([[{"role": "user", "content": "1"}]])[0]
+    prompts = [opened[:-1], opened]
+    solo = make_result(tmp_path / "solo.json", "solo", {"a": [[True]] * 2}, each=lambda n: {"prompt_ids": prompts[n]})
+    plain, thinking = (text.prefix_ids for text in legibility._texts(solo, junior, 1))
+    assert plain == prompts[0] and thinking != prompts[1] and thinking[-1] == opened[-1]

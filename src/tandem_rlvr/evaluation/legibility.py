@@ -88,6 +88,8 @@ def legibility(
 def _texts(solo_file: Path, junior: Model, samples: int) -> Iterator[Text]:
     for gen in results.read_entries(solo_file, "gens"):
         (prefix,) = junior.prompt_ids([gen["messages"]])
+        if junior.decoder.opened_by(seniors := gen.get("prompt_ids", prefix)) != junior.decoder.opening:
+            prefix = seniors  # or the junior would read an answer as a thought, or a thought as an answer
         for sample, (ids, ending) in enumerate(zip(gen["token_ids"][:samples], gen["finish_reasons"], strict=False)):
             yield Text(
                 (gen["idx"], sample), gen["set"], gen["benchmark"], prefix, ids[:-1] if ending == "stop" else ids

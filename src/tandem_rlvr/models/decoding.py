@@ -5,6 +5,8 @@ from typing import Any
 
 from tandem_rlvr.core.thinking import CLOSES, COMMON_MARKS, OPENS, marks_in
 
+LAST_TOKENS = 64  # enough for a mark and the white space after it
+
 
 class Decoder:
     """Special tokens are dropped, but for thinking marks. Marks that are no common ones become <think> and </think>."""
@@ -19,9 +21,13 @@ class Decoder:
         self.has_special_marks = len(self._dropped) < len(special)
         uncommon = {opens: closes for opens, closes in self.marks.items() if COMMON_MARKS.get(opens) != closes}
         self._renamed = dict.fromkeys(uncommon, OPENS) | dict.fromkeys(uncommon.values(), CLOSES)
-        prompt = tokenizer.decode(prompt_ids).rstrip()
+        self.opening = self.opened_by(prompt_ids)  # which the text begins with, though no token of it does
+
+    def opened_by(self, prompt_ids: list[int]) -> str:
+        """Return the opening mark that the prompt ends with, if it ends with one."""
+        prompt = self._tokenizer.decode(prompt_ids[-LAST_TOKENS:]).rstrip()
         opened = next((opens for opens in self.marks if prompt.endswith(opens)), "")
-        self.opening = self._renamed.get(opened, opened)  # which the text begins with, though no token of it does
+        return self._renamed.get(opened, opened)
 
     def text(self, token_ids: list[int]) -> str:
         text = self._tokenizer.decode([each for each in token_ids if each not in self._dropped])

@@ -43,6 +43,7 @@ class Study:
     def __post_init__(self) -> None:
         self.cells = cells_of(self.spec)
         self._starts: dict[str, str] = {}  # each checked arm's starting model
+        self._arms_checked: set[str] = set()  # those of which a run that has begun was held against its files
         self._current: set[str] = set()  # the cells whose results this launch has made, or held against their inputs
 
     def run(self) -> Comparison:
@@ -92,6 +93,7 @@ class Study:
             training = json.loads(self._train(cell, "--dry-run", "--json", *cards)) if cell.spec.recipe else None
             start = _senior_of(cell, self.spec.step, training["settings"]) if training else str(cell.spec.model)
             self._starts[cell.arm] = start
+            self._arms_checked |= {cell.arm} if self._run_of(cell).has_begun() else set()
             runs_left = sum(not self.is_done(each) for each in self.cells if each.arm == cell.arm)
             evaluation = sha256_of([start, cell.evaluate, cards])
             if runs_left and evaluation not in evaluation_hours and (not training or training["found_models"]):
@@ -126,9 +128,9 @@ class Study:
         for cell in (cell for cell in cells if cell.name not in self._current):
             print(printable(f"Checking that the results of {cell.name} are current"), flush=True)
             run = self._run_of(cell)
-            if cell.spec.recipe and cell.arm not in self._starts:  # the other seeds of an arm read the same files
-                self._starts[cell.arm] = run.description()["settings"]["actor_rollout_ref"]["model"]["path"]
+            if cell.spec.recipe and cell.arm not in self._arms_checked:  # an arm's other seeds read the same files
                 self._train(cell, "--dry-run")
+                self._arms_checked.add(cell.arm)
             if cell.spec.recipe and not run.has_weights(self._step(cell)):
                 note(f"the weights of {cell.name} are gone, so its results cannot be held against the benchmarks.")
             else:

@@ -149,6 +149,7 @@ def _lines(file: ProblemFile, most: int = SHOWN_ROWS) -> list[str]:
 
 
 def set_name(source: str) -> str:
-    """A file's name; for `aime24/test.parquet` its folder's."""
+    """A file's name; for `aime24/test.parquet` its folder's, unless that is a run's `data`."""
     path = Path(source.split(":")[0] if not Path(source).exists() else source)
-    return path.absolute().parent.name if path.name == "test.parquet" else path.stem
+    is_a_runs = (path.absolute().parent.parent / "run.json").exists()
+    return path.absolute().parent.name if path.name == "test.parquet" and not is_a_runs else path.stem

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.tasks.math.grading.numbers import exact_value
 from tandem_rlvr.tasks.sets.audit import same_answer
-from tandem_rlvr.tasks.sets.twins import twins
+from tandem_rlvr.tasks.sets.twins import Shingles, are_near, shingles
 
 DRAWING = re.compile(r"\[asy\].*?\[/asy\]", re.DOTALL)
 LONGEST_NUMBER = 100  # characters
@@ -26,12 +26,18 @@ def copies(problems: Sequence[Problem], others: Sequence[Problem]) -> dict[int, 
     }
     theirs = _by_likely_answer(others)
     for label, positions in _by_likely_answer(problems).items():
-        ours = [position for position in positions if position not in found]
-        for place, twin, _ in twins([problems[p] for p in ours], [others[p] for p in theirs.get(label, ())]):
-            problem = problems[ours[place]]
-            if ours[place] not in found and _has_the_same_numbers(problem, twin) and same_answer(problem, twin):
-                found[ours[place]] = twin
+        candidates = [(others[p], _numbers_in(others[p]), shingles(others[p])) for p in theirs.get(label, ())]
+        for position in (position for position in positions if candidates and position not in found):
+            if twin := _twin_among(problems[position], candidates):
+                found[position] = twin
     return dict(sorted(found.items()))
+
+
+def _twin_among(problem: Problem, candidates: list[tuple[Problem, set[str], Shingles]]) -> Problem | None:
+    """One text may spell a number out, or have a problem's number before it, so it may have fewer than the other."""
+    numbers, ours = _numbers_in(problem), shingles(problem)
+    unchanged = ((other, theirs) for other, known, theirs in candidates if numbers <= known or known <= numbers)
+    return next((other for other, theirs in unchanged if are_near(ours, theirs) and same_answer(problem, other)), None)
 
 
 def _asks_the_same(problem: Problem, other: Problem) -> bool:
@@ -53,7 +59,5 @@ def _by_likely_answer(problems: Sequence[Problem]) -> dict[object, list[int]]:
     return groups
 
 
-def _has_the_same_numbers(problem: Problem, other: Problem) -> bool:
-    """One text may spell a number out, or have a problem's number before it, so it may have fewer than the other."""
-    ours, theirs = (set(re.findall(r"\d+", DRAWING.sub("", each.question))) for each in (problem, other))
-    return ours <= theirs or theirs <= ours
+def _numbers_in(problem: Problem) -> set[str]:
+    return set(re.findall(r"\d+", DRAWING.sub("", problem.question)))

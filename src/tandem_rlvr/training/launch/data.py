@@ -86,9 +86,8 @@ def prepare(settings: Settings, val_files: Files | None, model: Model, avoided: 
     data, keeps_overlap = settings.data, overlap.keeps_overlap(settings)
     if "deepscaler" in entries(data.train_files) + entries(val_files or []) and is_unbuilt("deepscaler"):
         training_sets.build_deepscaler(data_root() / "deepscaler", training_sets.Screening(model.reference))
-    test_files = (
-        None if settings.tandem.builds_rows else settings.tandem.test_files or _test_beside(settings, val_files)
-    )
+    if (test_files := settings.tandem.test_files) and settings.tandem.builds_rows:
+        raise TandemError("This recipe makes its own test set. Leave TEST_FILES unset, and name others in BENCHMARKS.")
     named: dict[Purpose, Files | None] = {"train": data.train_files, "validation": val_files, "test": test_files}
     train, validation, test = read_together(
         partial(_load, files, name, model, settings) for name, files in named.items()
@@ -111,10 +110,12 @@ def prepare(settings: Settings, val_files: Files | None, model: Model, avoided: 
             )
         train, validation = _hold_out(train, settings)
         val_files = f"{len(validation)} held out of the training files"
+    if not test and _needs_own_test(settings, train + validation) and (beside := _test_beside(settings, val_files)):
+        test = _load(beside, "test", model, settings)
     if not keeps_overlap:
         train = overlap.without_copies(train, "training", validation + test, "validation or test problems")
         validation = overlap.without_copies(validation, "validation", test, "test problems")
-        if not test and _needs_own_test(settings, train) and _spare(train, settings) > 0:
+        if not test and _needs_own_test(settings, train + validation) and _spare(train, settings) > 0:
             train, test = _hold_out(train, settings)
     shown = examples.choose(train, settings.tandem.examples)
     if shown:
@@ -154,19 +155,18 @@ def _hold_out(train: list[Problem], settings: Settings) -> tuple[list[Problem], 
     return [problem for position, problem in enumerate(rest) if position not in copied], held
 
 
-def _needs_own_test(settings: Settings, train: list[Problem]) -> bool:
+def _needs_own_test(settings: Settings, problems: list[Problem]) -> bool:
     """The built-in task has a test set, and a recipe that builds rows makes one."""
     has_one = settings.tandem.builds_rows or entries(settings.data.train_files) == [arithmetic.NAME]
-    other_tasks = tasks_among(train) - {"math"}
+    other_tasks = tasks_among(problems) - {"math"}
     return not has_one and is_tested_on_own_problems(settings.tandem.model_dump(), other_tasks)
 
 
 def _test_beside(settings: Settings, val_files: Files | None) -> str | None:
     """The heldout.parquet beside a train.parquet is the test set, if the run validates on something else."""
     beside = _companion(entries(settings.data.train_files))
-    if not beside or not beside.endswith(".parquet") or is_among(Path(beside), entries(val_files or [])):
-        return None
-    return beside if val_files and is_tested_on_own_problems(settings.tandem.model_dump(), ()) else None
+    is_free = beside and beside.endswith(".parquet") and not is_among(Path(beside), entries(val_files or []))
+    return beside if is_free else None
 
 
 def _companion(files: list[str]) -> str | None:
