@@ -64,8 +64,9 @@ def specified(records, verifies):
 
     def verdict(each):
         stated = re.search(r"Therefore, the answer is (correct|wrong)\.\s*\Z", each["text"])
-        return bool(stated), stated[1] == "correct" if stated else not re.search(
-            "(?i)wrong|incorrect|mistake", each["text"]
+        judgements = re.findall(r"the answer is (correct|wrong)", each["text"])
+        return bool(stated), judgements[-1] == "correct" if judgements else not re.search(
+            "(?i)wrong|incorrect", each["text"]
         )
 
     found = scored(solutions[: len(solutions) // 2], "solve")

@@ -1,5 +1,6 @@
 """train/stv.sh and train/vil.sh on real verl and vLLM, against the specification written out plainly."""
 
+import re
 from collections import defaultdict
 from functools import partial
 from statistics import fmean
@@ -97,8 +98,9 @@ def test_the_reference_reaches_the_teacher_and_never_the_student(verified, appre
         )
         truth = Privileged.if_right if row.answer == "CORRECT" else Privileged.if_wrong
         assert f" 0 = 0 = {row.columns['gold']}{truth}" in teacher and "0 = 0 =" not in student and truth not in student
-        verdict, _, rest = record["text"].partition("\nVERDICT: ")[2].partition("\n")  # a sample may give a second
-        assert record["reward"] == (verdict == row.answer and bool(rest.partition("FEEDBACK:")[2].strip()))
+        verdicts = re.findall(r"(?m)^VERDICT: (CORRECT|INCORRECT)", record["text"])  # a sample may give a second
+        has_feedback = bool(record["text"].partition("FEEDBACK:")[2].strip())
+        assert record["reward"] == (verdicts[-1:] == [row.answer] and has_feedback)
 
 
 def test_a_verifier_is_chosen_by_its_first_verdict_and_can_be_read(verified):

@@ -8,6 +8,7 @@ import torch
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.math.steps import Verification
+from tandem_rlvr.tasks.reading.reader import read_problems
 from tests.support import reference
 from tests.support.commands import read_lines
 
@@ -25,7 +26,7 @@ def step_ends(record, tokenizer):
 
 def by_problem(run, step, tokenizer):
     """Each problem's solutions, with their outcomes, their steps' ends and their verifications."""
-    golds = {f"chains/{index}": gold for index, gold in enumerate(_golds(run))}
+    golds = {problem.id: problem.answer for problem in read_problems(str(run.problems_file("train")))}
     records, problems = read_lines(run.rollouts_file(step)), defaultdict(list)
     for record in (each for each in records if each["role"] == "solve"):
         boxes, ends = re.findall(r"\\boxed\{(\d+)\}", record["text"]), step_ends(record, tokenizer)
@@ -33,12 +34,6 @@ def by_problem(run, step, tokenizer):
         read = [(each, Verification.read(each["text"], record["text"], len(ends))) for each in checks]
         problems[record["problem_id"]].append((record, boxes[-1:] == [golds[record["problem_id"]]], ends, read))
     return list(problems.values())
-
-
-def _golds(run):
-    from tandem_rlvr.tasks.reading.reader import read_problems
-
-    return [problem.answer for problem in read_problems(str(run.problems_file("train")))]
 
 
 def generators_rows(problems, alpha):

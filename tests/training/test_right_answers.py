@@ -22,8 +22,8 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     for package in ("h2", "psutil"):
         (folder / f"{package}.py").write_text("raise SystemExit('a file of the launch folder was imported')")
-    for name, golds in (("train", [7] * 8), ("val", [r"\frac{14}{2}"] * 6 + [9] * 2)):
-        rows = [{"problem": f"{n} + {n}?", "answer": gold} for n, gold in enumerate(golds, 10)]
+    for name, first, golds in (("train", 10, [7] * 8), ("val", 20, [r"\frac{14}{2}"] * 6 + [9] * 2)):
+        rows = [{"problem": f"{n} + {n}?", "answer": gold} for n, gold in enumerate(golds, first)]
         write_lines(folder / f"{name}_golds.jsonl", rows)
     return SimpleNamespace(folder=folder, model=guesser(folder / "model"))
 
