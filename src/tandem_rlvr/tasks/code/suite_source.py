@@ -71,7 +71,7 @@ def shared_setup(
     except SyntaxError:
         needed = set()
     called = set(re.findall(r"\.(\w+)\(", "\n".join(asserts)))
-    shared, defined = [], []
+    shared, defined = list[str](), list[str]()
     for statement in (statement for source in sources for statement in parsed(source, "a test").body):
         names = _bound_by(statement)
         is_wanted = isinstance(statement, ast.Import | ast.ImportFrom) or _holds_data(statement, called)
