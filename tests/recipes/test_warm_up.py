@@ -13,6 +13,7 @@ from tandem_rlvr import TandemError
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.math import steps
+from tandem_rlvr.tasks.sets import benchmarks
 from tandem_rlvr.training.launch import supervisor
 from tandem_rlvr.training.miniature import task
 from tandem_rlvr.training.warm_up.folder import Lesson
@@ -120,3 +121,10 @@ def test_a_teachers_samples_train_as_plain_fine_tuning_does_on_two_ranks_and_thr
     saved, expected, start = (torch.nn.utils.parameters_to_vector(each.parameters()).detach() for each in trio)
     print(error := (saved - expected).norm() / (expected - start).norm())
     assert error < 0.01
+
+
+def test_a_copy_of_a_benchmark_problem_is_not_taught(prepare, tmp_path, monkeypatch):
+    monkeypatch.setenv("DATA_ROOT", str(tmp_path / "data"))
+    exam = write_lines(tmp_path / "exam.jsonl", [{"problem": "a?", "answer": "3"}])
+    benchmarks.build("aime24", benchmarks.default_folder(), {"aime24": str(exam)})
+    assert len(prepare([{"problem": problem, "solution": TAGGED} for problem in ("a?", "b?")])) == 1

@@ -22,7 +22,8 @@ from tandem_rlvr.models.update import FLOAT32, Update
 from tandem_rlvr.stack import environment, hardware, machine, versions
 from tandem_rlvr.stack.install import has_flash_attention
 from tandem_rlvr.tasks.math import steps
-from tandem_rlvr.training.launch import fit, processes, supervisor
+from tandem_rlvr.tasks.sets import benchmarks
+from tandem_rlvr.training.launch import fit, overlap, processes, supervisor
 from tandem_rlvr.training.launch.footprint import TRAINER_CONTEXT
 from tandem_rlvr.training.warm_up import demonstrations
 from tandem_rlvr.training.warm_up.folder import Lesson, WarmUpFolder
@@ -45,7 +46,9 @@ def warm_up(
         raise TandemError(f"--batch={lesson.batch} does not divide among {ranks} cards. Change it, or TRAIN_GPUS.")
     if model.tokenizer.eos_token_id is None:
         raise TandemError(f"The tokenizer of {model.name} has no end-of-text token, so it could not learn to stop.")
+    avoided = _benchmarks_to_avoid(folder)
     problems = demonstrations.problems_in(source, drop_odd_rows)
+    problems = overlap.without_copies(problems, "training", benchmarks.read_built(avoided), "benchmark problems")
     asked = asdict(lesson) | {"model": model.revision, "teacher": teacher and teacher.revision, "cards": ranks}
     asked |= {"problems": content_hash(problems), "solutions": None if teacher else columns_hash(problems)}
     asked |= {CONFIGS: [each and each.configs_hash for each in (model, teacher)]}
@@ -66,7 +69,7 @@ def warm_up(
             job = {"folder": str(model.folder), "attention": attention, "save_every": save_every, "device": device}
             names = {"source": source, "model": model.name, "teacher": teacher and teacher.name}
             about = {"format_version": FORMAT_VERSION, "versions": versions.versions(), "names": names}
-            write_json(folder.description, about | {"asked": asked, "job": job})
+            write_json(folder.description, about | {"asked": asked, "job": job, overlap.COMPARED_WITH: avoided})
             count = pq.read_metadata(folder.demonstrations).num_rows
             reads = f"{lesson.steps * lesson.batch / count:,.1f} passes over {count:,} demonstrations"
             print(printable(f"Teaching {model.name}: {lesson.steps} steps of {lesson.batch}, {reads}"), flush=True)
@@ -77,6 +80,15 @@ def warm_up(
         if folder.state.exists():
             shutil.rmtree(folder.state)
     return folder.model
+
+
+def _benchmarks_to_avoid(folder: WarmUpFolder) -> list[str]:
+    """A warm-up that has begun keeps its own list, as a run does."""
+    if read_variable("KEEP_OVERLAP", False):
+        return []
+    if folder.description.exists():
+        return read_json(folder.description).get(overlap.COMPARED_WITH, [])
+    return benchmarks.built_names()
 
 
 def _require_same_or_new(folder: WarmUpFolder, asked: dict[str, Any]) -> None:
