@@ -47,7 +47,9 @@ def covered(novice, tmp_path_factory):
 
 
 def answer_of(record):
-    return (re.findall(r"\\boxed\{(\d+)\}", record["text"]) or [None])[-1]
+    """Boxes that stand side by side are one answer."""
+    last = (re.findall(r"(?:\\boxed\{\d+\}\s*)+", record["text"]) or [""])[-1]
+    return frozenset(re.findall(r"\d+", last)) or None
 
 
 def specified(records, verifies):
@@ -163,7 +165,7 @@ def test_so_do_none_in_a_run_that_is_killed_and_resumed(covered, novice, tmp_pat
         launch.ending()
     folder, printed = train(bare, *SMALL, arm="coverrl")
     assert "Resuming after step" in printed and same_weights(folder, covered.run)
-    assert "where there is no answer" in printed and "merely the last" in printed and folder.best_step() == STEPS
+    assert "where there is no answer" in printed and "(the last)" in printed and folder.best_step() == STEPS
 
 
 @pytest.mark.full

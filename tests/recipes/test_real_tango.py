@@ -31,6 +31,7 @@ def variables(folder, pair, **changes):
     write_parquet(folder / "train.parquet", task.problems("train")[:64])
     write_parquet(folder / "validation.parquet", task.problems("validation")[:8])
     files = {"TRAIN_FILES": folder / "train.parquet", "VAL_FILES": folder / "validation.parquet"}
+    write_parquet(folder / "heldout.parquet", task.problems("heldout")[:8])
     models = {"POLICY_MODEL": pair[0], "VERIFIER_MODEL": pair[1], "LR": RATES[0], "VERIFIER_LR": RATES[1]}
     sizes = {"TRAIN_BATCH": 8, "MAX_PROMPT": 32, "MAX_RESPONSE": 40, "KL_COEF": KL}
     length = {"TOTAL_STEPS": STEPS, "SAVE_FREQ": 1, "TEST_FREQ": STEPS}
