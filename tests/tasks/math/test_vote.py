@@ -56,6 +56,7 @@ def test_an_answer_that_hangs_the_grader_is_not_set_against_every_other(monkeypa
         ("I found no mistake. The answer is correct.", None, True),
         ("Nothing is wrong here.", None, True),
         ("Step 2 has a mistake.", None, False),
+        ("Step 2 has a mistake. I doubt whether the final answer is correct.", None, False),
         ("The final answer is not correct.", None, False),
         (f"<think>{PASS}", None, True),
         ("", None, True),

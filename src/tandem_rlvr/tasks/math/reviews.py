@@ -33,6 +33,7 @@ def _then(chat: Messages, answer: str, request: str) -> Messages:
 CLOSINGS = {True: "Therefore, the answer is correct.", False: "Therefore, the answer is wrong."}
 QUALIFIED = r"(?:not|n't|never|partially|partly|mostly|almost|nearly|half)"
 STATED = re.compile(
+    r"(\b(?:if|whether)(?: \w+){1,3} )?"  # which makes it no judgement
     rf"\b(?:answer|solution)\W+(?:\w+ ){{0,3}}?(?:is|was|seems|looks)( ?{QUALIFIED})?\W+(?:\w+ly |quite |indeed )?"
     r"(?:(correct|right)|wrong|incorrect)\b",
     re.IGNORECASE,
@@ -68,7 +69,8 @@ class OneChat:
         """Without a closing sentence, the last judgement of the answer decides, and without one any stated doubt."""
         reply = without_thoughts(verification).rstrip()
         verdict = next((said for said, closing in CLOSINGS.items() if reply.endswith(closing)), None)
-        judgements = [bool(praise) != bool(qualified) for qualified, praise in STATED.findall(reply)]
+        stated = STATED.findall(reply)
+        judgements = [bool(praise) != bool(qualified) for supposed, qualified, praise in stated if not supposed]
         return Review(verdict, judgements[-1] if judgements else not _has_doubts(reply), verification)
 
     def to_revise(self, problem: Problem, attempt: str, review: Review) -> Messages:
