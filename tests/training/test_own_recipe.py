@@ -25,10 +25,11 @@ def own(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     (folder / "second_try.py").write_text(examples_in("EXTENDING.md")[0])
     (folder / "own.py").write_text(REWARD)
-    rows = [{"problem": f"{n}?", "answer": "none", "period": 1 + n % 3} for n in range(30)]
+    rows = [{"problem": f"{n}?", "answer": "none", "period": 1 + n % 3} for n in range(36)]
     files = {
         "TRAIN_FILES": write_lines(folder / "t.jsonl", rows[:24]),
-        "VAL_FILES": write_lines(folder / "v.jsonl", rows[24:]),
+        "VAL_FILES": write_lines(folder / "v.jsonl", rows[24:30]),
+        "TEST_FILES": write_lines(folder / "e.jsonl", rows[30:]),
     }
     changes = {"REWARD": "own.py:reward", "VAL_REWARD": 1, "MAX_PROMPT": 300, "TRAIN_GPUS": 2, "JUNIOR_MODEL": ""}
     settings = tiny_settings(folder, tiny, **files, **changes, ROLLOUT_N=5)

@@ -23,7 +23,7 @@ def mixed(folder):
         yield {"problem": f"Add {n}.", "test_list": [f"assert f(1) == {n + 1}", f"assert f(2) == {n + 2}"]}
         yield {"problem": f"Say {n}.", "instruction_id_list": ["punctuation:no_comma"], "kwargs": [{}]}
 
-    files = {"TRAIN_FILES": range(4), "VAL_FILES": range(4, 6)}
+    files = {"TRAIN_FILES": range(4), "VAL_FILES": range(4, 6), "TEST_FILES": range(6, 8)}
     return {
         name: write_lines(folder / f"{name[:-6].lower()}_mix.jsonl", [row for n in numbers for row in rows(n)])
         for name, numbers in files.items()
@@ -63,7 +63,7 @@ def test_a_mixed_file_trains_and_each_task_gets_its_own_figures(tiny, tmp_path):
     assert {1.2, 0} == {record["reward"] for step in (1, 2) for record in read_lines(run.rollouts_file(step))}
     succeed("bash", "eval/run_all.sh", MODEL=run.path, N=2, RESULTS_ROOT=tmp_path / "results", TAG="arm")
     solo = read_json(file := tmp_path / "results/arm/solo.json")
-    assert solo["programs"] == {"validation_code": {"verdicts": {"no_code": 4}, "held_out_pass_rate": 0}}
+    assert solo["programs"] == {"test_code": {"verdicts": {"no_code": 4}, "held_out_pass_rate": 0}}
     assert "0 verdict(s) changed" in succeed(BIN / "tandem", "eval", "regrade", file, "--out", tmp_path / "again.json")
     succeed(BIN / "tandem", "report", tmp_path / "results", "--out", tmp_path / "page.html")
     assert "2 test(s), 1 held out" in (tmp_path / "page.html").read_text()

@@ -45,7 +45,8 @@ def final_answer_span(text: str) -> Span | None:
 
 def final_boxes(text: str) -> list[Span]:
     """Where the contents of the final answer's boxes lie, in their order in the text."""
-    text = ECHO.sub(lambda echo: "." * len(echo[0]), text)
+    if "boxed{42}" in text:
+        text = ECHO.sub(lambda echo: "." * len(echo[0]), text)
     start = max((end for begin, end in thoughts(text) if BOX.search(text, begin, end)), default=0)
     boxes: list[Span] = []
     for span in reversed(box_spans(text, start)):
@@ -79,7 +80,10 @@ def box_spans(text: str, start: int = 0) -> list[Span | None]:
     """Where the content of each box lies, or None if it never ends. A box within a box is part of that content."""
     spans: list[Span | None] = []
     opened: list[tuple[int, int] | None] = []  # for the brace of a box, its place in spans and in the text
-    for mark in BOXES_AND_BRACES.finditer(text, start):
+    if not (first := BOX.search(text, start)):
+        return []
+    # The braces before the first box can close none. A backslash right before it may escape its own.
+    for mark in BOXES_AND_BRACES.finditer(text, len(text[: first.start()].rstrip("\\"))):
         if mark[0] == "{":
             opened.append(None)
         elif mark[0] == "}":

@@ -126,6 +126,8 @@ REWRITES = [
 
 
 def normalize(answer: str) -> str:
+    if answer.isascii() and answer.removeprefix("-").isdigit():  # as most answers are, and no rule changes those
+        return answer
     text = " ".join(as_latex(answer).split())
     for pattern, replacement in REWRITES:
         text = pattern.sub(replacement, text)  # type: ignore[call-overload]
