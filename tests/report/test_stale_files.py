@@ -8,6 +8,8 @@ import pytest
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.evaluation.grader_failures import require_few_failures
+from tandem_rlvr.report import figures
+from tandem_rlvr.report.charts import Chart
 from tandem_rlvr.tasks import rewards
 from tandem_rlvr.tasks.math.grading import grader
 from tandem_rlvr.tasks.verdict import Verdict
@@ -36,6 +38,18 @@ def test_an_earlier_reports_files_go_and_the_users_stay(tmp_path):
         with pytest.raises(SystemExit, match="is your own, or you have edited it"):
             report(tmp_path, "first")
         assert summary.read_text() == own
+
+
+def test_a_renamed_figure_and_one_drawn_outside_a_report_stay(tmp_path):
+    report(tmp_path, "first", "second")
+    folder = tmp_path / "figures"
+    drawn = list(folder.glob("*second*"))
+    kept = [file.rename(folder / f"for_the_paper_{position}{file.suffix}") for position, file in enumerate(drawn)]
+    assert {file.suffix for file in kept} == {".pdf", ".png"}
+    plotted = [folder / "plot.png", folder / "plot.pdf"]
+    figures.save([Chart(title="Reward", kind="curves", series={0: [(1, 0.1), (2, 0.2)]})], ["arm"], *plotted)
+    report(tmp_path, "first")
+    assert all(file.exists() for file in kept + plotted)
 
 
 def test_answers_that_were_not_graded_are_in_every_table(tmp_path):

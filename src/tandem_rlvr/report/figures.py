@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tandem_rlvr.core.files import replacing
 from tandem_rlvr.report.charts import COLOURS, Chart
-from tandem_rlvr.report.owned_files import CREATOR
+from tandem_rlvr.report.owned_files import figure_stamp
 
 MARKERS, DASHES = "os^Dv", ("-", "--", ":", "-.")
 STYLE = {
@@ -41,11 +41,11 @@ def save_all(figures: Mapping[str, Sequence[Chart]], arms: Sequence[str], folder
         while name.casefold() in taken:
             name = f"{stem}_{len(taken)}" if name == stem else f"{name}_"
         taken.add(name.casefold())
-        save(charts, arms, folder / f"{name}.pdf", folder / f"{name}.png")
+        save(charts, arms, folder / f"{name}.pdf", folder / f"{name}.png", stamped=True)
 
 
-def save(charts: Sequence[Chart], arms: Sequence[str], *files: Path) -> None:
-    """The charts, which are of one kind, side by side."""
+def save(charts: Sequence[Chart], arms: Sequence[str], *files: Path, stamped: bool = False) -> None:
+    """Draw the charts, which are of one kind, side by side. The next report removes a figure that is `stamped`."""
     kind, columns = charts[0].kind, min(len(charts), MOST_COLUMNS)
     lines = math.ceil(len(charts) / columns)
     height = 0.9 + 0.28 * len(arms) if kind == "rows" else 2.7 + 0.2 * math.ceil(len(arms) / 3) / lines
@@ -63,7 +63,7 @@ def save(charts: Sequence[Chart], arms: Sequence[str], *files: Path) -> None:
         figure.legend(named.values(), [arms[position] for position in named], title=KEYS[kind], **options)
         for file in files:
             with replacing(file) as temporary:
-                metadata = {"Software" if file.suffix == ".png" else "Creator": CREATOR}
+                metadata = {"Software" if file.suffix == ".png" else "Creator": figure_stamp(file)} if stamped else None
                 figure.savefig(temporary, format=file.suffix[1:], dpi=200, metadata=metadata)
 
 

@@ -44,8 +44,13 @@ def write_all(folder: Path, texts: Mapping[str, str], possible_names: Iterable[s
             temporary.write_bytes(text.encode())
 
 
+def figure_stamp(file: Path) -> str:
+    """Return the mark of a report's figure. It depends on the file's name, so a renamed figure is the user's."""
+    return f"{CREATOR} {hashlib.sha256(file.name.encode()).hexdigest()[:16]}"
+
+
 def remove_figures(folder: Path) -> None:
-    """Remove those that an earlier report drew, as they may be of other arms or benchmarks."""
+    """Remove the figures that an earlier report drew, as they may be of other arms or benchmarks."""
     for file in (*folder.glob("*.pdf"), *folder.glob("*.png")):
-        if re.search(rf"(?:/Creator \(|Software\0){CREATOR}".encode(), file.read_bytes()):
+        if re.search(rf"(?:/Creator \(|Software\0){figure_stamp(file)}".encode(), file.read_bytes()):
             file.unlink()
