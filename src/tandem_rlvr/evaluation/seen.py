@@ -11,7 +11,7 @@ from tandem_rlvr.tasks.reading.reader import read_problems
 def seen_by(run: RunFolder) -> list[Problem]:
     """Return what the run was trained on and chose its best step on, and the same for any run that it started from.
 
-    Training without labels shows a model no answer, and TTRL is meant to be tested on its training problems.
+    Training without labels shows a model no answer, and such a run is meant to be tested on its training problems.
     """
     description = run.description()
     ours, best = description["settings"]["tandem"], run.best()

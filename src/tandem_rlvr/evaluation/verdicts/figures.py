@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tandem_rlvr.core import statistics
+from tandem_rlvr.evaluation.grader_failures import failures_in
 from tandem_rlvr.evaluation.refine.figures import ChainTally
 from tandem_rlvr.evaluation.scores import MACRO, problem_key, strata
 from tandem_rlvr.tasks.reading.labelled_steps import FLAWLESS
@@ -112,5 +113,5 @@ def warnings(header: Mapping[str, Any]) -> Iterator[str]:
         yield f"{share:.0%} of verifications do not have one verdict for each step."
     if share := header["metrics"]["out_of_room"]:
         yield f"{share:.1%} of solutions fill the verifier's context, and were not verified."
-    if ungraded := header.get("grader_timeouts", 0) + header.get("grader_errors", 0):
+    if ungraded := failures_in(header):
         yield f"The grader timed out or failed on {ungraded} solution(s), which the verifier is scored on as if wrong."

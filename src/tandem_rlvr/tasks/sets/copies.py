@@ -18,6 +18,8 @@ def copies(problems: Sequence[Problem], others: Sequence[Problem]) -> dict[int, 
 
     A copy has the same text, white space aside. Or it is a near-duplicate with the same answer and no number changed.
     """
+    if not others:
+        return {}
     by_text = {other.key: other for other in others}
     found = {
         position: other
@@ -34,7 +36,10 @@ def copies(problems: Sequence[Problem], others: Sequence[Problem]) -> dict[int, 
 
 
 def _twin_among(problem: Problem, candidates: list[tuple[Problem, set[str], Shingles]]) -> Problem | None:
-    """One text may spell a number out, or have a problem's number before it, so it may have fewer than the other."""
+    """Return the first candidate that the problem is a near-copy of.
+
+    One text may spell a number out, or begin with the problem's number, so it may have fewer numbers than the other.
+    """
     numbers, ours = _numbers_in(problem), shingles(problem)
     unchanged = ((other, theirs) for other, known, theirs in candidates if numbers <= known or known <= numbers)
     return next((other for other, theirs in unchanged if are_near(ours, theirs) and same_answer(problem, other)), None)

@@ -14,7 +14,7 @@ COMPARED_WITH = "compared_with"  # in run.json: the benchmarks whose copies were
 
 
 def keeps_overlap(settings: Settings) -> bool:
-    """A label-free recipe sees no answer, and training on the test problems themselves is what TTRL is for."""
+    """Say whether test problems stay in the training data. A label-free recipe sees no answer, so it keeps them."""
     return bool(settings.tandem.keep_overlap or settings.tandem.label_free)
 
 
