@@ -65,3 +65,9 @@ def test_evaluation_tries_a_timeout_again_and_stops_at_too_many(monkeypatch):
     require_few_failures({"grader_timeouts": 10, "n_problems": 100, "n": 2})
     with pytest.raises(TandemError, match="failed on 11 of 200 answers"):
         require_few_failures({"grader_timeouts": 10, "grader_errors": 1, "n_problems": 100, "n": 2})
+
+
+def test_the_bound_on_grader_failures_counts_only_the_attempts_that_chains_made():
+    ended_early = {"grader_timeouts": 11, "n_problems": 100, "n": 2, "rounds": 20, "attempts": 210}
+    with pytest.raises(TandemError, match="failed on 11 of 210 answers"):
+        require_few_failures(ended_early)

@@ -15,7 +15,8 @@ def failures_in(header: Mapping[str, Any]) -> int:
 
 
 def require_few_failures(header: Mapping[str, Any]) -> None:
-    failed, answers = failures_in(header), header["n_problems"] * header["n"] * header.get("rounds", 1)
+    """Raise TandemError if the grader failed on too many answers. A result of chains counts its own `attempts`."""
+    failed, answers = failures_in(header), header.get("attempts") or header["n_problems"] * header["n"]
     most = read_variable("MAX_GRADER_FAILURES", MOST_FAILURES)
     if failed >= FEWEST_GRADER_FAILURES and failed > most * answers:
         raise TandemError(

@@ -112,9 +112,10 @@ def summary(tallies: Sequence[ChainTally], rounds: int) -> dict[str, Any]:
         }
         return own.pop(MACRO) | {"by_benchmark": own}
 
-    return {"metrics": table(0, _counted), "intervals": table(1, lambda some: {})} | {
-        key: sum(tally.counts[key] for tally in tallies) for key in ("grader_timeouts", "grader_errors")
+    totals = {
+        key: sum(each.counts[key] for each in tallies) for key in ("attempts", "grader_timeouts", "grader_errors")
     }
+    return {"metrics": table(0, _counted), "intervals": table(1, lambda some: {})} | totals
 
 
 def _estimates(groups: list[list[ChainTally]], rounds: int) -> tuple[dict[str, Any], list[dict[str, Any]]]:

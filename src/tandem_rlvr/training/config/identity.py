@@ -31,6 +31,7 @@ MAY_CHANGE = (
     f"{TEAM}.max_steps_without_junior",
     "tandem.drop_odd_rows",  # the problems themselves are compared
     "tandem.keep_overlap",  # likewise
+    "tandem.most_held_out",  # likewise
     "tandem.export_dtype",
     "tandem.check_fit",
     "tandem.max_grader_failure_share",
