@@ -3,7 +3,7 @@
 #   --fast    pure logic only
 #   (none)    also real vLLM, verl and a browser
 #   --full    also the further real-stack scenarios
-#   --gpu     on one card and without pytest or a download: engines, run, recipes, size (docs/INSTALL.md)
+#   --gpu     on one GPU and without pytest or a download: engines, run, recipes, size (docs/INSTALL.md)
 set -euo pipefail
 # shellcheck source=env/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -11,7 +11,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 case ${1-} in
     --gpu)
         shift
-        command -v nvidia-smi >/dev/null || fail "--gpu needs a card, and there is no nvidia-smi. On a CPU: tandem smoke --stages"
+        command -v nvidia-smi >/dev/null || fail "--gpu needs a GPU, and there is no nvidia-smi. On a CPU: tandem smoke --stages"
         export TANDEM_DEVICE=gpu
         run_tandem smoke --stages "$@"
         ;;

@@ -2,7 +2,7 @@
 #
 # Predicted before it ran: tandem matches GRPO alone, beats it in handoff, lowers the junior's cross-entropy and drops
 # the shorthand, and a random reward gains nothing. The same holds with the stranger, a junior that no arm trained with.
-prepare: tandem_rlvr.studies.miniature.pretraining:prepare
+prepare: tandem_rlvr.recipes.miniature.tandem_study:prepare
 seeds: [1, 2, 3]
 baseline: grpo
 step: last

@@ -1,4 +1,4 @@
-# Learning without labels, on a tiny model whose majority is wrong wherever a step crosses ten. docs/LABEL_FREE.md has
+# Learning without labels, on a tiny model whose majority is wrong wherever a step crosses ten. docs/RESULTS.md has
 # the outcome. Seed 0 is the pilot's, and is not among these.
 #
 # Predicted before any of them was trained:
@@ -7,7 +7,7 @@
 # 3. Without its filter CoVerRL loses that lead, and its verifier learns to pass the habit.
 # 4. A frozen junior does not save TTRL from the habit: label-free tandem ends within noise of it.
 # 5. A random reward gains nothing.
-prepare: tandem_rlvr.studies.miniature.label_free:prepare
+prepare: tandem_rlvr.recipes.coverrl.study:prepare
 seeds: [1, 2, 3]
 baseline: ttrl
 step: last

@@ -1,12 +1,12 @@
 # Training a verifier, and then a generator in its loop, on a tiny model with a habit that its verifier mostly passes.
-# docs/VERIFIERS.md has the outcome. Seed 0 is the pilot's, and is not among these.
+# docs/RESULTS.md has the outcome. Seed 0 is the pilot's, and is not among these.
 #
 # Predicted before any of them was trained:
 # 1. With no verifier accuracy does not rise by round. With the untrained one it does.
 # 2. STV names the first false step more often than the untrained verifier, and has the higher final accuracy.
 # 3. At equal steps STV beats verdict-only RL in both, since a reward for the verdict says nothing of the step.
 # 4. ViL beats as much more GRPO in final accuracy, and trails it in first accuracy, which it never trains.
-prepare: tandem_rlvr.studies.miniature.verifiers:prepare
+prepare: tandem_rlvr.recipes.stv.study:prepare
 seeds: [1, 2, 3]
 baseline: untrained
 step: last

@@ -1,12 +1,12 @@
 # A tiny generator with a habit, and a verifier of another width that mostly passes it, trained together.
-# docs/TANGO.md has the outcome. Seed 0 is the pilot's, and is not among these.
+# docs/RESULTS.md has the outcome. Seed 0 is the pilot's, and is not among these.
 #
 # Predicted before any of them was trained:
 # 1. Tango's verifier comes to judge single steps better, though it is told only outcomes.
 # 2. At equal generator updates, true step labels beat GRPO, Tango lies between the two, and a frozen verifier, which
 #    passes the habit, gives no more than GRPO.
 # 3. With alpha falling from 0.1, the differences between generators are small, and may be lost in noise.
-prepare: tandem_rlvr.studies.miniature.in_steps:prepare
+prepare: tandem_rlvr.recipes.tango.study:prepare
 seeds: [1, 2, 3]
 baseline: grpo
 step: last

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,7 +25,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # with tiny models a second thread only wai
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
 
-SLURM_CARDS = {"ROCR_VISIBLE_DEVICES": "0,1"}  # which verl's workers refuse
+SLURM_GPUS = {"ROCR_VISIBLE_DEVICES": "0,1"}  # which verl's workers refuse
 OURS = {*variables.VARIABLES, *REFUSED} - {"TANDEM_ENV_BIN", "TANDEM_DEVICE"}
 
 
@@ -34,6 +35,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("stack") or item.get_closest_marker("full"):
             item.add_marker(pytest.mark.xdist_group("stack"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Name each test that was skipped, under its reason."""
+    by_reason = defaultdict(set)
+    for report in terminalreporter.stats.get("skipped", []):
+        by_reason[report.longrepr[2].removeprefix("Skipped: ")].add(report.nodeid.partition("[")[0].partition("@")[0])
+    for reason, names in by_reason.items():
+        terminalreporter.write_line(f"Skipped ({reason}):", yellow=True)
+        terminalreporter.write_line("\n".join(f"  {name}" for name in sorted(names)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,10 +60,10 @@ def own_environment(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def own_cards():
-    """A dry run that a test makes in its own process must not leave its assumed cards to the next test."""
+def own_gpus():
+    """A dry run that a test makes in its own process must not leave its assumed GPUs to the next test."""
     yield
-    hardware.assume_cards([])
+    hardware.assume_gpus([])
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +71,7 @@ def real_data():
     """Public benchmarks and model responses, which the repository does not carry."""
     folder = Path(os.environ.get("TANDEM_TEST_DATA") or CHECKOUT.parent / "shared/data")
     if not (folder / "math500.jsonl").exists():
-        pytest.skip("set TANDEM_TEST_DATA to a folder of the public data files")
+        pytest.skip("needs public data sets, which the repository does not carry; see CONTRIBUTING.md")
     return folder
 
 
@@ -88,7 +99,7 @@ def trained(tiny, tmp_path_factory):
     # vLLM's first look at an architecture takes a process of 0.5 GiB, which would be the peak of so small a run.
     succeed(sys.executable, "-c", "import vllm; vllm.ModelRegistry.models['Qwen3ForCausalLM'].inspect_model_cls()")
     settings = tiny_settings(tmp_path_factory.mktemp("trained"), tiny)
-    with recording_proxy() as (proxy, asked), Launch(settings | proxy | SLURM_CARDS) as launch:
+    with recording_proxy() as (proxy, asked), Launch(settings | proxy | SLURM_GPUS) as launch:
         launch.wait_for_step(1)
         http_servers = launch.ports_that_serve("/v1/models", "SeniorServer")
         ending = launch.ending(900)

@@ -8,7 +8,7 @@ from tests.support.commands import fake_gpus
 
 
 @pytest.mark.parametrize(
-    ("schedule", "obstacle", "one_card", "engine"),
+    ("schedule", "obstacle", "one_gpu", "engine"),
     [
         ("paragraph", None, False, "paired"),
         ("paragraph", "they differ in width", False, "relay"),
@@ -17,12 +17,12 @@ from tests.support.commands import fake_gpus
         ("word", "they differ in width", False, "relay"),
     ],
 )
-def test_auto_follows_schedule_pair_and_hardware(schedule, obstacle, one_card, engine):
-    assert choose_engine("auto", Schedule(schedule), obstacle, one_card)[0] == engine
+def test_auto_follows_schedule_pair_and_hardware(schedule, obstacle, one_gpu, engine):
+    assert choose_engine("auto", Schedule(schedule), obstacle, one_gpu)[0] == engine
 
 
 @pytest.mark.parametrize(
-    ("asked", "obstacle", "one_card", "message"),
+    ("asked", "obstacle", "one_gpu", "message"),
     [
         ("paired", "they differ in width", False, "differ in width. Use the relay"),
         ("auto", "they differ in width", True, "relay needs two GPUs"),
@@ -30,12 +30,12 @@ def test_auto_follows_schedule_pair_and_hardware(schedule, obstacle, one_card, e
         ("fast", None, False, "Unknown engine"),
     ],
 )
-def test_what_cannot_run_is_refused(asked, obstacle, one_card, message):
+def test_what_cannot_run_is_refused(asked, obstacle, one_gpu, message):
     with pytest.raises(TandemError, match=message):
-        choose_engine(asked, Schedule(), obstacle, one_card)
+        choose_engine(asked, Schedule(), obstacle, one_gpu)
 
 
 @pytest.mark.parametrize(("capability", "backend"), [(9.0, None), (10.0, "FLASH_ATTN")])
-def test_no_card_gets_flashinfers_attention(tmp_path, monkeypatch, capability, backend):
+def test_no_gpu_gets_flashinfers_attention(tmp_path, monkeypatch, capability, backend):
     fake_gpus(tmp_path, monkeypatch, 80, capability=capability)
     assert extension_arguments("gpu").get("attention_backend") == backend

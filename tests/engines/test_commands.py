@@ -29,7 +29,7 @@ def test_a_failed_smoke_check_writes_its_cause(tmp_path, monkeypatch):
     fake_gpus(tmp_path, monkeypatch, 80)
     assert run(BIN / "tandem", "smoke", "--out", tmp_path / "report.txt").returncode
     report = (tmp_path / "report.txt").read_text()
-    assert "card 0: Test Card, 80.0 GiB" in report and "FAILED: This environment has the CPU build" in report
+    assert "GPU 0: Test GPU, 80.0 GiB" in report and "FAILED: This environment has the CPU build" in report
 
 
 def test_rollout_writes_records_and_shows_authors(tiny, tmp_path):

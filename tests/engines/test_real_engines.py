@@ -13,7 +13,7 @@ from tandem_rlvr.core.writing import replicas
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.schedules import SCHEDULES, Schedule
-from tandem_rlvr.core.writing.writers import Solo
+from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models import oracle
 from tandem_rlvr.studies.smoke.agreement import check_rollouts
@@ -83,7 +83,7 @@ def test_equal_greedy_models_write_the_solo_text(teams, write, name):
     seniors = teams["relay"].seniors
     together = write(replace(teams["relay"], juniors=seniors_again(seniors), schedule=Schedule(name)), seeds=range(12))
     assert sum(rollout.handoffs for rollout in together) > 0
-    assert [r.token_ids for r in together] == [r.token_ids for r in write(Solo(seniors), seeds=range(12))]
+    assert [r.token_ids for r in together] == [r.token_ids for r in write(Alone(seniors), seeds=range(12))]
 
 
 def seniors_again(seniors):
@@ -93,17 +93,17 @@ def seniors_again(seniors):
 @pytest.mark.parametrize("engine", ["relay", "paired"])
 def test_p_of_one_is_solo_even_when_sampling(teams, write, engine):
     sampling, alone = Sampling(0.8, 0.9, 20, 40), replace(teams[engine], schedule=Schedule("word", 1.0))
-    assert outcome(write(alone, sampling)) == outcome(write(Solo(teams["relay"].seniors), sampling))
+    assert outcome(write(alone, sampling)) == outcome(write(Alone(teams["relay"].seniors), sampling))
 
 
 def test_the_paired_engine_validates_with_the_senior_alone(teams, write):
-    assert outcome(write(Solo(teams["paired"].engines))) == outcome(write(Solo(teams["relay"].seniors)))
+    assert outcome(write(Alone(teams["paired"].engines))) == outcome(write(Alone(teams["relay"].seniors)))
 
 
 def test_solo_requests_run_one_body_and_leave_a_team_no_half_written_cache(teams, write, complete, tiny):
     (holder,) = teams["paired"].engines.engines
     complete(holder.llm.reset_prefix_cache(), holder.call_workers("take_work_counts"))
-    write(Solo(teams["paired"].engines), seeds=range(4))
+    write(Alone(teams["paired"].engines), seeds=range(4))
     alone = complete(holder.call_workers("take_work_counts"))[0][0]
     together = write(teams["paired"], seeds=range(4))
     both = complete(holder.call_workers("take_work_counts"))[0][0]

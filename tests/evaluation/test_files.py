@@ -7,15 +7,15 @@ import pytest
 
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.evaluation import results
 from tandem_rlvr.evaluation.journal import journal_for
+from tandem_rlvr.runs import results
 from tests.support.results import make_result
 
 
 def interrupted(out, settings, *keys):
     with pytest.raises(KeyboardInterrupt), journal_for(out, settings) as journal:
         for key in keys:
-            journal.add(key, {"text": str(key)})
+            journal[key] = {"text": str(key)}
         raise KeyboardInterrupt
 
 
@@ -25,7 +25,7 @@ def test_a_journal_survives_a_kill_in_the_middle_of_a_line(tmp_path):
     partial.write_bytes(partial.read_bytes()[:-5])
     with journal_for(out, {"n": 2}) as journal:
         assert ((0, 1) in journal, (0, 0) in journal) == (True, False)
-        journal.add((0, 0), {"text": "again"})
+        journal[0, 0] = {"text": "again"}
         assert [journal[0, sample]["text"] for sample in (0, 1)] == ["again", "(0, 1)"]
         with pytest.raises(TandemError, match="Another evaluation"), journal_for(out, {"n": 2}):
             pass

@@ -13,8 +13,8 @@ from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.text_relay import Reply, TextRelay
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.evaluation.partners.endpoint import Endpoint
+from tandem_rlvr.evaluation.partners.pairing import find_juniors
 from tandem_rlvr.evaluation.partners.person import Person
-from tandem_rlvr.evaluation.partners.team import find_juniors
 from tests.support.endpoint import mock_endpoint
 from tests.support.tokens import PIECES, VOCABULARY, Pieces, Scripted, ids
 

@@ -11,7 +11,7 @@ from transformers import AutoConfig
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.writers import Solo
+from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.families import FAMILIES, ROTARY_SCALINGS, require_tested_family
@@ -65,7 +65,7 @@ def test_packing_leaks_nothing_and_the_parameters_are_counted(model, width):
 def test_the_engine_computes_what_transformers_does(model, tmp_path):
     async def sampled():
         with LocalEngines(tmp_path / "log", 256, gpu_share=0.1, overrides={"dtype": "float32"}) as engines:
-            writer = Solo(Replicas([await engines.start(model)]))
+            writer = Alone(Replicas([await engines.start(model)]))
             sampling = Sampling(1.0, max_tokens=40)
             return await asyncio.gather(*(writer.write([seed, 5, 9] * 40, sampling, seed) for seed in range(8)))
 

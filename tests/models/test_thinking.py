@@ -6,7 +6,7 @@ import pytest
 
 from tandem_rlvr import Schedule, TandemError, grade
 from tandem_rlvr.evaluation import legibility
-from tandem_rlvr.evaluation.partners.team import Team
+from tandem_rlvr.evaluation.partners.pairing import Pairing
 from tandem_rlvr.models import tiny as tiny_models
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.tasks.constraints.task import followed
@@ -39,7 +39,7 @@ def test_only_a_box_after_the_thought_is_an_answer(tiny, tmp_path, marks, specia
 def test_a_junior_that_would_open_a_thought_of_its_own_is_refused(tiny, tmp_path):
     junior = with_marks(tiny[1], tmp_path / "junior", ("<think>", "</think>"), special=False, opens=True)
     with pytest.raises(TandemError, match="opens a thought"):
-        Team.checked(tiny[0], junior, Schedule(), "auto", False)
+        Pairing.checked(tiny[0], junior, Schedule(), "auto", False)
 
 
 def test_a_mark_that_the_prompt_did_not_open_hides_nothing_and_earns_nothing():

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from tandem_rlvr import TandemError
-from tandem_rlvr.core.episodes import diagnosis, run_episode
-from tandem_rlvr.core.recipe import Cast, Recipe
-from tandem_rlvr.core.responses import Sampler
+from tandem_rlvr import Sampling, TandemError, Trained
 from tandem_rlvr.recipes import coverrl, ttrl
-from tandem_rlvr.recipes.loading import find_recipe
-from tandem_rlvr.tasks.rewards import Reward
-from tests.support.episodes import PROBLEM, Letters
+from tandem_rlvr.rewards.reward import Reward
+from tandem_rlvr.sampling.cast import Cast, Member, RunningModels, Seeds
+from tandem_rlvr.sampling.episodes import summary_of_step, training_episode
+from tandem_rlvr.sampling.loading import find_recipe
+from tandem_rlvr.sampling.recipe import Recipe
+from tests.support.episodes import PROBLEM, Letters, played
 from tests.support.scripted import FAIL, PASS, Scripted, box, play, playing
 
 ANSWERS = [1, 2, 2, 1, None, 1, 3, 1, 4, 1]  # the gold is 1
@@ -68,7 +68,7 @@ def test_a_filtered_problem_trains_nothing_and_nothing_more_is_sampled_for_it(se
         "solve": 10,
         "verify": 4,
     }
-    assert "The filter dropped every problem" in diagnosis(find_recipe("coverrl"), [episode])
+    assert "The filter dropped every problem" in summary_of_step(find_recipe("coverrl"), [episode]).fault
 
 
 @pytest.mark.parametrize(("answers", "fate"), [([1], "unanimous"), (range(10), "scattered"), ([None], "scattered")])
@@ -98,7 +98,7 @@ def test_diagnostics_give_the_labels_before_and_after_the_filter(settings):
         Scripted([2] * 8 + [1] * 2),  # wrong, and passed
     ]
     episodes = [play("coverrl", settings(), each, replace(PROBLEM, index=n)) for n, each in enumerate(scripts)]
-    found = coverrl.metrics([row for episode in episodes for row in episode.rows])
+    found = coverrl.metrics([row for episode in episodes for row in episode.rows]).numbers
     expected = {
         "label_accuracy": 1 / 3,
         "label_accuracy_after_filter": 1 / 2,
@@ -115,7 +115,7 @@ def test_diagnostics_give_the_labels_before_and_after_the_filter(settings):
         "revise/reward_accuracy": 1,
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected)
-    assert set(coverrl.step_line.values()) | set(ttrl.step_line.values()) <= found.keys()
+    assert set(coverrl.SHOWN.values()) | set(ttrl.SHOWN.values()) <= found.keys()
 
 
 def test_answers_change_no_reward_and_without_them_only_the_diagnostics_are_missing(settings):
@@ -124,7 +124,7 @@ def test_answers_change_no_reward_and_without_them_only_the_diagnostics_are_miss
         for answer in ("1", "2", "")
     ]
     assert rewards(episodes[0]) == rewards(episodes[1]) == rewards(episodes[2])
-    assert [coverrl.metrics(each.rows).get("label_accuracy") for each in episodes] == [1, 0, None]
+    assert [coverrl.metrics(each.rows).numbers.get("label_accuracy") for each in episodes] == [1, 0, None]
 
 
 def test_an_episode_cannot_see_the_answer_or_grade_by_it(settings):
@@ -134,9 +134,9 @@ def test_an_episode_cannot_see_the_answer_or_grade_by_it(settings):
         await cast.grade([response])
 
     told = replace(PROBLEM, reference="It is 1.", columns={"answer": 1})
-    cast = Cast(settings(), Sampler(Letters(), Reward()), {frozenset(["policy"]): Scripted([1])}, told, 1)
+    peek = training_episode(Recipe("peek", {"policy": Trained()}, episode), settings(), told, 1)
     with pytest.raises(TandemError, match="no answer to grade by"):
-        asyncio.run(run_episode(Recipe("peek", {}, episode), told, cast, 1))
+        asyncio.run(played(peek, settings(), policy=Scripted([1])))
 
 
 def test_no_turn_waits_for_another_problems(settings):
@@ -165,15 +165,17 @@ def test_no_turn_waits_for_another_problems(settings):
 )
 def test_what_goes_wrong_is_named(settings, script, variables, cause):
     episode = play("coverrl", settings(**variables), Scripted(**script))
-    assert cause in coverrl.diagnose(episode.rows) and bool(episode.overlong_prompts) == bool(variables)
+    assert cause in coverrl.metrics(episode.rows).fault and bool(episode.overlong_prompts) == bool(variables)
 
 
 @pytest.mark.parametrize("answers", [ANSWERS, [1]])
 def test_a_sound_step_is_not(settings, answers):
-    assert coverrl.diagnose(play("coverrl", settings(), Scripted(answers, [PASS] * 4 + [FAIL])).rows) is None
+    assert coverrl.metrics(play("coverrl", settings(), Scripted(answers, [PASS] * 4 + [FAIL])).rows).fault is None
 
 
 def test_a_chat_that_ends_with_an_assistants_message_is_refused(settings):
-    cast = Cast(settings(), Sampler(Letters(), Reward()), {frozenset(["policy"]): Scripted([1])}, PROBLEM, 1)
+    cast = Cast(
+        RunningModels({"policy": Member(Letters(), Scripted([1]))}, Reward()), PROBLEM, Seeds([1, 2], ()), Sampling(1)
+    )
     with pytest.raises(TandemError, match="ends with an assistant's message"):
         asyncio.run(cast.write("policy", messages=[*PROBLEM.messages, {"role": "assistant", "content": "So"}]))

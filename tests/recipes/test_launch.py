@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from tandem_rlvr import TandemError
-from tandem_rlvr.core.runs import AGREEMENT, RunFolder
+from tandem_rlvr.data.reading.reader import read_problems
 from tandem_rlvr.evaluation.targets import Target
-from tandem_rlvr.recipes.loading import find_recipe
-from tandem_rlvr.tasks.reading.reader import read_problems
-from tandem_rlvr.training import miniature
+from tandem_rlvr.recipes import miniature
+from tandem_rlvr.runs.folder import AGREEMENT, RunFolder
+from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.training.backend.batch import Batch
 from tandem_rlvr.training.config.checks import check_settings
 from tests.support.commands import write_lines
@@ -55,10 +55,10 @@ def test_a_dry_run_does_not_build_the_miniature(dry_run):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ("recipe.revisions=1", "recipe.revisions=1 must be a whole number, 2 or more"),
-        ("recipe.verifications=5", "must be even"),
-        ("recipe.negative=rare", "rarest or random"),
-        ("recipe.filter=0", "true or false"),
+        ("recipe.revisions=1", "recipe.revisions cannot be 1: it should be greater than or equal to 2"),
+        ("recipe.verifications=5", "multiple of 2"),
+        ("recipe.negative=rare", "'rarest' or 'random'"),
+        ("recipe.filter=0", "recipe.filter cannot be 0: it should be a valid boolean"),
         ("recipe.verify_prompt=Check", "both closing sentences"),
         ("recipe.trained_solutions=99", "from 2 to all of them"),
         ("actor_rollout_ref.rollout.n=3", "Raise ROLLOUT_N"),
@@ -68,7 +68,7 @@ def test_a_dry_run_does_not_build_the_miniature(dry_run):
 )
 def test_bad_settings_are_refused(resolved, given, cause):
     with pytest.raises(TandemError, match=cause):
-        check_settings(resolved("coverrl", given), find_recipe("coverrl"))
+        check_settings(resolved("coverrl", given), recipe := find_recipe("coverrl"), recipe.defaults_for("cpu", {}))
 
 
 def test_mini_batches_of_rows_are_even_whole_groups(resolved):
@@ -126,7 +126,7 @@ def test_a_launch_counts_the_answers_and_refuses_what_cannot_be_voted_on(start, 
     code = write_lines(
         tmp_path / "code.jsonl", [{"problem": f"{n}?", "test_list": ["assert f() == 1"]} for n in range(9)]
     )
-    with pytest.raises(TandemError, match="line 1, is a code problem"):
+    with pytest.raises(TandemError, match=r"takes only math problems, and .*line 1, is a code one"):
         start(TRAIN_FILES=code, **usual | {"MAX_PROMPT": 400})
 
 

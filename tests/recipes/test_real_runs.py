@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 
 import tandem_rlvr as tr
 from tandem_rlvr.core.files import read_json
+from tandem_rlvr.data.reading.parquet import write_parquet
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.tasks.reading.parquet import write_parquet
-from tandem_rlvr.training.miniature import task
+from tandem_rlvr.recipes.miniature import task
 from tests.support import reference
 from tests.support.commands import BIN, read_lines, run, succeed, write_lines
 from tests.support.launches import Launch

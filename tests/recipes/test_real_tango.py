@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 
 import tandem_rlvr as tr
 from tandem_rlvr.core.files import read_json
-from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.tasks.reading.parquet import write_parquet
-from tandem_rlvr.training.miniature import task
+from tandem_rlvr.data.reading.parquet import write_parquet
+from tandem_rlvr.recipes.miniature import task
+from tandem_rlvr.runs.folder import RunFolder
 from tests.report.conftest import open_page
-from tests.support import tango_reference
+from tests.support import renamed, tango_reference
 from tests.support.commands import BIN, succeed, write_lines
 from tests.support.launches import Launch
 from tests.support.training import probe, train
@@ -38,8 +38,8 @@ def variables(folder, pair, **changes):
     return {"PROFILE": "cpu", "CKPT_DIR": folder / "run"} | files | models | sizes | length | changes
 
 
-def weights(run, step, verifier=False):
-    return load_file(run.weights(step, verifier) / "model.safetensors")
+def weights(run, step, role=None):
+    return load_file(run.weights(step, role) / "model.safetensors")
 
 
 def require_as_specified(run, pair, turns=TURNS):
@@ -68,13 +68,15 @@ def test_both_models_get_the_weights_of_the_specification(danced, pair):
 def test_a_step_changes_only_the_model_whose_turn_it_is(danced):
     for step in range(2, STEPS + 1):
         for role in "gv":
-            before, after = (weights(danced.run, each, role == "v") for each in (step - 1, step))
+            before, after = (
+                weights(danced.run, each, "verifier" if role == "v" else None) for each in (step - 1, step)
+            )
             assert all(before[name].equal(after[name]) for name in before) == (role != TURNS[step - 1])
 
 
 def test_each_engine_serves_its_own_models_latest_weights_after_a_sleep(danced):
     for role, served in danced.seen["served"].items():
-        assert served == weights(danced.run, STEPS, role == "verifier")["model.norm.weight"].tolist()
+        assert served == weights(danced.run, STEPS, role if role == "verifier" else None)["model.norm.weight"].tolist()
     for row, turn in zip(danced.run.metrics(), TURNS, strict=True):
         assert abs(row[f"{'verifier/' * (turn == 'v')}rollout_corr/k3_kl"]) < 1e-4
 
@@ -98,7 +100,7 @@ def test_run_all_evaluates_both_and_the_page_colours_each_step(danced, tmp_path,
     results = {path.stem: read_json(path) for path in (tmp_path / "it").glob("*.json")}
     assert results.keys() == {"solo", "verify", "first_error"} and "first-error F1" in printed
     assert (results["solo"]["n"], results["solo"]["sampling"]["temperature"]) == (1, 0)
-    assert results["verify"]["verifier"] == str(danced.run.weights(STEPS, verifier=True))
+    assert results["verify"]["verifier"] == str(danced.run.weights(STEPS, "verifier"))
     frame = tr.read_result(tmp_path / "it/verify.json")
     assert results["verify"]["metrics"]["accuracy"] == (frame["verdict"].eq(True) == frame["correct"]).mean()
     assert results["first_error"]["metrics"]["steps_match"] > 0.5
@@ -133,8 +135,8 @@ def test_kills_resume_to_the_same_weights_counters_and_class_counts(danced, pair
             launch.ending()
         assert delay or (run.steps_done() == 1 and not run.recipe_state(2).exists())
     assert "Resuming after step" in train(settings, *SMALL, arm="tango")[1]
-    for verifier in (False, True):
-        ours, theirs = (weights(each, STEPS, verifier) for each in (run, danced.run))
+    for role in (None, "verifier"):
+        ours, theirs = (weights(each, STEPS, role) for each in (run, danced.run))
         assert all(ours[name].allclose(theirs[name], rtol=0, atol=1e-5) for name in ours)
     assert read_json(run.recipe_state(STEPS)) == read_json(danced.run.recipe_state(STEPS))
     assert [row["tandem/verifier_updates"] for row in run.metrics()] == [1, 1, 1, 2, 2]
@@ -145,4 +147,15 @@ def test_without_a_verifier_it_is_plain_rl_on_one_engine(pair, tmp_path):
     settings = variables(tmp_path, pair, TOTAL_STEPS=2, VERIFIER_MODEL="", VERIFIER_LR="")
     run, _ = train(settings, "recipe.ablation=no_verifier", *TERMS[1:], arm="tango")
     errors, _ = tango_reference.errors(run, pair, "gg", RATES, 0.001, KL, ENTROPY)
-    assert errors["g"] < 0.01 and not run.weights(2, verifier=True).exists()
+    assert errors["g"] < 0.01 and not run.weights(2, "verifier").exists()
+
+
+@pytest.mark.full
+def test_a_copy_outside_the_checkout_with_renamed_roles_gives_the_same_weights_and_results(danced, pair, tmp_path):
+    run = renamed.train_a_renamed_copy("tango", tmp_path, variables(tmp_path, pair), *SMALL)
+    for ours, theirs in ((None, None), ("judge", "verifier")):
+        renamed.require_same_weights(run.weights(STEPS, ours), danced.run.weights(STEPS, theirs))
+    labelled = write_lines(tmp_path / "own.jsonl", list(task.labelled_solutions())[:24])
+    renamed.require_same_results(
+        (run, danced.run), tmp_path, {"solo", "verify", "first_error"}, LABELLED_STEPS=labelled
+    )

@@ -11,12 +11,12 @@ import torch
 
 import tandem_rlvr as tr
 from tandem_rlvr.core.files import read_journal, read_json
+from tandem_rlvr.data.reading.parquet import write_parquet
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.tasks.math.reviews import Privileged
-from tandem_rlvr.tasks.reading.parquet import write_parquet
-from tandem_rlvr.training.miniature import task
-from tests.support import reference
+from tandem_rlvr.recipes.miniature import task
+from tandem_rlvr.recipes.stv.dialogue import Privileged
+from tests.support import reference, renamed
 from tests.support.commands import BIN, read_lines, succeed
 from tests.support.launches import Launch
 from tests.support.training import train
@@ -30,9 +30,9 @@ UNSCALED = {"clip_above": 0.35, "gains": partial(reference.advantages, scaled=Fa
 
 @pytest.fixture(scope="module")
 def apprentice(novice, tmp_path_factory):
-    from tandem_rlvr.training.miniature.verifier import warm_up_verifier
+    from tandem_rlvr.recipes.miniature.verifier import teach_verifier
 
-    warm_up_verifier(novice, folder := tmp_path_factory.mktemp("apprentice"), updates=40)
+    teach_verifier(novice, folder := tmp_path_factory.mktemp("apprentice"), updates=40)
     return folder
 
 
@@ -188,3 +188,13 @@ def test_label_free_stv_needs_no_answers(variables, apprentice, tmp_path):
     given = variables(tmp_path, POLICY_MODEL=apprentice, TRAIN_FILES=bare)
     folder, _ = train(given, "recipe.votes=8", "recipe.attempts=4", STV[-1], arm="stv_label_free")
     assert error(apprentice, folder, term=distilled) < 0.01
+
+
+@pytest.mark.full
+def test_a_copy_outside_the_checkout_with_renamed_roles_gives_the_same_weights_and_results(
+    variables, apprentice, verified, tmp_path
+):
+    run = renamed.train_a_renamed_copy("stv", tmp_path, variables(tmp_path, VERIFIER_MODEL=apprentice), *STV)
+    renamed.require_same_weights(run.weights(STEPS), verified.run.weights(STEPS))
+    assert run.best()["value"] == verified.run.best()["value"]
+    renamed.require_same_results((run, verified.run), tmp_path, {"refine"}, N=4, REFINE_ROUNDS=3)

@@ -6,13 +6,15 @@ from itertools import cycle, islice
 
 import pytest
 
-from tandem_rlvr import TandemError, grade
-from tandem_rlvr.core.workshop import BIN, Sample
-from tandem_rlvr.recipes.loading import find_recipe
+from tandem_rlvr import BENCHMARK_COLUMN, Sample, TandemError, grade
+from tandem_rlvr.core.stray_variables import check_environment
+from tandem_rlvr.data.reading.reader import read_problems
+from tandem_rlvr.recipes.refining.reviews import gives_away
+from tandem_rlvr.recipes.stv.dialogue import Feedback, grade_of_verdict
+from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.tasks.math import task as math
-from tandem_rlvr.tasks.math.reviews import Feedback, gives_away
-from tandem_rlvr.tasks.reading.reader import read_problems
 from tandem_rlvr.training.config.checks import check_settings
+from tandem_rlvr.training.config.roles import variables_to_watch
 from tests.support.commands import write_lines
 from tests.support.scripted import box
 
@@ -42,7 +44,7 @@ class Scripted:
     def _samples(self, by, asked, n):
         if by == "verifier":
             return [Sample(self.verifier(asked.messages[0]["content"]), None)]
-        answers = [1] if by == "reference_writer" else self.answers[asked.question.split()[0]]
+        answers = [1] if by == "reference" else self.answers[asked.question.split()[0]]
         texts = (f"{by} {place} {box(answer)}" for place, answer in enumerate(islice(cycle(answers), n)))
         return [Sample(text, grade(text, asked).correct if asked.answer else None) for text in texts]
 
@@ -50,9 +52,9 @@ class Scripted:
 @pytest.fixture
 def built(resolved):
     def built(name, problems, *overrides, held_out=HELD_OUT, verifier=lambda chat: NO, **variables):
-        workshop = Scripted(resolved(name, *overrides, BASE_MODEL="any", **variables), verifier)
+        sampler = Scripted(resolved(name, *overrides, BASE_MODEL="any", **variables), verifier)
         numbered = [replace(each, index=index) for index, each in enumerate(problems)]
-        return *asyncio.run(find_recipe(name).build_rows(numbered, held_out, workshop)), workshop.figures
+        return *asyncio.run(find_recipe(name).build_rows(numbered, held_out, sampler)), sampler.figures
 
     return built
 
@@ -62,7 +64,7 @@ def test_easy_problems_are_left_out_and_the_test_is_apart_from_validation_and_tr
     problems = [problem(text, reference="So it is.") for text in (twin, "seldom x", "often y")]
     held_out = [*HELD_OUT, problem(f"{twin} again", 20)]
     train, validation, test, figures = built("stv", problems, "recipe.attempts=10", held_out=held_out)
-    assert [(row.columns[BIN], row.answer) for row in train] == [
+    assert [(row.columns[BENCHMARK_COLUMN], row.answer) for row in train] == [
         ("hardest", "INCORRECT"),
         ("hard", "CORRECT"),
         ("hard", "INCORRECT"),
@@ -80,7 +82,7 @@ def test_a_reference_is_the_files_else_the_generators_else_the_named_models(buil
         problem("never z", reference=r"$\boxed{1}$"),
     ]
     train, _, _, figures = built("stv", problems, REFERENCE_MODEL=writer)
-    expected = ["Add them.", f"generator 9 {box(1)}", *[f"reference_writer 0 {box(1)}"] * bool(writer)]
+    expected = ["Add them.", f"generator 9 {box(1)}", *[f"reference 0 {box(1)}"] * bool(writer)]
     assert [row.reference for row in train] == expected
     assert figures["training problems dropped for lack of a reference"] == (not writer)
     assert not any(row.reference in row.messages[0]["content"] for row in train)
@@ -132,7 +134,7 @@ def test_a_stage_that_leaves_nothing_says_why(built, name, question, cause):
     [(NO, 1), (YES, 0), ("verdict: incorrect\nfeedback: None", 1), ("VERDICT: INCORRECT\nFEEDBACK: ", 0), ("Hm", 0)],
 )
 def test_the_reward_needs_the_true_verdict_and_a_filled_field(text, reward):
-    assert grade(text, replace(problem("a"), task="verdict", answer="INCORRECT")).reward == reward
+    assert grade_of_verdict(replace(problem("a"), answer="INCORRECT"), text).reward == reward
 
 
 @pytest.mark.parametrize(
@@ -174,16 +176,17 @@ def test_each_variable_names_the_model_of_its_role(resolved, capsys):
     named = {"BASE_MODEL": "base", "VERIFIER_MODEL": "judge"}
     found = [resolved(name, **named) for name in ("stv", "vil", "vanilla_grpo")]
     expected = [("judge", {"generator": "base"}), ("base", {"verifier": "judge"}), ("base", {})]
-    assert [(each.model.path, each.helpers) for each in found] == expected
-    assert "no use for VERIFIER_MODEL" in capsys.readouterr().err
+    assert [(each.model.path, {name: role.model for name, role in each.roles.items()}) for each in found] == expected
+    check_environment("train", of_roles=variables_to_watch(find_recipe("vanilla_grpo")))
+    assert "does not read VERIFIER_MODEL" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
     ("name", "given", "cause"),
     [
-        ("stv", "recipe.mixture=1.5", "from 0 to 1"),
-        ("stv", "recipe.hard_below=0", "above 0"),
-        ("stv", "recipe.attempts=0", "1 or more"),
+        ("stv", "recipe.mixture=1.5", "less than or equal to 1"),
+        ("stv", "recipe.hard_below=0", "greater than 0"),
+        ("stv", "recipe.attempts=0", "greater than or equal to 1"),
         ("stv", "tandem.online=true", "cannot be online"),
         ("stv", "algorithm.filter_groups.enable=true", "all wrong"),
         ("stv", "actor_rollout_ref.model.use_fused_kernels=true", "packed logits"),
@@ -191,9 +194,9 @@ def test_each_variable_names_the_model_of_its_role(resolved, capsys):
         ("stv", "reward.custom_reward_function.name=random_reward", "leave REWARD"),
         ("vil", "recipe.rounds=3", "needs VERIFIER_MODEL"),
         ("vil", "tandem.distill_weight=1", "has no teacher"),
-        ("vanilla_grpo", "tandem.verifier=x", "no such Helper"),
+        ("vanilla_grpo", "roles.verifier.model=x", "no setting roles.verifier.model"),
     ],
 )
 def test_bad_settings_are_refused(resolved, name, given, cause):
     with pytest.raises(TandemError, match=cause):
-        check_settings(resolved(name, given), find_recipe(name))
+        check_settings(resolved(name, given), recipe := find_recipe(name), recipe.defaults_for("cpu", {}))

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from tandem_rlvr import Row, TandemError
-from tandem_rlvr.recipes import tango, tango_watch
-from tandem_rlvr.recipes.loading import find_recipe
-from tandem_rlvr.tasks.math import steps
+from tandem_rlvr.recipes import tango
+from tandem_rlvr.recipes.tango import steps
+from tandem_rlvr.recipes.tango import watch as tango_watch
+from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.training.config.checks import check_settings
 from tests.support.episodes import Letters, response
 
@@ -75,11 +76,11 @@ def test_the_papers_schedule_and_the_decay_of_alpha(settings):
     assert alphas == pytest.approx([0.1, 0.01, 0.001])
 
 
-@pytest.mark.parametrize(("ablation", "role"), tango.ABLATIONS.items())
+@pytest.mark.parametrize(("ablation", "role"), tango.TRAINED_IN_ABLATION.items())
 def test_an_ablation_trains_one_model_from_the_first_step(settings, ablation, role):
     chosen = settings(f"recipe.ablation={ablation}")
     assert {tango.trains(step, chosen) for step in range(1, 11)} == {role}
-    assert bool(chosen.tandem.trains_verifier) == (ablation != "no_verifier")
+    assert bool(chosen.further_trained) == (ablation != "no_verifier")
 
 
 def test_class_weights_start_at_the_first_counts_and_are_updated_before_use(settings):
@@ -148,25 +149,25 @@ def test_a_steps_reward_goes_on_the_sampled_token_that_ends_it():
 )
 def test_a_verifier_that_collapses_or_miscounts_is_named(verdict, judged, sign):
     rows = [verification(outcome, verdict(outcome), steps_judged=judged) for outcome in [True, False] * 4]
-    assert sign in tango_watch.warn_about(rows) if sign else tango_watch.warn_about(rows) is None
+    assert sign in tango_watch.warning_about(rows) if sign else tango_watch.warning_about(rows) is None
 
 
 def test_one_verdict_on_solutions_of_one_kind_is_no_collapse():
-    assert tango_watch.warn_about([verification(False, False)] * 20) is None
+    assert tango_watch.warning_about([verification(False, False)] * 20) is None
 
 
 def test_what_would_be_plain_rl_has_its_cause():
     stepless = replace(WORKED[0][0], notes={"step_ends": []})
-    assert "tandem warm-up" in tango_watch.diagnose([stepless])
-    assert "VERIFIER_MAX_PROMPT" in tango_watch.diagnose(WORKED[0])
-    assert "plain RL" in tango_watch.diagnose([*WORKED[0], verification(True, True, steps_judged=1)])
-    assert tango_watch.diagnose([*WORKED[0], verification(True, True)]) is None
+    assert "tandem warm-up" in tango_watch.fault_of([stepless])
+    assert "VERIFIER_MAX_PROMPT" in tango_watch.fault_of(WORKED[0])
+    assert "plain RL" in tango_watch.fault_of([*WORKED[0], verification(True, True, steps_judged=1)])
+    assert tango_watch.fault_of([*WORKED[0], verification(True, True)]) is None
 
 
 def test_a_gpu_gets_the_papers_settings(dry_run):
     found = dry_run("tango", PROFILE="two-gpu", HF_HUB_OFFLINE=1)
-    assert (found.model.path, found.tandem.verifier) == ("Qwen/Qwen2.5-Math-7B", "Qwen/Qwen2.5-7B")
-    for own, tokens in ((found, 2048), (found.of_verifier(), 4096)):
+    assert (found.model.path, found.roles["verifier"].model) == ("Qwen/Qwen2.5-Math-7B", "Qwen/Qwen2.5-7B")
+    for own, tokens in ((found, 2048), (found.of_role("verifier"), 4096)):
         assert (own.data.max_prompt_length, own.data.max_response_length) == (tokens, tokens)
         assert (own.data.train_batch_size, own.actor.ppo_mini_batch_size, own.rollout.n) == (256, 256, 5)
         assert (own.actor.optim.lr, own.actor.kl_loss_coef, own.actor.entropy_coeff) == (1e-6, 0.001, 0.001)
@@ -181,9 +182,9 @@ def test_the_default_cpu_run_passes_the_warm_up_and_two_cycles(dry_run):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ("recipe.alpha=2", "from 0.001 to 1"),
-        ("recipe.ablation=frozen", "one of no_verifier"),
-        ("recipe.generator_steps=0", "1 or more"),
+        ("recipe.alpha=2", "recipe.alpha cannot be 2: .* less than or equal to 1"),
+        ("recipe.ablation=frozen", "recipe.ablation cannot be frozen: .*no_verifier"),
+        ("recipe.generator_steps=0", "greater than or equal to 1"),
         ("recipe.warm_up=10", "generator would never train"),
         ("tandem.examples=2", "EXAMPLES"),
         ("algorithm.filter_groups.enable=true", "DYNAMIC_SAMPLING"),
@@ -191,4 +192,4 @@ def test_the_default_cpu_run_passes_the_warm_up_and_two_cycles(dry_run):
 )
 def test_bad_settings_are_refused(settings, given, cause):
     with pytest.raises(TandemError, match=cause):
-        check_settings(settings(given), find_recipe("tango"))
+        check_settings(settings(given), recipe := find_recipe("tango"), recipe.defaults_for("cpu", {}))

@@ -10,7 +10,7 @@ from tandem_rlvr.models.shapes import DEFAULT_SHAPES
 from tandem_rlvr.models.update import Update
 from tandem_rlvr.recipes import stv
 from tandem_rlvr.training.backend.worker.logprobs import TokenScores
-from tandem_rlvr.training.backend.worker.teacher import DISTILL_LOSS, Lesson, Teacher
+from tandem_rlvr.training.backend.worker.teacher import DISTILL_LOSS, Teacher, TeacherStates
 from tests.support import reference
 
 
@@ -27,7 +27,7 @@ def test_the_loss_and_its_gradient_are_the_plain_ones(a, top_k):
     ours, plain = logits.clone().requires_grad_(), logits.clone().requires_grad_()
     likeliest, temperatures = logits.topk(top_k).indices, torch.full([1100], 0.8)
     student = TokenScores.apply(ours * 1, likeliest, temperatures, False)[0]
-    found = teacher(a).losses(student, Lesson([], hidden, (head, None)).logprobs(likeliest, temperatures))
+    found = teacher(a).losses(student, TeacherStates([], hidden, (head, None)).logprobs(likeliest, temperatures))
     expected = reference.divergence(plain / 0.8, hidden @ head.T / 0.8, top_k, a)
     (found.mean() + expected.mean()).backward()
     assert (found - expected).norm() < 1e-4 * expected.norm()

@@ -1,5 +1,6 @@
 """`tandem warm-up`."""
 
+import argparse
 import math
 import subprocess
 import time
@@ -10,14 +11,13 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from tandem_rlvr import TandemError
+from tandem_rlvr.data.sets import benchmarks
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.tasks.math import steps
-from tandem_rlvr.tasks.sets import benchmarks
+from tandem_rlvr.recipes import tango_warm_up
+from tandem_rlvr.recipes.miniature import task
+from tandem_rlvr.recipes.tango import steps
 from tandem_rlvr.training.launch import supervisor
-from tandem_rlvr.training.miniature import task
-from tandem_rlvr.training.warm_up.folder import Lesson
-from tandem_rlvr.training.warm_up.launcher import warm_up
 from tests.support import reference
 from tests.support.commands import BIN, environment, read_lines, succeed, write_lines
 
@@ -28,10 +28,17 @@ TAGGED = steps.solution_of(["One.", "Two.", "Three."], "3")
 def prepare(tiny, tmp_path, monkeypatch):
     """The launcher, up to where it would start the trainer. Returns the demonstrations."""
     monkeypatch.setattr(supervisor, "run_driver", lambda *arguments: None)
+    monkeypatch.setattr(supervisor, "stop_on_signals", lambda: None)
+    parser = argparse.ArgumentParser()
+    tango_warm_up.add_to(parser.add_subparsers())
 
-    def prepare(rows, **lesson):
+    def prepare(rows, **settings):
         file = write_lines(tmp_path / "own.jsonl", rows)
-        warm_up(str(file), tiny[0], None, Lesson(**lesson), tmp_path / "out", 100, False)
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+        arguments = parser.parse_args(
+            ["warm-up", str(file), f"--model={tiny[0].folder}", f"--out={tmp_path}/out", *flags]
+        )
+        arguments.run(arguments)
         return pd.read_parquet(tmp_path / "out/demonstrations.parquet")
 
     return prepare

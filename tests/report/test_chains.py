@@ -5,7 +5,7 @@ import pytest
 from tandem_rlvr import TandemError
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.report.arms import arrange, pooled
-from tandem_rlvr.report.evaluations import find_evaluations
+from tandem_rlvr.report.folders import find_result_folders
 from tandem_rlvr.report.writing import write_report
 from tests.support.results import attempt, make_refinement
 
@@ -18,7 +18,7 @@ def report(folder, figures=None, **changes):
         problems = [[chain, [attempt(n % 2, True)]] for n in range(12)]
         make_refinement(folder / name / "refine.json", {"a": problems}, **{"rounds": 3} | own)
     write_report(
-        arrange(pooled(find_evaluations([folder])), None, {}), folder / "page.html", figures, folder / "tables"
+        arrange(pooled(find_result_folders([folder])), None, {}), folder / "page.html", figures, folder / "tables"
     )
 
 

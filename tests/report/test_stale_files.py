@@ -10,7 +10,7 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.evaluation.grader_failures import require_few_failures
 from tandem_rlvr.report import figures
 from tandem_rlvr.report.charts import Chart
-from tandem_rlvr.tasks import rewards
+from tandem_rlvr.rewards import reward as rewards
 from tandem_rlvr.tasks.math.grading import grader
 from tandem_rlvr.tasks.verdict import Verdict
 from tests.support.episodes import PROBLEM

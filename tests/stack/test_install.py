@@ -16,8 +16,8 @@ from tests.support.commands import fake_gpus, run, succeed
 def installing(tmp_path, monkeypatch):
     """Returns the uv commands that an install gives."""
 
-    def commands(*cards, found="0.24.0+cpu", **card):
-        fake_gpus(tmp_path, monkeypatch, *cards, **card)
+    def commands(*gpus, found="0.24.0+cpu", **gpu):
+        fake_gpus(tmp_path, monkeypatch, *gpus, **gpu)
         calls, real_run = [], subprocess.run
 
         def record(command, **options):

@@ -8,7 +8,7 @@ import pytest
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import read_json, write_json
 from tandem_rlvr.core.locations import CHECKOUT
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack import pack
 from tests.support.commands import BIN, run, succeed
 

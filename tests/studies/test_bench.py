@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 from safetensors.torch import load_file, save_file
 
+from benchmarks.rollout import work_per_token
+from benchmarks.summary import interleaved, write_summary
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.core.writing.rollout import Rollout
 from tandem_rlvr.models.tiny import tiny_model
-from tandem_rlvr.studies.bench.rollout import work_per_token
-from tandem_rlvr.studies.bench.summary import interleaved, write_summary
 from tests.support.commands import BIN, succeed
 
 

@@ -9,13 +9,14 @@ import datasets
 import pytest
 
 from tandem_rlvr.cli import main
+from tandem_rlvr.cli.evaluate import parser_of_eval
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.data.reading import hub as data_sets
+from tandem_rlvr.data.reading.reader import read_problems
+from tandem_rlvr.data.sets import benchmarks
 from tandem_rlvr.studies import fetching, slurm
 from tandem_rlvr.studies.forecast import ArmForecast
 from tandem_rlvr.studies.runner import Study
-from tandem_rlvr.tasks.reading import hub as data_sets
-from tandem_rlvr.tasks.reading.reader import read_problems
-from tandem_rlvr.tasks.sets import benchmarks
 from tests.support.commands import BIN, run, succeed, write_lines
 
 SUMS = [{"problem": f"{n} + 1?", "answer": str(n + 1)} for n in range(60)]
@@ -44,7 +45,7 @@ def study_file(folder, model, **train):
 
 
 def test_nothing_is_submitted_whose_data_the_gpu_nodes_would_lack(tiny, tmp_path, sbatch_calls):
-    """This node has no card, and its own default data would need no download."""
+    """This node has no GPU, and its own default data would need no download."""
     ended = run(BIN / "tandem", "study", study_file(tmp_path, tiny[0]), "--slurm", CKPT_ROOT=tmp_path, **NO_HUB)
     assert ended.returncode and "Could not get agentica-org/DeepScaleR" in ended.stderr and not sbatch_calls.exists()
 
@@ -62,7 +63,7 @@ def test_a_dry_run_adds_up_the_hours_and_the_disk_of_all_seeds_and_writes_nothin
 
 @pytest.fixture
 def submit(tmp_path, monkeypatch, sbatch_calls):
-    """Submit a study of two arms and two seeds, whose check finds that one arm needs 4 cards and 470 GiB."""
+    """Submit a study of two arms and two seeds, whose check finds that one arm needs 4 GPUs and 470 GiB."""
     (tmp_path / "study.yaml").write_text("seeds: [1, 2]\narms: {small: {recipe: vanilla_grpo}, large: {recipe: tango}}")
 
     def needs(gpus, memory):
@@ -71,7 +72,7 @@ def submit(tmp_path, monkeypatch, sbatch_calls):
         return sizes | rest | {"settings": {"tandem": {"check_fit": True}}}
 
     found = [ArmForecast("small", 2, needs(2, 90), 1), ArmForecast("large", 2, needs(4, 470), 1)]
-    monkeypatch.setattr(Study, "check", lambda study, cards, fetches: fetches and found)
+    monkeypatch.setattr(Study, "check", lambda study, gpus, fetches: fetches and found)
     monkeypatch.delenv("TANDEM_DEVICE", raising=False)
     stand_in(tmp_path, monkeypatch, "python", 'printf "%s\\n" "$LOADED" "$@"')
     monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
@@ -98,7 +99,7 @@ def test_each_task_runs_one_cell_with_the_room_that_it_needs_and_the_report_wait
     [
         (["--slurm=--gres=gpu:a100:2"], "large needs 4 GPU"),
         (["--slurm=--mem=200G"], "large needs --mem=520G"),
-        (["--slurm", "--gpu-memory=40"], "large does not fit these cards"),
+        (["--slurm", "--gpu-memory=40"], "large does not fit these GPUs"),
     ],
 )
 def test_a_task_that_is_too_small_is_refused(submit, sbatch_calls, flags, cause):
@@ -116,7 +117,7 @@ def test_a_task_that_is_too_small_is_refused(submit, sbatch_calls, flags, cause)
         (["--gpus=0", "--mem=0"], (0, float("inf"))),
     ],
 )
-def test_sbatchs_ways_to_ask_for_cards_and_memory_are_read(options, asked):
+def test_sbatchs_ways_to_ask_for_gpus_and_memory_are_read(options, asked):
     assert slurm._resources_in(options) == asked
 
 
@@ -154,9 +155,9 @@ def test_after_a_fetch_for_gpus_the_data_and_the_benchmarks_are_read_without_the
 def test_a_fetch_follows_evaluations_variables_and_fails_for_a_model_that_it_cannot_get(hub, tiny, monkeypatch):
     for name, value in {"MODEL": tiny[0].name, "JUNIOR": tiny[1].name, "BENCHMARKS": "lab/own:test,math500"}.items():
         monkeypatch.setenv(name, value)
-    fetching.fetch_evaluation()
+    fetching.fetch_evaluation(parser_of_eval().parse_args(["all"]))
     assert hub == ["lab/own", "HuggingFaceH4/MATH-500"]
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setenv("JUNIOR", "lab/absent")
     with pytest.raises(TandemError, match=r"lab/absent .* cannot be reached, and the model is not cached"):
-        fetching.fetch_evaluation()
+        fetching.fetch_evaluation(parser_of_eval().parse_args(["all"]))

@@ -1,4 +1,4 @@
-"""The check that `env/test.sh --gpu` makes on a card, in its form for a CPU."""
+"""The check that `env/test.sh --gpu` makes on a GPU, in its form for a CPU."""
 
 import json
 import re
@@ -39,17 +39,17 @@ def test_it_goes_on_after_a_crash_and_a_hang_and_reports_each_with_its_log(tmp_p
     assert "| last words of crashes under LR None" in report and "last words of passes" not in report
 
 
-def test_without_a_card_the_gpu_form_is_refused():
+def test_without_a_gpu_the_gpu_form_is_refused():
     ended = run("bash", "env/test.sh", "--gpu", PATH="/usr/bin:/bin")
-    assert ended.returncode and re.search("needs a card|CPU build of vLLM", ended.stderr)
+    assert ended.returncode and re.search("needs a GPU|CPU build of vLLM", ended.stderr)
 
 
 @pytest.mark.parametrize("recipe", [case.subject for case in cases.CASES if case.stage == "recipes"])
-def test_each_recipes_case_fits_one_small_card(recipe, tmp_path_factory, monkeypatch, capsys):
+def test_each_recipes_case_fits_one_small_gpu(recipe, tmp_path_factory, monkeypatch, capsys):
     """The GPU profile has other defaults than the CPU's, on which alone the cases have run."""
+    from tandem_rlvr.data.reading.parquet import write_parquet
     from tandem_rlvr.models.tiny import tiny_model
-    from tandem_rlvr.tasks.reading.parquet import write_parquet
-    from tandem_rlvr.training.miniature import task
+    from tandem_rlvr.recipes.miniature import task
 
     models = tmp_path_factory.mktemp("taught")
     for name in ("solver", "verifier", "step_generator", "step_verifier"):
@@ -65,12 +65,12 @@ def test_each_recipes_case_fits_one_small_card(recipe, tmp_path_factory, monkeyp
     assert found["settings"]["trainer"]["total_training_steps"] == other_recipes.STEPS
 
 
-@pytest.mark.parametrize(("model", "card"), list(zip(full_size.ROOM_NEEDED, (80, 40, 24), strict=True)))
-def test_the_size_stage_fits_its_card_and_fills_the_papers_micro_batches(model, card, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("model", "gpu"), list(zip(full_size.ROOM_NEEDED, (80, 40, 24), strict=True)))
+def test_the_size_stage_fits_its_gpu_and_fills_the_papers_micro_batches(model, gpu, tmp_path, monkeypatch, capsys):
     def needs(**variables):
         for name, value in (variables | {"TANDEM_DEVICE": "", "BASE_MODEL": model}).items():
             monkeypatch.setenv(name, str(value))
-        main(["train", "tandem_grpo", "--dry-run", "--json", "--gpu-count=1", f"--gpu-memory={card}"])
+        main(["train", "tandem_grpo", "--dry-run", "--json", "--gpu-count=1", f"--gpu-memory={gpu}"])
         found = json.loads(capsys.readouterr().out)
         assert not found["gpu_shortfalls"]
         return found["needs_gib"]

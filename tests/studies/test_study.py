@@ -6,8 +6,8 @@ import pytest
 
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.core.locations import CHECKOUT
-from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.studies.miniature import summary
+from tandem_rlvr.recipes.miniature import tandem_study
+from tandem_rlvr.runs.folder import RunFolder
 from tests.support.commands import environment, succeed
 from tests.support.launches import living
 
@@ -36,7 +36,7 @@ def test_one_seed_of_the_study_resumes_after_a_kill_and_shows_the_effect(tmp_pat
     solo = {arm: figures["solo pass@1", None, arm] for arm in arms}
     assert min(solo["tandem"], solo["grpo"]) > solo["before"] + 30 > solo["random"]
     for junior in ("junior", "stranger"):
-        handoff, surprise = ({arm: figures[name, junior, arm] for arm in arms} for name in summary.SHOWN[1:])
+        handoff, surprise = ({arm: figures[name, junior, arm] for arm in arms} for name in tandem_study.SHOWN[1:])
         assert handoff["tandem"] > max(handoff["grpo"], handoff["random"]) + 10
         assert surprise["tandem"] < surprise["before"] / 2
     table = {line.split(" | ")[0]: line.split(" | ")[-1] for line in (tmp_path / "summary.md").read_text().splitlines()}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tandem_rlvr.core.locations import CHECKOUT
 
+CASES = CHECKOUT / "tests/fixtures/cases"  # written for this project; its README says by whom
 BIN = Path(sys.executable).parent
 
 
@@ -38,11 +39,11 @@ def write_lines(path, rows):
 
 
 def fake_gpus(folder, monkeypatch, *gibibytes, used=0, capability=9.0, driver="580.95.05"):
-    """Put an nvidia-smi on PATH that reports these cards."""
+    """Put an nvidia-smi on PATH that reports these GPUs."""
     rest = f"{used << 10}, {capability}, {driver}"
-    cards = "".join(f"{n}, GPU-{n}, Test Card, {int(size * 1024)}, {rest}\\n" for n, size in enumerate(gibibytes))
+    gpus = "".join(f"{n}, GPU-{n}, Test GPU, {int(size * 1024)}, {rest}\\n" for n, size in enumerate(gibibytes))
     program = folder / "nvidia-smi"
-    program.write_text(f"#!/bin/sh\nprintf '{cards}'\n")
+    program.write_text(f"#!/bin/sh\nprintf '{gpus}'\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     for name in ("TANDEM_DEVICE", "CUDA_VISIBLE_DEVICES"):

@@ -4,9 +4,11 @@ import asyncio
 import re
 
 from tandem_rlvr import Grade, Response, Row
-from tandem_rlvr.core.episodes import Episode
 from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.core.writing.rollout import Rollout
+from tandem_rlvr.rewards.reward import Reward
+from tandem_rlvr.sampling.cast import Cast, Member, RunningModels
+from tandem_rlvr.sampling.episodes import Episode
 from tandem_rlvr.tasks.math import task as math
 
 PROBLEM = math.problem("s", 0, math.prompt("1?"), "1")
@@ -31,6 +33,8 @@ def episode(*rows):
 class Letters:
     """A tokenizer whose tokens are characters."""
 
+    vocabulary_hash, token_count, end_of_text_ids = "letters", 0x110000, frozenset([0])
+
     def prompt_ids(self, chats):
         return [[ord(c) for message in chat for c in message["content"]] for chat in chats]
 
@@ -39,6 +43,9 @@ class Letters:
 
     def text(self, token_ids):
         return "".join(self.pieces(token_ids))
+
+
+LETTERS = Letters()
 
 
 class SeedWriter:
@@ -51,6 +58,17 @@ class SeedWriter:
         for _ in range(self.delay(seed)):
             await asyncio.sleep(0)
         return Rollout(prompt_ids, seed, list(map(ord, str(seed)[-3:])), self.mask, [0.0] * 3, context_tokens=1)
+
+    async def score(self, prompt_ids, token_ids, seed):
+        return [-token - self.mask[0] for token in token_ids]
+
+
+def played(episode, settings=None, judge=None, **writers):
+    """Return the coroutine that plays an `EpisodeToRun` with these writers, by role, all in `Letters`."""
+    limits = (settings.data.max_prompt_length, settings.data.max_response_length) if settings else ()
+    members = {role: Member(LETTERS, writer, "trained", *limits) for role, writer in writers.items()}
+    models = RunningModels(members, judge or Reward(), settings=settings)
+    return episode.play(Cast(models, episode.problem, episode.seeds, episode.sampling, episode.trains))
 
 
 def examples_in(page):

@@ -53,7 +53,7 @@ def resolved(start):
     def stop(self, vllm_config, *arguments, **keywords):
         raise Resolved(described(vllm_config))
 
-    # Triton finds no card behind the stand-ins, and vLLM would then do without runner V2.
+    # Triton finds no GPU behind the stand-ins, and vLLM would then do without runner V2.
     with patch.object(AsyncLLM, "__init__", stop), patch("vllm.config.vllm.HAS_TRITON", True):
         try:
             asyncio.run(start)
@@ -74,8 +74,8 @@ def senior_server(config):
 
 
 def training(arm, variables):
+    from tandem_rlvr.training.backend.run_engines import frozen_options
     from tandem_rlvr.training.backend.servers import FrozenServer
-    from tandem_rlvr.training.backend.team import frozen_options
 
     with patch.dict(os.environ, variables), patch.object(supervisor, "run_driver") as run_driver:
         run = launcher.train(arm, [])

@@ -11,7 +11,7 @@ import numpy as np
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.files import sha256_of, write_json, write_jsonl
 from tandem_rlvr.core.locations import CHECKOUT
-from tandem_rlvr.evaluation import results
+from tandem_rlvr.runs import results
 from tests.support.results import make_result
 
 BENCHMARKS = ["aime", "\u0430\u043b\u0433\u0435\u0431\u0440\u0430", "\u0444\u0438\u0437\u0438\u043a\u0430"]

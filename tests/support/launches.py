@@ -10,7 +10,7 @@ import httpx
 import psutil
 
 from tandem_rlvr.core.locations import CHECKOUT
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.studies.smoke.peaks import own_memory
 from tests.support.commands import environment
 from tests.support.training import FLOAT32

@@ -12,9 +12,8 @@ import transfer_queue as tq
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_json
-from tandem_rlvr.core.responses import Sampler
 from tandem_rlvr.core.writing.generation import Sampling
-from tandem_rlvr.tasks.rewards import Reward
+from tandem_rlvr.rewards.reward import Reward
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.batch import Batch
 from tandem_rlvr.training.backend.junior_check import JuniorCheck
@@ -57,13 +56,16 @@ class Probe(Trainer):
             self.seen[name] = str(error)
 
     def rewarding(self, function):
-        return patch.object(self.agent_loop, "training", Sampler(self.model, Reward(function=function)))
+        return patch.object(self.sampler, "reward", Reward(function=function))
 
     def greedy_samples(self, prompts):
         async def write():
-            return [await self.team.solo.write(ids, Sampling(0.0, max_tokens=8), 0) for ids in prompts]
+            return [
+                await self.engines.members[self.role].writer.write(ids, Sampling(0.0, max_tokens=8), 0)
+                for ids in prompts
+            ]
 
-        return [vars(rollout) for rollout in self.agent_loop._runner.run(write())]
+        return [vars(rollout) for rollout in self.sampler._runner.run(write())]
 
     def relay_faults(self, train):
         prompts = [list(range(1, 41)) * 2 + [n] for n in range(4)]
@@ -71,7 +73,7 @@ class Probe(Trainer):
         self.seen["before"] = self.greedy_samples(prompts)
         train()
         self.seen["after"] = self.greedy_samples(prompts)
-        self.seen["sync_socket"] = in_worker(self.team.seniors[0], lambda worker: worker._get_zmq_handle())
+        self.seen["sync_socket"] = in_worker(self.engines.seniors[0], lambda worker: worker._get_zmq_handle())
 
         with self.rewarding(lambda **_: 1.0):
             self.seen["no_reward_variance"] = self.one_step()
@@ -103,7 +105,7 @@ class Probe(Trainer):
         with self.fault("junior_silent"):
             self.recorder.require_junior_takes_part(alone)
 
-        (junior,) = self.team.juniors
+        (junior,) = self.engines.juniors
         in_worker(junior, lambda worker: next(worker.get_model().parameters()).data[0, :1].add_(0.01).tolist())
         with self.fault("junior_changed"):
             self.one_step()
@@ -116,7 +118,7 @@ class Probe(Trainer):
 
     def wrong_engines(self):
         """Each engine keeps its weights, and computes logits that are a quarter too large."""
-        (senior,), (junior,) = self.team.seniors, self.team.juniors
+        (senior,), (junior,) = self.engines.seniors, self.engines.juniors
         in_worker(senior, _sharpen)
         with self.fault("one_wrong_step"):
             self.one_step()
@@ -128,7 +130,7 @@ class Probe(Trainer):
         in_worker(senior, lambda worker: worker.sharpening.remove())
 
         in_worker(junior, _sharpen)
-        self.junior_check = JuniorCheck(self.settings, print)
+        self.junior_check = JuniorCheck(self.settings, "junior", print)
         with self.fault("junior_wrong"):
             self.one_step()
         in_worker(junior, lambda worker: worker.sharpening.remove())
@@ -144,36 +146,39 @@ class Probe(Trainer):
         super().on_sample_end()
         if os.environ["PROBE"] == "paired_sleep":  # a GPU's sleep discards the weights, and a CPU's does nothing
             in_worker(
-                self.team.seniors[0], lambda w: len([p.data.fill_(torch.nan) for p in w.get_model().parameters()])
+                self.engines.seniors[0], lambda w: len([p.data.fill_(torch.nan) for p in w.get_model().parameters()])
             )
-            self.seen["intact_asleep"] = self.team.seniors[0].call("call_workers", "second_model_is_intact")
+            self.seen["intact_asleep"] = self.engines.seniors[0].call("call_workers", "second_model_is_intact")
         if os.environ["PROBE"] == "two_asleep":
-            for engine in self.team.engines:
+            for engine in self.engines.all:
                 in_worker(engine, lambda w: len([p.data.fill_(torch.nan) for p in w.get_model().parameters()]))
 
     def two_asleep(self, train):
         train()
-        (generator,), (verifier,) = self.team.seniors, self.team.verifiers
+        (generator,), (verifier,) = self.engines.trained.values()
         self.seen["served"] = {each.role: in_worker(each, _last_norm) for each in (generator, verifier)}
         self.global_steps -= 1
-        with patch.multiple(self.team, seniors=[verifier], verifiers=[generator]), self.fault("crossed"):
+        with patch.dict(self.engines.trained, generator=[verifier], verifier=[generator]), self.fault("crossed"):
             self._verify_engines()
         in_worker(verifier, lambda w: w.get_model().model.layers[0].mlp.down_proj.weight.data[0, :1].add_(1).tolist())
         with self.fault("altered"):
             self._verify_engines()
         self.global_steps += 1
         self.report()
-        with patch.object(self.verifier.checkpoint_manager, "update_weights"):
+        with patch.object(self.further["verifier"].checkpoint_manager, "update_weights"):
             self.on_step_end()
 
     def paired_sleep(self, train):
         train()
-        with patch.object(self.team.in_turns, "schedule", type(self.team.in_turns.schedule)("word", 0.0)):
+        (paired,) = self.engines.in_turns.values()
+        with patch.object(paired, "schedule", type(paired.schedule)("word", 0.0)):
             self.seen["no_senior_tokens"] = self.one_step()
         self.seen["afterwards"] = self.one_step()
         self.report()
-        in_worker(self.team.seniors[0], lambda w: next(w.get_model().second.parameters()).data[0, :1].add_(1).tolist())
-        self.team.verify(self.global_steps - 1)
+        in_worker(
+            self.engines.seniors[0], lambda w: next(w.get_model().second.parameters()).data[0, :1].add_(1).tolist()
+        )
+        self.engines.verify(self.global_steps - 1)
 
 
 def _sharpen(worker):

@@ -1,8 +1,8 @@
 """Judging a program in the real sandbox."""
 
 from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.data.reading import other_tasks
 from tandem_rlvr.tasks.code import task as code
-from tandem_rlvr.tasks.reading import other_tasks
 
 
 def fenced(source):

@@ -1,8 +1,9 @@
 """Result files made by the product's own writers from made-up samples, for testing what reads them."""
 
 from tandem_rlvr.core.files import sha256_of
-from tandem_rlvr.evaluation import results, scores
-from tandem_rlvr.evaluation.refine import figures
+from tandem_rlvr.evaluation import scores
+from tandem_rlvr.recipes.refining import figures
+from tandem_rlvr.runs import results
 from tandem_rlvr.tasks.math.grading.grader import grader_identity
 
 
@@ -11,7 +12,7 @@ def make_result(
 ):
     """`correct` maps each benchmark to its problems' lists of verdicts. `each` gives what to change in a problem."""
     gens = [
-        {"set": name, "benchmark": name, "gold": "1"}
+        {"set": name, "benchmark": name, "gold": "1", "problem": {}, "seeds": [0] * len(verdicts)}
         | {"correct": verdicts, "statuses": ["graded"] * len(verdicts), "finish_reasons": ["length"] * len(verdicts)}
         | {"texts": [text] * len(verdicts), "token_ids": [list(token_ids)] * len(verdicts)}
         | {"token_lengths": [[2, 1, len(text) - 3]]}
@@ -52,7 +53,7 @@ def make_refinement(path, chains, rounds=2, **changes):
         "sampling": {},
         "n_problems": len(gens),
     }
-    header |= figures.summary([figures.ChainTally.of(gen, rounds) for gen in gens], rounds)
+    header |= figures.summary([figures.counts_of(gen, rounds) for gen in gens], rounds)
     results.write_result(path, header | {"settings": settings | {"grader": {}}, "provenance": {}}, "gens", gens)
     return path
 

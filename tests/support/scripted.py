@@ -3,14 +3,11 @@
 import asyncio
 from collections import defaultdict
 
-from tandem_rlvr import Cast
-from tandem_rlvr.core.episodes import run_episode
-from tandem_rlvr.core.responses import Sampler
 from tandem_rlvr.core.writing.rollout import Rollout
-from tandem_rlvr.recipes.loading import find_recipe
-from tandem_rlvr.tasks.math.reviews import CLOSINGS, OneChat
-from tandem_rlvr.tasks.rewards import Reward
-from tests.support.episodes import PROBLEM, Letters
+from tandem_rlvr.recipes.coverrl.dialogue import CLOSINGS, OneChat
+from tandem_rlvr.sampling.episodes import training_episode
+from tandem_rlvr.sampling.loading import find_recipe
+from tests.support.episodes import PROBLEM, Letters, played
 
 PASS, FAIL = CLOSINGS[True], CLOSINGS[False]
 
@@ -36,8 +33,7 @@ class Scripted:
 
 
 def playing(name, settings, model, problem=PROBLEM):
-    cast = Cast(settings, Sampler(Letters(), Reward()), {frozenset(["policy"]): model}, problem, 1)
-    return run_episode(find_recipe(name), problem, cast, 1)
+    return played(training_episode(find_recipe(name), settings, problem, 1), settings, policy=model)
 
 
 def play(*arguments, **keywords):

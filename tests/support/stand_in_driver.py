@@ -1,4 +1,4 @@
-"""Two small libraries that pose as NVIDIA's, which is enough for vLLM to settle its settings as it would on a card."""
+"""Two small libraries that pose as NVIDIA's, which is enough for vLLM to settle its settings as it would on a GPU."""
 
 import re
 import subprocess
@@ -11,9 +11,9 @@ int nvmlShutdown(void) { return 0; }
 const char *nvmlErrorString(int code) { return "stand-in"; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *handle) { *handle = index + 1; return 0; }
-int nvmlDeviceGetName(void *card, char *name, unsigned size) { strncpy(name, "NVIDIA H100", size); return 0; }
-int nvmlDeviceGetCudaComputeCapability(void *card, int *major, int *minor) { *major = 9; *minor = 0; return 0; }
-int nvmlDeviceGetMemoryInfo(void *card, unsigned long long *bytes) {
+int nvmlDeviceGetName(void *GPU, char *name, unsigned size) { strncpy(name, "NVIDIA H100", size); return 0; }
+int nvmlDeviceGetCudaComputeCapability(void *GPU, int *major, int *minor) { *major = 9; *minor = 0; return 0; }
+int nvmlDeviceGetMemoryInfo(void *GPU, unsigned long long *bytes) {
     bytes[0] = bytes[1] = 81559ULL << 20; bytes[2] = 0; return 0;
 }
 """

@@ -5,10 +5,10 @@ from collections import defaultdict
 
 import torch
 
+from tandem_rlvr.data.reading.reader import read_problems
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.tasks.math.steps import Verification
-from tandem_rlvr.tasks.reading.reader import read_problems
+from tandem_rlvr.recipes.tango.steps import Verification
 from tests.support import reference
 from tests.support.commands import read_lines
 

@@ -4,7 +4,7 @@ import json
 import sys
 
 from tandem_rlvr.core.locations import CHECKOUT
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.training.backend.job import Job
 from tandem_rlvr.training.config.for_verl import verl_config
 from tests.support.commands import run, write_lines

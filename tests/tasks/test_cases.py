@@ -1,17 +1,15 @@
 """The model-labelled cases in tests/fixtures/cases, each of a kind that a grader or a reader once got wrong."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 import tandem_rlvr as tr
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.tasks.math.reviews import Feedback
-from tests.support.commands import read_lines
+from tandem_rlvr.recipes.stv.dialogue import Feedback
+from tests.support.commands import CASES, read_lines, write_lines
 
-CASES = Path(__file__).parents[1] / "fixtures" / "cases"
 SHAPES = CASES / "shapes"
 
 
@@ -20,8 +18,9 @@ def expected(name):
 
 
 @pytest.mark.parametrize("name", ["answers", "programs", "instructions"])
-def test_each_response_gets_its_label(name, capsys):
-    main(["grade", str(CASES / f"{name}.jsonl")])
+def test_each_response_gets_its_label(name, tmp_path, capsys):
+    unlabelled = [{key: row[key] for key in row if key != "correct"} for row in read_lines(CASES / f"{name}.jsonl")]
+    main(["grade", str(write_lines(tmp_path / "cases.jsonl", unlabelled))])
     graded = map(json.loads, capsys.readouterr().out.splitlines())
     pairs = zip(read_lines(CASES / f"{name}.jsonl"), graded, strict=True)
     assert [

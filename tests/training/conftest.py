@@ -1,7 +1,7 @@
 import pytest
 from omegaconf import OmegaConf
 
-from tandem_rlvr.recipes.loading import find_recipe
+from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.config.trees import typed
 from tandem_rlvr.training.launch import launcher, supervisor

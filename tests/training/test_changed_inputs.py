@@ -10,8 +10,8 @@ from tandem_rlvr import read_rollouts
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.imports import imports_hash
 from tandem_rlvr.core.pins import PINS_FILE
-from tandem_rlvr.core.runs import RECORDED
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.runs.folder import RECORDED
 from tandem_rlvr.studies.study_file import read_study
 from tests.support.commands import BIN, run, succeed, write_lines
 from tests.training.test_own_data import hub  # noqa: F401

@@ -107,12 +107,12 @@ def test_a_cluster_without_room_is_refused_and_not_waited_for(dry_run, nodes, fi
     from tandem_rlvr.training.backend.cluster import shortage
 
     config = dry_run("tandem_grpo", PROFILE="two-gpu", NNODES=2, ENGINE="relay")
-    message = shortage(config, [{"GPU": cards, "CPU": cpus} for cards, cpus in nodes])
+    message = shortage(config, [{"GPU": gpus, "CPU": cpus} for gpus, cpus in nodes])
     assert message is None if fits else "2 more GPU(s) for juniors" in message
 
 
 @pytest.mark.stack
-def test_a_pair_trains_on_every_card_and_needs_cores_for_each(dry_run):
+def test_a_pair_trains_on_every_gpu_and_needs_cores_for_each(dry_run):
     from tandem_rlvr.training.backend.cluster import shortage
 
     config = dry_run("tandem_grpo", PROFILE="two-gpu", NNODES=2)

@@ -1,4 +1,4 @@
-"""`tandem train --dry-run` from the command line, on a machine that lacks the cards that it plans for."""
+"""`tandem train --dry-run` from the command line, on a machine that lacks the GPUs that it plans for."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from tests.support.commands import fake_gpus
 @pytest.fixture
 def plan(monkeypatch, capsys):
     def plan(*arguments, **variables):
-        hardware.assume_cards([])
+        hardware.assume_gpus([])
         with monkeypatch.context() as patch:
             patch.delenv("TANDEM_DEVICE", raising=False)
             for name, value in variables.items():
@@ -29,21 +29,21 @@ def plan(monkeypatch, capsys):
 def test_it_is_brief_and_the_settings_come_only_when_asked_for(plan):
     brief = plan("tandem_grpo", "--dry-run", "--gpu-memory", "40")
     assert len(brief.splitlines()) < 35 and all(line.startswith("#") for line in brief.splitlines())
-    assert re.search(r"GPU, update +40.6 of +39.8 on an assumed card of 40 GB: DOES NOT FIT", brief)
+    assert re.search(r"GPU, update +40.6 of +39.8 on an assumed GPU of 40 GB: DOES NOT FIT", brief)
     whole = plan("--settings", "tandem_grpo", "data.train_batch_size=32", "--gpu-count=1", "--dry-run")
     settings = yaml.safe_load(whole)
     assert (settings["tandem"]["profile"], settings["data"]["train_batch_size"]) == ("one-gpu", 32)
 
 
 @pytest.mark.parametrize("recipe", ["tandem_grpo", "stv", "tango"])
-def test_each_suggestion_fits_the_cards_that_it_names(plan, recipe):
-    lines = re.findall(r"Cards of (\d+) GB: (.*)", plan(recipe, "--dry-run", PROFILE="two-gpu"))
+def test_each_suggestion_fits_the_gpus_that_it_names(plan, recipe):
+    lines = re.findall(r"GPUs of (\d+) GB: (.*)", plan(recipe, "--dry-run", PROFILE="two-gpu"))
     ways = [(size, *way) for size, line in lines for way in re.findall(r"(\d+) with ([^;]+)", line)]
     assert [size for size, _ in lines] == ["24", "40"] and ways
-    for size, cards, changes in ways:
+    for size, gpus, changes in ways:
         variables = dict(change.split("=") for change in changes.split())
-        found = json.loads(plan(recipe, "--dry-run", "--json", "--gpu-memory", size, "--gpu-count", cards, **variables))
-        assert (found["gpu_shortfalls"], found["gpus_per_node"]) == ([], int(cards)), changes
+        found = json.loads(plan(recipe, "--dry-run", "--json", "--gpu-memory", size, "--gpu-count", gpus, **variables))
+        assert (found["gpu_shortfalls"], found["gpus_per_node"]) == ([], int(gpus)), changes
 
 
 def test_a_login_node_with_the_gpu_packages_plans_for_gpus(plan, monkeypatch, tmp_path):

@@ -9,10 +9,10 @@ import psutil
 import pytest
 import torch
 
-from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.runs.folder import RunFolder
 from tests.support import reference
 from tests.support.commands import read_lines, run
 from tests.support.launches import Launch, shared_memory

@@ -1,4 +1,4 @@
-"""The launcher's estimate against the machine, with the paper's model on made-up cards."""
+"""The launcher's estimate against the machine, with the paper's model on made-up GPUs."""
 
 import re
 from dataclasses import replace
@@ -21,10 +21,10 @@ RELAY = {"ENGINE": "relay"}
 
 @pytest.fixture
 def estimate(tmp_path, monkeypatch, capsys):
-    """A dry run's comments on a roomy machine with these cards: the needs in GiB, those not met, and the text."""
+    """A dry run's comments on a roomy machine with these GPUs: the needs in GiB, those not met, and the text."""
 
-    def estimate(cards, *overrides, arm="tandem_grpo", used=0, memory=200, disk=500, **variables):
-        fake_gpus(tmp_path, monkeypatch, *cards, used=used)
+    def estimate(gpus, *overrides, arm="tandem_grpo", used=0, memory=200, disk=500, **variables):
+        fake_gpus(tmp_path, monkeypatch, *gpus, used=used)
         monkeypatch.setattr(machine, "free_memory", lambda: memory * GIB)
         monkeypatch.setattr(machine, "free_disk", lambda folder: disk * GIB)
         for name, value in variables.items():
@@ -37,22 +37,22 @@ def estimate(tmp_path, monkeypatch, capsys):
     return estimate
 
 
-@pytest.mark.parametrize("cards", [(79.6,), (79.6, 79.6)])
+@pytest.mark.parametrize("gpus", [(79.6,), (79.6, 79.6)])
 @pytest.mark.parametrize("arm", ["tandem_grpo", "vanilla_grpo", "grpo_g16", "kl_reg"])
-def test_every_default_fits_its_cards(estimate, cards, arm):
-    needs, unmet, _ = estimate(cards, arm=arm, KL_COEF=0.001 * (arm == "kl_reg"))
+def test_every_default_fits_its_gpus(estimate, gpus, arm):
+    needs, unmet, _ = estimate(gpus, arm=arm, KL_COEF=0.001 * (arm == "kl_reg"))
     assert {"GPU, sampling", "GPU, update", "GPU, weight sync", "host memory", "disk"} <= needs.keys() and not unmet
 
 
 @pytest.mark.parametrize("variables", [{}, {"TANDEM_DEVICE": "gpu"}], ids=["laptop", "login node"])
-def test_a_dry_run_needs_no_card(estimate, monkeypatch, variables):
+def test_a_dry_run_needs_no_gpu(estimate, monkeypatch, variables):
     needs, unmet, printed = estimate((), PROFILE="two-gpu", **variables)
-    assert needs["GPU, update"] > 16 * QWEN.parameters / 2 / GIB  # each card has half of the trainer's state
-    assert not unmet and "on an assumed card of 80 GB" in printed
+    assert needs["GPU, update"] > 16 * QWEN.parameters / 2 / GIB  # each GPU has half of the trainer's state
+    assert not unmet and "on an assumed GPU of 80 GB" in printed
 
 
 @pytest.mark.parametrize(
-    ("cards", "options", "unmet", "advice"),
+    ("gpus", "options", "unmet", "advice"),
     [
         ((40, 40), {}, ["GPU, update"], "smaller BASE_MODEL"),
         ((79.6, 79.6), RELAY | {"OFFLOAD": "false"}, ["GPU, sampling"], "OFFLOAD=true, or set ROLLOUT_GPU_UTIL=0.41"),
@@ -68,13 +68,13 @@ def test_a_dry_run_needs_no_card(estimate, monkeypatch, variables):
         ((79.6, 79.6), {"disk": 200}, ["disk"], "EXPORT_DTYPE=bfloat16"),
     ],
 )
-def test_what_cannot_fit_is_named_with_advice(estimate, cards, options, unmet, advice):
-    _, found, printed = estimate(cards, **options)
+def test_what_cannot_fit_is_named_with_advice(estimate, gpus, options, unmet, advice):
+    _, found, printed = estimate(gpus, **options)
     assert found == unmet and advice in printed
 
 
 @pytest.mark.parametrize(
-    ("cards", "options"),
+    ("gpus", "options"),
     [
         ((40, 40), {"LORA_RANK": 16}),
         ((79.6, 79.6), RELAY | {"OFFLOAD": "false", "ROLLOUT_GPU_UTIL": 0.41}),
@@ -82,8 +82,8 @@ def test_what_cannot_fit_is_named_with_advice(estimate, cards, options, unmet, a
         ((79.6, 79.6), {"disk": 200, "EXPORT_DTYPE": "bfloat16"}),
     ],
 )
-def test_following_the_advice_fits(estimate, cards, options):
-    assert estimate(cards, **options)[1] == []
+def test_following_the_advice_fits(estimate, gpus, options):
+    assert estimate(gpus, **options)[1] == []
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_following_the_advice_fits(estimate, cards, options):
         "actor_rollout_ref.model.enable_gradient_checkpointing=false",
     ],
 )
-def test_overrides_that_fill_the_card_are_counted(estimate, override):
+def test_overrides_that_fill_the_gpu_are_counted(estimate, override):
     assert estimate((79.6,), override)[1] == ["GPU, update"]
 
 
@@ -112,7 +112,7 @@ def test_a_launch_is_refused_before_it_writes_anything_unless_told_to_try(start,
     assert start(CHECK_FIT=0)[1]
 
 
-def test_a_card_without_bfloat16_is_refused(start, tmp_path, monkeypatch):
+def test_a_gpu_without_bfloat16_is_refused(start, tmp_path, monkeypatch):
     monkeypatch.setattr(environment, "require_stack", lambda device: None)
     fake_gpus(tmp_path, monkeypatch, 32, 32, capability=7.5)
     with pytest.raises(TandemError, match="has no bfloat16"):

@@ -1,19 +1,20 @@
 """No setting is ignored in silence."""
 
 import re
+import sys
 from argparse import Namespace
 
 import pytest
 
 from tandem_rlvr import TandemError
 from tandem_rlvr.cli import main
-from tandem_rlvr.cli.arguments import schedule_of
 from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.core.variables import VARIABLES
+from tandem_rlvr.evaluation.flags import schedule_of
 from tandem_rlvr.training.config import idle
 from tandem_rlvr.training.config.trees import flattened
-from tests.support.commands import write_lines
+from tests.support.commands import succeed, write_lines
 
 
 @pytest.mark.parametrize(
@@ -67,13 +68,18 @@ def test_every_rule_and_every_variable_names_settings_that_exist(resolved):
     assert [start for start in named if not any(key.startswith(start) for key in keys)] == []
 
 
-def test_every_variable_is_in_help_and_in_the_docs(capsys):
-    for command in (["train"], ["eval", "all"]):
-        with pytest.raises(SystemExit):
-            main([*command, "--help"])
-    shown = capsys.readouterr().out
-    docs = "".join(page.read_text() for page in [*CHECKOUT.glob("docs/*.md"), CHECKOUT / "eval/README.md"])
-    assert [name for name in VARIABLES if f"  {name} " not in shown or f"`{name}" not in docs] == []
+@pytest.mark.parametrize("command", ["train", "eval all"])
+def test_a_commands_help_lists_its_variables(capsys, command):
+    with pytest.raises(SystemExit):
+        main([*command.split(), "--help"])
+    listed = set(re.findall(r"^  ([A-Z][A-Z_]*) ", capsys.readouterr().out, re.MULTILINE))
+    assert listed & VARIABLES.keys() == {name for name, each in VARIABLES.items() if command in each.commands}
+
+
+def test_the_page_of_variables_is_current():
+    page = (CHECKOUT / "docs/VARIABLES.md").read_text()
+    assert succeed(sys.executable, CHECKOUT / "docs/generate_variables.py") == page
+    assert set(re.findall(r"^\| `(\w+)` ", page, re.MULTILINE)) == VARIABLES.keys()
 
 
 def test_a_flag_that_the_schedule_does_not_read_gets_a_note(capsys):

@@ -1,8 +1,10 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from tandem_rlvr import Grade, Row
+from tandem_rlvr import Evaluation, Grade, Row
+from tandem_rlvr.recipes import stv
 from tandem_rlvr.training.progress.metrics import answer_author, step_metrics, validation_metrics
 from tests.support.episodes import PROBLEM, episode, response, row
 
@@ -12,13 +14,14 @@ from tests.support.episodes import PROBLEM, episode, response, row
 )
 def test_the_answer_belongs_to_who_wrote_inside_the_box(mask, author):
     pieces = ["so \\boxed{", "4", "2", "}."]
-    assert answer_author(response("".join(pieces), mask), lambda ids: "".join(pieces[i] for i in ids)) == author
+    tokenizer = SimpleNamespace(text=lambda ids: "".join(pieces[i] for i in ids))
+    assert answer_author(response("".join(pieces), mask, tokenizer=tokenizer)) == author
 
 
 def test_a_steps_share_is_pooled_over_tokens():
     late = Grade(0.0, False, "timeout", {"brief": 0.5, "why": "text"}, failed=True)
     groups = [episode(row(1.0, [1, 0, 0]), row()), episode(Row(response(grade=late), 0.0), row())]
-    metrics = step_metrics(groups, str)
+    metrics = step_metrics(groups)
     assert metrics["actor/tandem_senior_token_frac"] == 4 / 6
     assert (metrics["tandem/mixed_group_frac"], metrics["tandem/handoffs_per_rollout"]) == (0.5, 0.25)
     assert (metrics["tandem/answer_by_nobody_frac"], metrics["tandem/grader_timeouts"]) == (1, 1)
@@ -45,4 +48,5 @@ def test_a_verifier_that_always_rejects_scores_a_half():
         return [replace(response("VERDICT: INCORRECT"), problem=problem, grade=Grade(0.0, truth == "INCORRECT"))]
 
     groups = [judged(truth) for truth in ["CORRECT", *["INCORRECT"] * 4]]
-    assert validation_metrics(groups)["val-core/macro_avg/acc/pass@1"] == 0.5
+    balanced = Evaluation("verdicts", score=stv.balanced_accuracy)
+    assert validation_metrics(groups, evaluation=balanced)["val-core/macro_avg/acc/pass@1"] == 0.5

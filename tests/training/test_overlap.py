@@ -7,11 +7,11 @@ import pytest
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_json
-from tandem_rlvr.core.runs import SCORE_PREFIX
+from tandem_rlvr.data.reading.reader import read_problems, read_published
+from tandem_rlvr.data.sets import benchmarks, training_sets
+from tandem_rlvr.data.sets.copies import copies
 from tandem_rlvr.evaluation.targets import Target
-from tandem_rlvr.tasks.reading.reader import read_problems, read_published
-from tandem_rlvr.tasks.sets import benchmarks, training_sets
-from tandem_rlvr.tasks.sets.copies import copies
+from tandem_rlvr.runs.folder import SCORE_PREFIX
 from tests.support.commands import write_lines
 from tests.training.test_own_data import planned, solved, stored
 

@@ -1,6 +1,5 @@
 """A user's own problems and models, from the launcher to the plan of an evaluation."""
 
-import argparse
 import re
 import shutil
 
@@ -11,11 +10,12 @@ from tandem_rlvr.cli import evaluate, main
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_json
 from tandem_rlvr.core.stray_variables import check_environment
+from tandem_rlvr.data.reading.reader import read_problems
+from tandem_rlvr.evaluation.all_phases import PhaseChoice
 from tandem_rlvr.evaluation.plan import Plan
 from tandem_rlvr.evaluation.targets import Target, juniors_of
 from tandem_rlvr.models import model as models
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.tasks.reading.reader import read_problems
 from tests.support.commands import write_lines
 
 
@@ -30,9 +30,8 @@ def stored(run, name):
 
 
 def planned(target, *flags):
-    parser = argparse.ArgumentParser()
-    evaluate.add_to(parser.add_subparsers())
-    selection = evaluate._selection(parser.parse_args(["eval", "all", *map(str, flags)]), target)
+    arguments = evaluate.parser_of_eval().parse_args(["all", *map(str, flags)])
+    selection = PhaseChoice.of(target.recipe(), arguments).request(target, arguments, None).selection
     return [item.problem for item in Plan.make(selection, target.model).items]
 
 
@@ -86,7 +85,7 @@ def test_a_cpu_run_holds_out_few_problems_but_an_older_run_keeps_its_own(start, 
     description = run.description()
     for key in ("most_held_out", "examples", "drop_odd_rows", "export_dtype", "check_fit"):
         del description["settings"]["tandem"][key]
-    write_json(run.description_file, description)
+    write_json(run.description_file, description | {"format_version": 1})
     run.append_metrics({"step": 1})
     assert len(stored(start(**own)[0], "validation")) == 60
 

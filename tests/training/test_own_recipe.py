@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tandem_rlvr.core.files import read_json
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.runs.folder import RunFolder
 from tests.support import reference
 from tests.support.commands import BIN, read_lines, run, succeed, write_lines
 from tests.support.episodes import examples_in

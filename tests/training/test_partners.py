@@ -13,7 +13,7 @@ from tandem_rlvr.evaluation.targets import Target, juniors_of
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.tiny import PADDING_IDS, tiny_model
-from tandem_rlvr.training.backend.team import frozen_options
+from tandem_rlvr.training.backend.run_engines import frozen_options
 from tandem_rlvr.training.progress.recorder import Recorder
 from tests.support.commands import read_lines
 from tests.support.models import thinker
@@ -95,7 +95,7 @@ def test_each_rollout_draws_its_junior_from_the_pool_after_a_resume_too(tiny, tm
     assert [junior.name for junior in juniors_of(run)] == [junior.name for junior in pool]
 
 
-def test_a_pool_shares_the_juniors_card(resolved, tiny):
+def test_a_pool_shares_the_juniors_gpu(resolved, tiny):
     settings = resolved(PROFILE="two-gpu", JUNIOR_POOL=f"{tiny[0].name}, {tiny[1].name}")
     folders = {"senior": tiny[0].name} | settings.team.juniors
     options = frozen_options(settings, folders, "junior_2")
@@ -123,7 +123,7 @@ def test_what_cannot_be_done_is_refused_before_it_starts(start, tiny, tmp_path, 
 
 
 def test_a_senior_that_never_writes_stops_the_run(resolved):
-    recorder = Recorder(None, resolved(FIRST_WRITER="junior"), None, None, print)
+    recorder = Recorder(None, resolved(FIRST_WRITER="junior"), None, print)
     recorder.require_junior_takes_part([{"actor/tandem_senior_token_frac": share} for share in (0.1, 0, 0, 0, 0)])
     with pytest.raises(TandemError, match="senior has written nothing for 5 steps"):
         recorder.require_junior_takes_part([{"actor/tandem_senior_token_frac": 0}] * 5)

@@ -4,8 +4,8 @@ import pytest
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_json
+from tandem_rlvr.data.reading import cells
 from tandem_rlvr.stack import hardware
-from tandem_rlvr.tasks.reading import cells
 from tests.support.commands import write_lines
 
 
@@ -57,7 +57,7 @@ def test_a_run_of_the_first_release_resumes_with_the_defaults_that_it_had(start,
     for part in ("actor", "ref"):
         del models[part]["fsdp_config"]["mixed_precision"]
     description["settings"]["distillation"]["teacher_models"]["teacher_model"]["inference"]["dtype"] = "bfloat16"
-    write_json(run.description_file, description)
+    write_json(run.description_file, description | {"format_version": 1})
     begin(run)
     assert start(PPO_MAX_TOKEN="", LR="")[0].description()["settings"]["actor_rollout_ref"] == models
 
@@ -68,18 +68,14 @@ def test_auto_keeps_the_engine_that_a_run_began_on(start, engine, later):
     assert start(ENGINE="auto", **later)[0].description()["settings"]["tandem"]["team"]["engine"] == engine
 
 
-def test_a_run_keeps_its_edition_of_the_built_in_task(start):
-    built_in = {"TRAIN_FILES": "arithmetic", "VAL_FILES": "arithmetic", "MAX_PROMPT": 400}
+def test_a_run_of_the_first_release_keeps_the_built_in_task_that_it_had(start):
     few = "data.train_max_samples=8"
-    run, _ = start(few, "tandem.arithmetic_edition=1", **built_in)
+    run, _ = start(few, TRAIN_FILES="arithmetic_1", VAL_FILES="arithmetic_1", MAX_PROMPT=400)
     description = run.description()
-    del description["settings"]["tandem"]["arithmetic_edition"]
-    write_json(run.description_file, description)
+    description["settings"]["data"] |= {"train_files": "arithmetic", "val_files": "arithmetic"}
+    write_json(run.description_file, description | {"format_version": 1})
     begin(run)
-    assert start(few, **built_in)[0].description()["data"] == description["data"]
-    begin(run)
-    with pytest.raises(TandemError, match=r"arithmetic_edition: was 1, now 2(.|\n)*the train problems"):
-        start(few, "tandem.arithmetic_edition=2", **built_in)
+    assert start(few, TRAIN_FILES="", VAL_FILES="", MAX_PROMPT=400)[0].description()["data"] == description["data"]
 
 
 def test_a_run_begun_under_earlier_rules_keeps_its_problems_and_records_its_graders(start, monkeypatch, tmp_path):
@@ -89,7 +85,10 @@ def test_a_run_begun_under_earlier_rules_keeps_its_problems_and_records_its_grad
     with monkeypatch.context() as earlier:
         earlier.setattr(cells, "with_backslashes", lambda text, is_formula=False: text)
         run, _ = start(**files)
-    before = {key: value for key, value in run.description().items() if key != "reader"} | {"grader": {"rule": 1}}
+    before = {key: value for key, value in run.description().items() if key != "reader"} | {
+        "grader": {"rule": 1},
+        "format_version": 1,
+    }
     write_json(run.description_file, before)
     begin(run)
     run.resume_state(1).mkdir()

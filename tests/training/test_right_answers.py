@@ -8,7 +8,7 @@ import pytest
 
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.core.locations import CHECKOUT
-from tandem_rlvr.core.runs import SCORE_PREFIX, RunFolder
+from tandem_rlvr.runs.folder import SCORE_PREFIX, RunFolder
 from tests.support.commands import read_lines, run, succeed, write_lines
 from tests.support.guesser import guesser
 from tests.support.training import FLOAT32, tiny_settings

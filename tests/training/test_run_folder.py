@@ -8,11 +8,11 @@ import pytest
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_json
-from tandem_rlvr.core.runs import SCORE_PREFIX
+from tandem_rlvr.data.reading.parquet import write_parquet
+from tandem_rlvr.data.reading.reader import read_problems
 from tandem_rlvr.evaluation.targets import Target
 from tandem_rlvr.models.tiny import tiny_model
-from tandem_rlvr.tasks.reading.parquet import write_parquet
-from tandem_rlvr.tasks.reading.reader import read_problems
+from tandem_rlvr.runs.folder import SCORE_PREFIX
 from tandem_rlvr.training.progress import console
 from tests.support.commands import write_lines
 from tests.support.results import make_result

@@ -9,11 +9,11 @@ import torch
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.writers import Solo
+from tandem_rlvr.core.writing.writers import Alone
+from tandem_rlvr.data.reading.reader import read_problems
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import CPU_MODEL, Model
-from tandem_rlvr.tasks.reading.reader import read_problems
 from tandem_rlvr.training.progress.sampler_gap import GapWatch, gap
 
 BOUND = 0.01
@@ -97,7 +97,7 @@ def test_the_bound_lies_between_bfloat16_and_a_wrong_model_on_a_pretrained_one(r
 
     async def write():
         with LocalEngines(tmp_path / "log", 512, gpu_share=0.1, overrides={"dtype": "bfloat16"}) as engines:
-            writer = Solo(Replicas([await engines.start(model)]))
+            writer = Alone(Replicas([await engines.start(model)]))
             return await asyncio.gather(*(writer.write(ids, sampling, seed) for seed, ids in enumerate(prompts)))
 
     rollouts = asyncio.run(write())

@@ -132,6 +132,8 @@ def test_settings_are_frozen_and_verl_gets_the_same_but_for_places_and_hooks(sta
         dict(flattened(tree)) for tree in (run.description()["settings"], OmegaConf.to_container(for_verl(run)))
     )
     assert {key for key in given if given[key] != written.get(key) and ".engine_kwargs.vllm." not in key} == {
+        "data.custom_cls.name",
+        "data.custom_cls.path",
         "data.train_files",
         "data.val_files",
         "trainer.resume_mode",
@@ -148,9 +150,9 @@ def test_overrides_win_over_variables_and_text_stays_text(dry_run):
     assert config.trainer.experiment_name == "a b,c=[d] $e"
 
 
-@pytest.mark.parametrize(("cards", "profile"), [((), "cpu"), ((80,), "one-gpu"), ((80, 80, 80), "two-gpu")])
-def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards, profile):
-    fake_gpus(tmp_path, monkeypatch, *cards)
+@pytest.mark.parametrize(("gpus", "profile"), [((), "cpu"), ((80,), "one-gpu"), ((80, 80, 80), "two-gpu")])
+def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, gpus, profile):
+    fake_gpus(tmp_path, monkeypatch, *gpus)
     assert dry_run("tandem_grpo").tandem.profile == profile
 
 
@@ -166,7 +168,7 @@ def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, cards,
         ({"EXP_NAME": "${oc.env:HOME}"}, [], "reference to another setting"),
         ({"PROFILE": "gpu"}, [], "PROFILE=gpu"),
         ({"BOUNDARY_IDS_PATH": "ids.json"}, [], "derived from the tokenizer"),
-        ({"FROZEN_GPU": 0}, [], "order the cards with GPUS"),
+        ({"FROZEN_GPU": 0}, [], "order the GPUs with GPUS"),
         ({"JR_TKN_WEIGHT": -0.5}, [], "JR_TKN_WEIGHT .* greater than or equal to 0"),
         ({"JR_TKN_WEIGHT": 0.5}, [f"{ACTOR}.loss_agg_mode=seq-mean-token-sum"], "recipe's own loss"),
         ({"REWARD": "rand"}, [], "none of math, composite, random, format and FILE.py:FUNCTION"),
@@ -298,7 +300,7 @@ def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monk
 
 @pytest.mark.stack
 @pytest.mark.parametrize(
-    ("cards", "arm", "schedule"),
+    ("gpus", "arm", "schedule"),
     [
         (2, "tandem_grpo", "paragraph"),
         (2, "tandem_grpo", "word"),
@@ -306,9 +308,9 @@ def test_rays_daemons_get_a_home_that_keeps_them_from_cloud_metadata(start, monk
         (1, "tandem_grpo", "paragraph"),
     ],
 )
-def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch, cards, arm, schedule):
+def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch, gpus, arm, schedule):
     """With the paper's hyper-parameters; only the models and the data are stand-ins, and the latter get built."""
-    from tandem_rlvr.tasks.sets import training_sets
+    from tandem_rlvr.data.sets import training_sets
 
     rows = [{"problem": f"{n}?", "answer": n} for n in range(1100)]
     monkeypatch.setattr(training_sets, "DEEPSCALER", str(write_lines(tmp_path / "hub.jsonl", rows)))
@@ -318,10 +320,10 @@ def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch
     defaults = dict.fromkeys(
         tiny_settings(tmp_path, [Model("", tmp_path)] * 2).keys() - {"CKPT_DIR", "POLICY_MODEL", "JUNIOR_MODEL"}, ""
     )
-    run, variables = start(arm=arm, **defaults, SCHEDULE=schedule, GPUS="2,0"[: 2 * cards - 1], DATA_ROOT=tmp_path)
+    run, variables = start(arm=arm, **defaults, SCHEDULE=schedule, GPUS="2,0"[: 2 * gpus - 1], DATA_ROOT=tmp_path)
     config = for_verl(run)
     require_verl_accepts(config)
-    assert variables["CUDA_VISIBLE_DEVICES"] == "2,0"[: 2 * cards - 1] and "VERL_PLATFORM" not in variables
+    assert variables["CUDA_VISIBLE_DEVICES"] == "2,0"[: 2 * gpus - 1] and "VERL_PLATFORM" not in variables
     assert config.actor_rollout_ref.rollout.engine_kwargs.vllm.worker_cls.endswith("gpu_worker.Worker")
     assert run.description()["data"]["validation"]["problems"] == 1000
     assert config.actor_rollout_ref.actor.optim.lr == 1e-6

@@ -17,7 +17,7 @@ from tandem_rlvr.training.backend import cluster
 start_raylet = Node.start_raylet
 Node.start_raylet = lambda *arguments, **keywords: setattr(Node, "start_raylet", start_raylet)
 one = types.SimpleNamespace(n_gpus_per_node=1, ray_init={})
-settings = types.SimpleNamespace(trainer=one, cards_needed=1, ray_kwargs=one)
+settings = types.SimpleNamespace(trainer=one, gpus_needed=1, ray_kwargs=one)
 cluster._start_private(settings, pathlib.Path(sys.argv[1]), {"env_vars": {}}, print)
 print("answer", ray.get(ray.remote(lambda: 42).remote()))
 print("stores", sum(each.name() == "gcs_server" and each.status() != "zombie" for each in psutil.Process().children()))

@@ -17,7 +17,7 @@ def graded(status, ending="stop", reward=0.0, correct=False, task="math"):
     [
         (graded("no_answer", "length"), "75% truncated", "Raise MAX_RESPONSE from 96"),
         (graded("no_answer"), "75% no box", "EXAMPLES=2"),
-        (graded("no_answer", task="verdict"), "75% no verdict", "the form asked for"),
+        (graded("no_answer", task="verdict"), "75% no answer in the form asked for", "See in rollouts/"),
         (graded("graded", "length"), "100% wrong", "easier problems"),
         (graded("graded", reward=1, correct=True), "75% right", "harder problems"),
         (graded("timeout"), "75% failed in the grader", "tandem grade"),

@@ -6,9 +6,9 @@ import pytest
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import read_json
+from tandem_rlvr.data.reading.reader import read_problems
 from tandem_rlvr.stack.environment import NO_TELEMETRY
 from tandem_rlvr.tasks.code.sandbox import pool, probe
-from tandem_rlvr.tasks.reading.reader import read_problems
 from tandem_rlvr.tasks.text import ASK_TO_THINK
 from tests.support.commands import BIN, read_lines, succeed, write_lines
 from tests.support.training import tiny_settings, train

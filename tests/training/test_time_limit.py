@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import VALIDATION_OWED, RunFolder
+from tandem_rlvr.runs.folder import VALIDATION_OWED, RunFolder
 from tandem_rlvr.training.progress import time_limit
 from tests.support import reference
 from tests.support.launches import Launch

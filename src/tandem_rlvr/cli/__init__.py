@@ -8,18 +8,19 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from tandem_rlvr.cli import bench, data, evaluate, fetch, grade, report, rollout, stack, study, train, warm_up
+from tandem_rlvr.cli import bench, data, evaluate, fetch, grade, report, rollout, stack, study, train
 from tandem_rlvr.core.errors import TandemError, printable
 from tandem_rlvr.core.locations import CHECKOUT, IN_CHECKOUT
+from tandem_rlvr.core.registry import registered, registry
 from tandem_rlvr.stack.environment import NO_TELEMETRY
 
-COMMANDS = (train, warm_up, rollout, evaluate, report, study, fetch, data, grade, bench, stack)
+COMMANDS = (train, rollout, evaluate, report, study, fetch, data, grade, bench, stack)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="tandem", description="Tandem RLVR: train, evaluate and compare.")
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in COMMANDS:
+    for command in (*COMMANDS, *map(registered, registry().COMMANDS)):
         command.add_to(subcommands)
     gc.set_threshold(200_000, 20, 20)  # see stack/startup/sitecustomize.py
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -37,7 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _load_site_settings() -> None:
-    """train/env.sh applies to `tandem` as it does to the launchers, and by the same code."""
+    """Load the variables of train/env.sh, by the same shell code as the launchers, so that they apply to
+    `tandem` too.
+    """
     if IN_CHECKOUT and (CHECKOUT / "train/env.sh").exists():
         script = 'set -e; source "$0" >&2; env -0'
         result = subprocess.run(["bash", "-c", script, str(CHECKOUT / "env/common.sh")], stdout=subprocess.PIPE)

@@ -3,14 +3,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tandem_rlvr.cli.arguments import add_odd_rows_flag, count, drops_odd_rows, positive
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import require_no_input
 from tandem_rlvr.core.locations import data_root
 from tandem_rlvr.core.variables import read_variable
+from tandem_rlvr.evaluation.flags import add_odd_rows_flag, count, drops_odd_rows, positive
 
 if TYPE_CHECKING:
-    from tandem_rlvr.tasks.sets.training_sets import Screening
+    from tandem_rlvr.data.sets.training_sets import Screening
 
 
 def add_to(subcommands: Any) -> None:
@@ -61,8 +61,8 @@ def _add_screening(parser: argparse.ArgumentParser) -> None:
 
 
 def _screening(arguments: argparse.Namespace) -> "Screening":
+    from tandem_rlvr.data.sets.training_sets import Screening
     from tandem_rlvr.models.model import base_model
-    from tandem_rlvr.tasks.sets.training_sets import Screening
 
     drops = arguments.drop_conflicts, arguments.drop_overlong, arguments.drop_near_duplicates, drops_odd_rows(arguments)
     others = arguments.drop_failing, arguments.keep_overlap or read_variable("KEEP_OVERLAP", False)
@@ -71,10 +71,10 @@ def _screening(arguments: argparse.Namespace) -> "Screening":
 
 def _convert(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.core.problem import with_distinct_ids
-    from tandem_rlvr.tasks.reading.columns import ReadOptions
-    from tandem_rlvr.tasks.reading.parquet import write_parquet
-    from tandem_rlvr.tasks.reading.reader import read_problem_file
-    from tandem_rlvr.tasks.sets.training_sets import screen
+    from tandem_rlvr.data.reading.columns import ReadOptions
+    from tandem_rlvr.data.reading.parquet import write_parquet
+    from tandem_rlvr.data.reading.reader import read_problem_file
+    from tandem_rlvr.data.sets.training_sets import screen
 
     if arguments.out.suffix != ".parquet":
         raise TandemError(f"--out {arguments.out} must end in .parquet.")
@@ -91,7 +91,7 @@ def _convert(arguments: argparse.Namespace) -> None:
 
 
 def _deepscaler(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.tasks.sets.training_sets import build_deepscaler
+    from tandem_rlvr.data.sets.training_sets import build_deepscaler
 
     build_deepscaler(
         arguments.out_dir or data_root() / "deepscaler",
@@ -105,7 +105,7 @@ def _deepscaler(arguments: argparse.Namespace) -> None:
 
 
 def _evals(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.tasks.sets import benchmarks
+    from tandem_rlvr.data.sets import benchmarks
 
     sources = benchmarks.local_sources(arguments.source_dir) if arguments.source_dir else {}
     for entry in arguments.source:

@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.cli.arguments import add_card_flags, assume_cards, card_flags
+from tandem_rlvr.cli.evaluate import parser_of_eval
+from tandem_rlvr.cli.planning import add_gpu_flags, assume_gpus, gpu_flags
 from tandem_rlvr.cli.study import open_study
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.recipes import BUILT_IN
+from tandem_rlvr.core.registry import registry
 
 DESCRIPTION = (
     "Downloads the models and builds the data sets that training and evaluation will need. Give it the variables and "
@@ -17,11 +18,13 @@ DESCRIPTION = (
 
 def add_to(subcommands: Any) -> None:
     parser = subcommands.add_parser("fetch", help="download all that a run or a study needs", description=DESCRIPTION)
-    meaning = f"{', '.join(BUILT_IN)}, your own FILE.py, a study's FILE.yaml, or eval for an evaluation alone"
+    meaning = (
+        f"{', '.join(registry().BUILT_IN)}, your own FILE.py, a study's FILE.yaml, or eval for an evaluation alone"
+    )
     parser.add_argument("what", metavar="RECIPE|STUDY", help=meaning)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="a recipe's overrides of verl's settings")
     parser.add_argument("--out", type=Path, metavar="DIR", help="a study's folder; default: CKPT_ROOT/FILE")
-    add_card_flags(parser)
+    add_gpu_flags(parser)
     parser.set_defaults(run=_fetch)
 
 
@@ -34,11 +37,12 @@ def _fetch(arguments: argparse.Namespace) -> None:
     if is_study:
         study = open_study(Path(arguments.what), arguments.out)
         study.prepare()
-        study.check(card_flags(arguments), fetches=True)
+        study.check(gpu_flags(arguments), fetches=True)
         print("The study now needs no network.")
         return
-    assume_cards(arguments)
+    assume_gpus(arguments)
+    evaluation = parser_of_eval().parse_args(["all"])  # which has what the variables ask for
     if arguments.what == "eval":
-        fetching.fetch_evaluation()
+        fetching.fetch_evaluation(evaluation)
     else:
-        fetching.fetch_run(arguments.what, arguments.overrides)
+        fetching.fetch_run(arguments.what, arguments.overrides, evaluation)

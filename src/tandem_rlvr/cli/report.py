@@ -5,17 +5,19 @@ import difflib
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.cli.arguments import count
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.registry import registry
+from tandem_rlvr.evaluation.flags import count
 from tandem_rlvr.evaluation.printing import print_table
-from tandem_rlvr.recipes import CONTROL
+from tandem_rlvr.runs.folder import RunFolder
 
 
 def add_to(subcommands: Any) -> None:
     report = subcommands.add_parser("report", help="compare runs and results on one HTML page")
     report.add_argument("--out", required=True, type=Path, metavar="FILE.html")
-    report.add_argument("--baseline", metavar="ARM", help=f"a name or a folder; default: {CONTROL}, else the first")
+    report.add_argument(
+        "--baseline", metavar="ARM", help=f"a name or a folder; default: {registry().CONTROL}, else the first"
+    )
     report.add_argument("--figures", type=Path, metavar="DIR", help="also save each figure there, as PDF and PNG")
     report.add_argument("--tables", type=Path, metavar="DIR", help="also save the tables, as CSV, JSON and LaTeX")
     report.set_defaults(run=_report)
@@ -47,9 +49,9 @@ def add_to(subcommands: Any) -> None:
 
 def _arms(arguments: argparse.Namespace) -> list[Any]:
     from tandem_rlvr.report.arms import Arm, arrange, pooled
-    from tandem_rlvr.report.evaluations import find_evaluations
+    from tandem_rlvr.report.folders import find_result_folders
 
-    found = find_evaluations(arguments.folders)
+    found = find_result_folders(arguments.folders)
     arms = [Arm(each.name, [each]) for each in found] if arguments.each_seed else pooled(found)
     labels = {}
     for text in arguments.label:  # a name and a label may each hold "="

@@ -2,7 +2,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.cli.arguments import (
+from tandem_rlvr.core.files import require_no_input
+from tandem_rlvr.core.variables import read_variable
+from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING, Sampling
+from tandem_rlvr.evaluation.flags import (
     add_odd_rows_flag,
     add_team_arguments,
     add_thinking_flag,
@@ -12,8 +15,6 @@ from tandem_rlvr.cli.arguments import (
     schedule_of,
     thinking_asked,
 )
-from tandem_rlvr.core.files import require_no_input
-from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING, Sampling
 
 
 def add_to(subcommands: Any) -> None:
@@ -35,12 +36,15 @@ def add_to(subcommands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.core.problem import with_distinct_ids
+    from tandem_rlvr.data.sets.benchmarks import load_one
     from tandem_rlvr.evaluation.rollouts import RolloutJob, write_rollouts
     from tandem_rlvr.models.model import Model
-    from tandem_rlvr.tasks.sets.benchmarks import load_one
+    from tandem_rlvr.tasks.task import load_task
 
     require_no_input(arguments.out, [arguments.problems, arguments.senior, arguments.junior])
-    problems = load_one(arguments.problems, drop_odd_rows=drops_odd_rows(arguments))[: arguments.limit or None]
+    problems = load_one(
+        arguments.problems, drop_odd_rows=drops_odd_rows(arguments), task=load_task(read_variable("TASK"))
+    )[: arguments.limit or None]
     job = RolloutJob(
         schedule=schedule_of(arguments),
         sampling=Sampling(arguments.temperature, max_tokens=arguments.max_tokens),

@@ -1,4 +1,4 @@
-"""`tandem study`, and `tandem miniature`, which is one."""
+"""`tandem study`, and `tandem miniature`, which runs one of the small built-in studies."""
 
 import argparse
 import shlex
@@ -6,16 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tandem_rlvr.cli.arguments import add_card_flags, card_flags, count, positive, require_dry_run
+from tandem_rlvr.cli.planning import add_gpu_flags, gpu_flags, require_dry_run
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import BUNDLE, checkpoint_root
+from tandem_rlvr.core.registry import registered, registry
+from tandem_rlvr.evaluation.flags import count, positive
 from tandem_rlvr.evaluation.printing import print_table
 
 if TYPE_CHECKING:
     from tandem_rlvr.studies.runner import Study
-
-MINIATURES = {"tandem": "miniature", "ttrl": "miniature_coverrl", "coverrl": "miniature_coverrl"}  # and their files
-MINIATURES |= {"stv": "miniature_stv", "vil": "miniature_stv", "tango": "miniature_tango"}
 
 
 def add_to(subcommands: Any) -> None:
@@ -30,11 +29,13 @@ def add_to(subcommands: Any) -> None:
     only.add_argument(
         "--slurm", nargs="?", const="", metavar="OPTIONS", help="submit an array: --slurm='--time=8:00:00'"
     )
-    add_card_flags(study)
+    add_gpu_flags(study)
     study.set_defaults(run=_study)
 
     miniature = subcommands.add_parser("miniature", help="run a recipe's small study on a CPU")
-    miniature.add_argument("name", nargs="?", choices=MINIATURES, default="tandem", help="default: tandem")
+    miniature.add_argument(
+        "name", nargs="?", choices=registry().SMALL_STUDIES, default="tandem", help="default: tandem"
+    )
     miniature.add_argument("--out", type=Path, metavar="DIR", help="default: CKPT_ROOT/miniature, or miniature_NAME")
     miniature.add_argument("--seeds", type=count, nargs="+", help="default: 1 2 3")
     miniature.add_argument("--steps", type=positive, help="default: the study's")
@@ -60,7 +61,7 @@ def _study(arguments: argparse.Namespace) -> None:
     elif arguments.dry_run:
         if study.spec.prepare:  # the arms are checked against what it makes
             study.prepare()
-        forecast.print_forecast(study.check(card_flags(arguments)), study.folder)
+        forecast.print_forecast(study.check(gpu_flags(arguments)), study.folder)
     elif arguments.cell:
         cells = {cell.name: cell for cell in study.cells}
         if arguments.cell not in cells:
@@ -76,24 +77,20 @@ def _study(arguments: argparse.Namespace) -> None:
                 f"{waiting.arm} needs a run of {waiting.needs[0]}, and an array's jobs wait for none. Use --cell."
             )
         if arguments.gpu_count is not None:
-            raise TandemError("Under --slurm the number of cards is sbatch's. Give --slurm='--gpus-per-node=N'.")
-        slurm.submit(study, arguments.file.expanduser().absolute(), shlex.split(arguments.slurm), card_flags(arguments))
+            raise TandemError("Under --slurm the number of GPUs is sbatch's. Give --slurm='--gpus-per-node=N'.")
+        slurm.submit(study, arguments.file.expanduser().absolute(), shlex.split(arguments.slurm), gpu_flags(arguments))
     else:
         study.run()
 
 
 def _miniature(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.studies.miniature import in_steps, label_free, summary, verifiers
-
-    file = BUNDLE / f"studies/{MINIATURES[arguments.name]}.yaml"
+    name, summary = registry().SMALL_STUDIES[arguments.name]
+    file = BUNDLE / f"studies/{name}.yaml"
     study = open_study(file, arguments.out)
     spec = study.spec
     spec.seeds = arguments.seeds or spec.seeds
     if arguments.steps and any("TOTAL_STEPS" in arm.train for arm in spec.arms.values()):
         raise TandemError(f"--steps cannot serve arms of different lengths. Edit a copy of {file} for `tandem study`.")
     spec.train |= {"TOTAL_STEPS": str(arguments.steps)} if arguments.steps else {}
-    summaries = {"miniature_coverrl": label_free.write_summary, "miniature_stv": verifiers.write_summary}
-    summaries |= {"miniature_tango": in_steps.write_summary}
-    summarise = summaries.get(file.stem, summary.write)
     study = replace(study, spec=spec)  # which lists its runs anew
-    print(summarise(study.run(), study.folder))
+    print(registered(summary)(study.run(), study.folder))

@@ -1,1 +1,1 @@
-"""Records, seeds, settings, the recipe protocol and the run folder: no torch, vLLM, verl or Ray."""
+"""The words of the method: problems, responses, rows, roles, schedules, seeds and settings. It needs no torch."""

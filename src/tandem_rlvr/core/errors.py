@@ -1,4 +1,4 @@
-"""Telling the user what is wrong."""
+"""The error that a user can mend, and the notes that a command prints as it goes on."""
 
 import re
 import sys
@@ -11,7 +11,9 @@ class TandemError(Exception):
 
 
 def printable(text: str) -> str:
-    """The text with all that a terminal would obey spelt out, since a message may quote a user's file."""
+    """Return the text with its control characters spelt out, so that a quote from a user's file cannot steer a
+    terminal.
+    """
     return CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

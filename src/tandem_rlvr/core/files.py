@@ -1,4 +1,4 @@
-"""Our own files: written so that none is ever half there or takes an input's place, and read with named faults."""
+"""Reading and writing the project's own files. A write is never left half done, and never replaces an input."""
 
 import fcntl
 import hashlib
@@ -29,7 +29,7 @@ class Stored(dict[str, Any]):
 
 
 def is_among(path: Path, inputs: Iterable[str | Path | None]) -> bool:
-    """Whether `path` is one of these files by any name, or a file of one of these folders."""
+    """Say whether `path` is one of the inputs, under any name, or lies directly in an input that is a folder."""
     existing = [source for name in inputs if name and os.path.exists(source := os.path.expanduser(name))]
     return path.exists() and any(path.samefile(source) or path.parent.samefile(source) for source in existing)
 
@@ -74,7 +74,7 @@ def read_json(path: Path) -> Any:
 
 
 def json_line(record: dict[str, Any]) -> str:
-    """One line of strict JSON, in which a number that is undefined becomes null."""
+    """Return the record as one line of strict JSON, in which NaN and infinity become null."""
     defined = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
     return json.dumps(defined, separators=(",", ":")) + "\n"
 
@@ -85,7 +85,7 @@ def write_jsonl(path: Path, records: Iterable[dict[str, Any]]) -> None:
 
 
 def read_journal(path: Path, may_be_cut: bool = True) -> Iterator[dict[str, Any]]:
-    """The records of a file that is appended to, less a last line that a crash cut short."""
+    """Yield the records of a JSON Lines file that is appended to. A last line that a crash cut short is left out."""
     if not path.exists():
         return
     with path.open("rb") as lines:
@@ -117,7 +117,10 @@ def exclusive(lock: Path, busy: str, wait: bool = False) -> Iterator[int]:
 
 
 def require_unlocked(lock: Path, busy: str) -> None:
-    """Creates nothing."""
+    """Raise TandemError with the message `busy` if another process holds the lock.
+
+    A missing lock file is not created.
+    """
     if lock.exists():
         with exclusive(lock, busy):
             pass

@@ -9,17 +9,18 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 from tandem_rlvr.core.files import sha256_of
+from tandem_rlvr.core.user_code import python_files
 
 VERSIONED = ("tandem_rlvr", "verl", "vllm")  # runs and results record their versions, wherever they are installed
 
 
 def imports_hash(file: Path) -> str | None:
     """Hash what the file imports of the user's, directly or not, or return None. Call it once the file has run."""
-    return _hash_of(list(_imported_names(file.read_bytes(), "")))
+    return _hash_of([name for each in python_files(file) for name in _imported_names(each.read_bytes(), "")])
 
 
 def module_hash(name: str) -> str | None:
-    """The same for a module that is given by its name, and including that module."""
+    """Hash a module of the user's together with what it imports of the user's, or return None."""
     return _hash_of([name])
 
 
@@ -34,7 +35,10 @@ def _hash_of(names: list[str]) -> str | None:
 
 
 def _imported_names(source: bytes, package: str) -> Iterator[str]:
-    """Imports inside functions count too, and so the source is read, and not `sys.modules`."""
+    """Yield the names that the source imports.
+
+    Reading the source, and not `sys.modules`, finds those inside functions.
+    """
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

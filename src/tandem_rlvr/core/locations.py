@@ -11,7 +11,7 @@ BUNDLE = CHECKOUT if IN_CHECKOUT else Path(__file__).parents[1] / "bundled"
 
 
 def command(script: str, subcommand: str) -> str:
-    """What to tell the user to run. In a checkout `tandem` may not be on PATH, and elsewhere there are no scripts."""
+    """Return the command to suggest in a message: the script in a checkout, and `tandem SUBCOMMAND` elsewhere."""
     return script if IN_CHECKOUT else f"tandem {subcommand}"
 
 

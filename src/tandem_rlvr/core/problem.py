@@ -7,6 +7,7 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import sha256_of
 
+BENCHMARK_COLUMN = "tandem_bin"  # If all problems of a file have this column, each of its values is a benchmark.
 Messages = list[dict[str, str]]  # a chat; each message has a "role" and a "content"
 
 
@@ -17,7 +18,7 @@ class Problem:
     source: str  # the name of its file or data set
     index: int
     messages: Messages  # the prompt, with the task's instruction and any worked examples
-    answer: str  # empty if it has none, which only a label-free recipe takes
+    answer: Any  # text, which is empty if there is none; under a user's own task any JSON value, or None
     question: str  # as the file has it, without either
     place: str = ""  # where the user finds it, such as "line 12"
     subset: str | None = None
@@ -31,16 +32,21 @@ class Problem:
 
     @property
     def key(self) -> str:
-        """What copies of one problem share, whatever their white space."""
+        """The question without white space, which copies of one problem share."""
         return "".join(self.question.split())
 
+    @property
+    def can_be_graded(self) -> bool:
+        """Whether the problem has an answer, or is of a user's own task, which may need none."""
+        return self.answer != ""
+
     def without_answer(self) -> "Problem":
-        """Nor anything that may give it away."""
+        """Return the problem without its answer, and without the solution and other columns, which may reveal it."""
         return replace(self, answer="", reference=None, columns={})
 
 
 def with_distinct_ids(problems: list[Problem], name: str) -> list[Problem]:
-    """Seeds and rollout records go by id, so if two problems share one, all are numbered by their position."""
+    """Return the problems, renumbered if two share an id. Seeds and rollout records go by id, so ids must differ."""
     seen: dict[str, Problem] = {}
     for problem in problems:
         if (first := seen.setdefault(problem.id, problem)) is not problem:
@@ -52,16 +58,19 @@ def with_distinct_ids(problems: list[Problem], name: str) -> list[Problem]:
     return problems
 
 
-def require_maths(problems: Iterable[Problem], because: str) -> None:
-    if other := next((problem for problem in problems if problem.task != "math"), None):
-        raise TandemError(f"{because}, and {other.source}, {other.place}, is a {other.task} problem.")
+def require_task(task: str, problems: Iterable[Problem], who: str) -> None:
+    """Raise TandemError unless all the problems are of this task. `who` names what needs that."""
+    if other := next((problem for problem in problems if problem.task != task), None):
+        raise TandemError(
+            f"{who} takes only {task} problems, and {other.source}, {other.place}, is a {other.task} one."
+        )
 
 
 def content_hash(problems: Sequence[Problem]) -> str:
-    """Covers what a model and the grader see, whatever file it came from."""
+    """Hash what a model and the grader see of the problems, whatever file they came from."""
     return sha256_of([(problem.messages, problem.answer) for problem in problems])
 
 
 def columns_hash(problems: Sequence[Problem]) -> str:
-    """Covers what only a user's own reward or recipe sees."""
+    """Hash the parts of the problems that only a user's own reward, task or recipe sees."""
     return sha256_of([(problem.reference, problem.columns) for problem in problems])

@@ -1,18 +1,27 @@
-"""Sampling a response and grading it. Training, validation, evaluation and `tandem rollout` all do so through here."""
+"""A response, which is what one or two models wrote to a prompt, and the grade that it earns."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Protocol
 
 from tandem_rlvr.core.problem import Messages, Problem
-from tandem_rlvr.core.writing.generation import Sampling
-from tandem_rlvr.core.writing.rollout import Rollout, Writer
-from tandem_rlvr.core.writing.writers import Solo
+from tandem_rlvr.core.writing.rollout import Rollout
 
 
 class Tokenizer(Protocol):
+    """What sampling needs to know about a model's tokens."""
+
+    @property
+    def vocabulary_hash(self) -> str: ...
+
+    @property
+    def token_count(self) -> int: ...
+
+    @property
+    def end_of_text_ids(self) -> set[int]: ...
+
     def prompt_ids(self, chats: list[Messages]) -> list[list[int]]: ...
 
     def text(self, token_ids: list[int]) -> str: ...
@@ -46,7 +55,9 @@ class Response(Rollout):
 
     problem: Problem
     text: str
-    role: str = "solve"
+    role: str = "solve"  # what the response is for, such as "solve" or "revise"
+    writers: tuple[str | None, str | None] = (None, None)  # the roles that wrote where `senior_mask` is 1, and is 0
+    temperature: float | None = None  # at which it was sampled
     parent: "Response | None" = None  # the response that this one verifies or revises
     grade: Grade | None = None  # once it has been graded
     agreement: Grade | None = None  # the same against a vote's label, in the answer's place
@@ -55,28 +66,35 @@ class Response(Rollout):
 
     @property
     def judged(self) -> Grade | None:
-        """The grade that its reward rests on."""
+        """The grade that the response's reward rests on: its agreement with a vote if it has one, else its grade."""
         return self.agreement or self.grade
 
     @property
     def authors(self) -> list[str]:
-        """For each token, "senior" or "junior"."""
-        return [("junior", "senior")[by_senior] for by_senior in self.senior_mask]
+        """The author of each token: "senior" for a trained model, "junior" for a frozen one, or "prefix"."""
+        return ["prefix"] * self.prefix_length + [("junior", "senior")[by_senior] for by_senior in self.sampled_mask]
+
+    @property
+    def written_by(self) -> list[str | None]:
+        """The name of the recipe's role that wrote each token. A token of a prefix has None."""
+        return [None] * self.prefix_length + [self.writers[1 - by_senior] for by_senior in self.sampled_mask]
 
     @property
     def turns(self) -> list[dict[str, str]]:
-        """Each stretch by one model, with its `author` and its `text`."""
-        if not self.handoffs:
+        """The stretches of the response that one author wrote, each with its `author` and its `text`."""
+        if not (self.handoffs or self.prefix_length):
             return [{"author": author, "text": self.text} for author in self.authors[:1]]
         assert self.tokenizer
         turns = groupby(zip(self.authors, self.tokenizer.pieces(self.token_ids), strict=True), key=itemgetter(0))
         return [{"author": author, "text": "".join(piece for _, piece in turn)} for author, turn in turns]
 
     def record(self) -> dict[str, Any]:
-        """Its line in a file of rollouts, as for a response that is not trained on. Its seed serves as its id."""
+        """Return the response's line for a file of rollouts, as if it were not trained on. Its seed is its id."""
         grade = self.grade
         stated = {
             "junior": self.junior,
+            "writers": any(self.writers) and self.writers,
+            "prefix_length": self.prefix_length,
             "detail": grade and grade.detail,
             "teacher_prompt_ids": self.teacher_prompt_ids,
         }
@@ -100,36 +118,3 @@ class Response(Rollout):
 
 
 Judge = Callable[[Response], Awaitable[Grade]]
-
-
-@dataclass(frozen=True)
-class Sampler:
-    tokenizer: Tokenizer
-    judge: Judge
-
-    async def write(
-        self, writer: Writer, problem: Problem, prompt_ids: list[int], sampling: Sampling, seed: int, **place: Any
-    ) -> Response:
-        """`place` may give the response's `role` and `parent`."""
-        if (parent := place.get("parent")) and isinstance(writer, Solo):
-            writer = replace(writer, replica=parent.replica)  # whose cache holds the chat so far
-        rollout = await writer.write(prompt_ids, sampling, seed)
-        return Response(
-            **vars(rollout),
-            problem=problem,
-            text=self.tokenizer.text(rollout.token_ids),
-            tokenizer=self.tokenizer,
-            **place,
-        )
-
-    async def grade(self, response: Response) -> Grade:
-        response.grade = response.grade or await self.judge(response)
-        return response.grade
-
-    async def attempt(
-        self, writer: Writer, problem: Problem, prompt_ids: list[int], sampling: Sampling, seed: int
-    ) -> Response:
-        """One graded response."""
-        response = await self.write(writer, problem, prompt_ids, sampling, seed)
-        await self.grade(response)
-        return response

@@ -4,6 +4,7 @@ import hashlib
 
 
 def derive_seed(*parts: int | str) -> int:
+    """Return a seed that depends on these parts alone, in any process and on any machine."""
     digest = hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1  # vLLM takes a signed 64-bit seed
 
@@ -17,5 +18,8 @@ def rollout_seed(run_seed: int, step: int, problem_id: str, sample: int) -> int:
 
 
 def request_seed(seed: int, position: int) -> int:
-    """A seeded request starts its generator afresh, so without the position every turn would reuse the same noise."""
+    """Return the seed of a turn's request.
+
+    A request starts its generator afresh, so each position needs its own seed.
+    """
     return derive_seed("request", seed, position)

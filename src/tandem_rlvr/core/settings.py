@@ -12,8 +12,6 @@ from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.schedules import Schedule
 
 BUILT_IN_REWARD = "built-in"  # as a reward's path
-HELPERS = ("generator", "verifier", "reference_writer")  # the names that a Helper() may have
-VERIFIER = "verifier"  # and that of a second Trained()
 Share = Annotated[float, Field(ge=0, le=1)]
 Files = str | tuple[str, ...]
 
@@ -45,7 +43,7 @@ class RewardFunction(Section):
         return self.name.removesuffix("_reward") if self.is_built_in else f"{self.path}:{self.name}"
 
 
-class Team(Section):
+class TeamSettings(Section):
     junior: Annotated[str, Field(min_length=1)]
     pool: Files | None  # juniors in place of the one
     refresh_every: NonNegativeInt  # steps; 0 for never
@@ -58,20 +56,30 @@ class Team(Section):
 
     @property
     def juniors(self) -> dict[str, str]:
-        """Each one's name, by its role in run.json's `models`."""
+        """The name of each junior's model, by its key in run.json's `models`."""
         names = self.pool.split(",") if isinstance(self.pool, str) else self.pool or [self.junior]
         return {f"junior_{n}" if n > 1 else "junior": name.strip() for n, name in enumerate(names, 1)}
 
     def refreshed_at(self, steps_done: int) -> int:
-        """The step whose senior is the junior by then, or 0."""
+        """Return the step whose senior the junior is a copy of after so many steps, or 0 if it is unchanged."""
         return steps_done - steps_done % self.refresh_every if self.refresh_every else 0
+
+
+class RoleSettings(Section):
+    """The settings of a role other than the senior and the junior, which have theirs under verl's keys and `team`."""
+
+    kind: Literal["trained", "frozen", "helper"]
+    model: Annotated[str, Field(min_length=1)]
+    lr: NonNegativeFloat | None = None
+    max_prompt: PositiveInt | None = None
+    max_response: PositiveInt | None = None
+    chat_template: str | None = None
 
 
 class Tandem(Section):
     arm: str
     profile: Literal["cpu", "one-gpu", "two-gpu"]
     seed: int
-    arithmetic_edition: int
     examples: NonNegativeInt
     thinking: bool
     drop_odd_rows: bool
@@ -85,27 +93,20 @@ class Tandem(Section):
     val_reward: RewardFunction | None
     reward_weights: str | None = None
     label_free: bool | None = None
-    refine_protocol: Literal["coverrl", "stv"] | None = None
+    task: str | None = None
+    only_task: str | None = None
+    accept_changed_recipe: bool | None = None
     mini_batch_rows: PositiveInt | None = None
     max_troubled_steps: PositiveInt = 5
     max_sampler_gap: PositiveFloat = 0.01
     builds_rows: bool | None = None
     data_seed: int | None = None
-    generator: str | None = None
-    verifier: str | None = None
-    reference_writer: str | None = None
     online: bool | None = None
     distill_weight: NonNegativeFloat | None = None
     distill_top_k: PositiveInt | None = None
     max_teacher_prompt: PositiveInt | None = None
     chat_template: str | None = None
-    writes_steps: bool | None = None
-    trains_verifier: bool | None = None
-    verifier_chat_template: str | None = None
-    verifier_max_prompt: PositiveInt | None = None
-    verifier_max_response: PositiveInt | None = None
-    verifier_lr: NonNegativeFloat | None = None
-    team: Team | None
+    team: TeamSettings | None
 
 
 class Data(Section):
@@ -119,7 +120,7 @@ class Data(Section):
     gen_batch_size: PositiveInt | None
 
 
-class Model(Section):
+class ModelSettings(Section):
     path: str
     override_config: dict[str, Any]
     enable_gradient_checkpointing: bool
@@ -206,7 +207,7 @@ class Generation(Section):
 
 
 class Models(Section):
-    model: Model
+    model: ModelSettings
     actor: Actor
     rollout: Generation
 
@@ -235,7 +236,7 @@ class Rewards(Section):
     custom_reward_function: RewardFunction
 
 
-class Trainer(Section):
+class TrainerSettings(Section):
     default_local_dir: str
     experiment_name: str
     logger: str | tuple[str, ...]
@@ -260,40 +261,57 @@ class Settings(Section):
 
     tandem: Tandem
     recipe: dict[str, Any]  # a recipe's own, by the names that follow `recipe.` in its defaults
+    roles: dict[str, RoleSettings]  # the further roles that take part, by name
     data: Data
     actor_rollout_ref: Models
     algorithm: Algorithm
     reward: Rewards
-    trainer: Trainer
+    trainer: TrainerSettings
     ray_kwargs: Ray
 
     def as_tree(self) -> dict[str, Any]:
-        """All of them, as plain dicts and lists."""
+        """Return all the settings as plain dicts and lists."""
         return self.model_dump(mode="json")
 
-    def of_verifier(self) -> "Settings":
-        """As a second trained model has them."""
-        ours, data, tree = self.tandem, self.data, self.as_tree()
-        prompt = ours.verifier_max_prompt or data.max_prompt_length + data.max_response_length
-        response = ours.verifier_max_response or 2 * data.max_response_length
+    def of_role(self, name: str | None) -> "Settings":
+        """Return the settings as a further trained role has them. None stands for the first trained role.
+
+        By default such a role can read a whole exchange of the first one's, and write twice as much.
+        """
+        if name is None:
+            return self
+        own, data, tree = self.roles[name], self.data, self.as_tree()
+        prompt = own.max_prompt or data.max_prompt_length + data.max_response_length
+        response = own.max_response or 2 * data.max_response_length
         models, tokens = tree["actor_rollout_ref"], max(self.actor.ppo_max_token_len_per_gpu, prompt + response)
-        tree["tandem"] |= {"team": None, "chat_template": ours.verifier_chat_template}
+        tree["tandem"] |= {"team": None, "chat_template": own.chat_template, "distill_weight": None}
         tree["data"] |= {"max_prompt_length": prompt, "max_response_length": response}
-        models["model"]["path"] = ours.verifier
+        models["model"]["path"] = own.model
         models["rollout"] |= {"prompt_length": prompt, "response_length": response, "max_model_len": prompt + response}
         models["actor"]["ppo_max_token_len_per_gpu"] = tokens
-        models["actor"]["optim"]["lr"] = self.actor.optim.lr if ours.verifier_lr is None else ours.verifier_lr
+        models["actor"]["optim"]["lr"] = self.actor.optim.lr if own.lr is None else own.lr
         for part in ("ref", "rollout"):
             models[part]["log_prob_max_token_len_per_gpu"] = tokens
         return Settings.model_validate(tree)
 
     @property
-    def engine_share(self) -> float:
-        """Of a card, for a trained model's engine. Two are awake together."""
-        return self.rollout.gpu_memory_utilization / (2 if self.tandem.trains_verifier else 1)
+    def further_trained(self) -> list[str]:
+        """The names of the roles that are trained beside the first one."""
+        return [name for name, role in self.roles.items() if role.kind == "trained"]
 
     @property
-    def model(self) -> Model:
+    def served_roles(self) -> list[str]:
+        """The further roles that never change and that write in episodes. Each has an engine on GPUs of its own."""
+        kinds = ("frozen", "helper") if self.tandem.online else ("frozen",)
+        return [name for name, role in self.roles.items() if role.kind in kinds]
+
+    @property
+    def engine_share(self) -> float:
+        """The share of a GPU's memory for one trained model's engine. All of them are awake at once, and split it."""
+        return self.rollout.gpu_memory_utilization / (1 + len(self.further_trained))
+
+    @property
+    def model(self) -> ModelSettings:
         return self.actor_rollout_ref.model
 
     @property
@@ -305,7 +323,7 @@ class Settings(Section):
         return self.actor_rollout_ref.rollout
 
     @property
-    def team(self) -> Team | None:
+    def team(self) -> TeamSettings | None:
         return self.tandem.team
 
     @property
@@ -332,22 +350,15 @@ class Settings(Section):
         return self.team.junior_replicas if self.team and self.engine == "relay" else 0
 
     @property
-    def helpers(self) -> dict[str, str]:
-        """Each one's model, by its role. A second trained model is among them, as it starts."""
-        return {role: name for role in HELPERS if (name := getattr(self.tandem, role))}
-
-    @property
-    def served_helpers(self) -> list[str]:
-        """Those that write in episodes, each from an engine on cards of its own."""
-        return list(self.helpers) if self.tandem.online else []
-
-    @property
     def frozen_engines(self) -> int:
-        return self.junior_engines + len(self.served_helpers)
+        return self.junior_engines + len(self.served_roles)
 
     @property
     def hides_answers(self) -> bool:
-        """From an episode. Rows that a label-free recipe has built hold none but its own."""
+        """Whether episodes get problems without their answers, so that a label-free recipe cannot use one.
+
+        If the recipe builds its rows, the answers are hidden from `build_rows`, and the rows have only its own labels.
+        """
         return bool(self.tandem.label_free and not self.tandem.builds_rows)
 
     @property
@@ -364,23 +375,26 @@ class Settings(Section):
 
     @property
     def data_parallel_ranks(self) -> int:
-        """verl has two keys for the trainers that share a sequence, and the actor's wins."""
+        """The number of groups of trainers that get different rows.
+
+        verl has two keys for the size of a group under sequence parallelism, and the actor's takes precedence.
+        """
         own, engines = (part.ulysses_sequence_parallel_size for part in (self.actor, self.actor.fsdp_config))
         return self.trainers // (own if own > 1 else engines)
 
     @property
-    def cards_needed(self) -> int:
+    def gpus_needed(self) -> int:
         return self.trainers + self.frozen_engines * self.rollout.tensor_model_parallel_size
 
     @property
     def cluster_address(self) -> str | None:
-        """Of the Ray cluster to join. None if the run starts its own."""
+        """The address of the Ray cluster to join, or None if the run starts its own."""
         address = self.ray_kwargs.ray_init.get("address")
         return None if address in (None, "local") else str(address)
 
     @property
     def forks_workers(self) -> bool:
-        """Whether its processes start as forks of the driver (stack/fork_server.py)."""
+        """Whether the run's processes start as forks of the driver (stack/fork_server.py)."""
         return self.device == "cpu" and not self.cluster_address
 
     @property
@@ -389,7 +403,7 @@ class Settings(Section):
 
     @property
     def loss_is_plain(self) -> bool:
-        """PPO's clipped term for each token, on advantages that come from the reward alone."""
+        """Whether the loss is PPO's clipped term for each token, on advantages that come from the reward alone."""
         correction = self.algorithm.rollout_correction
         corrected = correction.rollout_is or correction.rollout_rs or correction.bypass_mode
         return self.actor.policy_loss.loss_mode == "vanilla" and not corrected and not self.algorithm.use_kl_in_reward
@@ -400,7 +414,7 @@ class Settings(Section):
 
     @property
     def has_reference_model(self) -> bool:
-        """Under LoRA the reference is the trained model without its adapter, unless it is to be the teacher."""
+        """Whether a reference model is loaded. Under LoRA a KL term uses the trained model without its adapter."""
         has_kl_term = self.actor.use_kl_loss or self.algorithm.use_kl_in_reward
         return self.distills or (has_kl_term and not self.model.lora_rank)
 
@@ -421,4 +435,4 @@ def is_tested_on_own_problems(tandem: Mapping[str, Any], other_tasks: Collection
     They do not suit a judge of the user's own, tasks other than maths, or a cpu run, whose model is too small.
     """
     has_own_judge = tandem.get("val_reward") and not RewardFunction(**tandem["val_reward"]).is_built_in
-    return bool(tandem["profile"] == "cpu" or has_own_judge or other_tasks)
+    return bool(tandem["profile"] == "cpu" or has_own_judge or other_tasks or tandem.get("task"))

@@ -1,4 +1,6 @@
-"""95% intervals by bootstrap over problems, each benchmark resampled by itself, and a test of paired differences."""
+"""95% bootstrap intervals over problems, in which each benchmark is resampled by itself, and a test of paired
+differences.
+"""
 
 import math
 from collections import defaultdict
@@ -20,11 +22,14 @@ METHOD = (
 )
 Statistic = Callable[[Any], Any]
 Estimate = tuple[float, list[float] | None]  # a value and its interval, which too few problems cannot give
-Row = tuple[Hashable, Any]  # what copies of one problem share, and its value or values
+ProblemValue = tuple[Hashable, Any]  # what copies of one problem share, and its value or values
 
 
 def _tail(problems: int) -> float:
-    """A plain percentile interval is too narrow for 30 problems. Hesterberg (2015) widens it to the t interval's."""
+    """Return the share of resamples to cut from each end of an interval.
+
+    A plain percentile interval is too narrow for 30 problems. Hesterberg (2015) widens it to match the t interval.
+    """
     z, freedom = NormalDist().inv_cdf(0.975), problems - 1
     t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
     return NormalDist().cdf(-t * (problems / freedom) ** 0.5)
@@ -35,9 +40,12 @@ def _as_is(means: Any) -> Any:
 
 
 class _Strata:
-    """Rows in strata. All copies of a problem, in whichever stratum, are drawn or swapped together."""
+    """The problems' values, with a stratum for each benchmark.
 
-    def __init__(self, strata: Sequence[Sequence[Row]], statistic: Statistic, within: Statistic) -> None:
+    All copies of a problem are drawn or swapped together.
+    """
+
+    def __init__(self, strata: Sequence[Sequence[ProblemValue]], statistic: Statistic, within: Statistic) -> None:
         homes = defaultdict(set)
         for number, stratum in enumerate(strata):
             for problem, _ in stratum:
@@ -59,7 +67,7 @@ class _Strata:
         return float(self.figure(values.mean(axis=0) for values in self.values))
 
     def variance(self) -> float:
-        """Of the figure, over the choice of problems, by the delta method."""
+        """Return the figure's variance over the choice of problems, by the delta method."""
         means, pull = [values.mean(axis=0) for values in self.values], np.zeros(self.size)
         for number, (rows, values) in enumerate(zip(self.problems, self.values, strict=True)):
             nudged = [np.broadcast_to(mean, (len(rows), *mean.shape)) for mean in means]
@@ -88,7 +96,9 @@ def _many(batch: Callable[[Any], Any]) -> Any:
     return np.concatenate([batch(draws) for _ in range(RESAMPLES // BATCH)])
 
 
-def estimate(strata: Sequence[Sequence[Row]], statistic: Statistic = _as_is, within: Statistic = _as_is) -> Estimate:
+def estimate(
+    strata: Sequence[Sequence[ProblemValue]], statistic: Statistic = _as_is, within: Statistic = _as_is
+) -> Estimate:
     """Take each stratum's mean, apply `within`, average over the strata, and apply `statistic`.
 
     A row may hold several values, such as two arms' scores, which are then resampled together; the two functions get
@@ -102,8 +112,14 @@ def estimate(strata: Sequence[Sequence[Row]], statistic: Statistic = _as_is, wit
     return data.observed(), (np.quantile(values, [_tail(fewest), 1 - _tail(fewest)]).round(12) + 0.0).tolist()
 
 
-def chance_of_difference(strata: Sequence[Sequence[Row]], statistic: Statistic, within: Statistic = _as_is) -> float:
-    """How often a difference as large arises when the two arms, a half of each row each, trade places at random."""
+def chance_of_difference(
+    strata: Sequence[Sequence[ProblemValue]], statistic: Statistic, within: Statistic = _as_is
+) -> float:
+    """Return the p-value of a paired permutation test.
+
+    The first half of each row belongs to one arm and the second half to the other, and the halves are swapped at
+    random.
+    """
     data = _Strata(strata, statistic, within)
     smaller = np.abs(_many(data.swapped)) < abs(data.observed()) - 1e-12
     return float(1 - smaller.mean())
@@ -111,7 +127,7 @@ def chance_of_difference(strata: Sequence[Sequence[Row]], statistic: Statistic, 
 
 @dataclass(frozen=True)
 class Seeds:
-    """The figure of each of an arm's training seeds."""
+    """A figure's value under each of an arm's training seeds."""
 
     figures: list[float]
     noise: float = 0.0  # the part of their mean's variance that an interval over problems has already
@@ -119,12 +135,16 @@ class Seeds:
     @classmethod
     def of(
         cls,
-        seeds: Sequence[Sequence[Sequence[Row]]],
-        mean: Sequence[Sequence[Row]],
+        seeds: Sequence[Sequence[Sequence[ProblemValue]]],
+        mean: Sequence[Sequence[ProblemValue]],
         statistic: Statistic = _as_is,
         within: Statistic = _as_is,
     ) -> "Seeds":
-        """From each seed's strata, and their mean's. Averaging removes noise, and leaves a problem's difficulty."""
+        """Compute the values from each seed's strata, and from the strata of the mean over seeds.
+
+        Averaging over seeds removes sampling noise but leaves each problem's difficulty, which gives the size of the
+        noise.
+        """
         each = [_Strata(strata, statistic, within) for strata in seeds]
         figures = [seed.observed() for seed in each]
         if len(each) < 2 or not np.isfinite(figures).all():
@@ -134,9 +154,9 @@ class Seeds:
 
 
 def widened_for_seeds(over_problems: Estimate, *arms: Seeds) -> Estimate:
-    """Adds, in quadrature, Welch's t interval for the seeds of one arm, or of two that are compared.
+    """Widen an interval over problems for the variation between the seeds of one arm, or of two that are compared.
 
-    A bootstrap over three seeds would be far too narrow.
+    Welch's t interval for the seeds is added in quadrature. A bootstrap over three seeds would be far too narrow.
     """
     value, interval = over_problems
     if interval is None or not all(np.isfinite(arm.figures).all() for arm in arms):
@@ -152,7 +172,7 @@ def widened_for_seeds(over_problems: Estimate, *arms: Seeds) -> Estimate:
 
 @cache
 def _t_quantile(freedom: float) -> float:
-    """At 97.5%. The series in `_tail` is far out below five degrees of freedom."""
+    """Return the 97.5% quantile of Student's t. The series in `_tail` is too inexact below five degrees of freedom."""
 
     def excess(t: Any) -> Any:
         return mpmath.betainc(freedom / 2, 0.5, 0, freedom / (freedom + t**2), regularized=True) - 0.05

@@ -2,16 +2,18 @@
 
 import math
 import os
+import re
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.registry import registry
 
 Command = Literal["train", "eval", "eval all"]
 ACTOR, ROLLOUT, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "model"))
 TEAM, REWARD = "tandem.team", "reward.custom_reward_function"
-GENERATOR = "tandem.generator"
 BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
 EVERYWHERE: tuple[Command, ...] = ("train", "eval", "eval all")
@@ -41,124 +43,261 @@ def _shared(name: str, kind: type, meaning: str, *keys: str) -> Variable:
 
 # Where two variables name one setting, the later wins.
 _DECLARED = (
-    _setting("PROFILE", str, "auto, cpu, one-gpu or two-gpu"),
-    _setting("BASE_MODEL", str, "where senior and junior start", f"{MODEL}.path", f"{TEAM}.junior", GENERATOR),
-    _setting("POLICY_MODEL", str, "where the senior starts", f"{MODEL}.path"),
-    _setting("JUNIOR_MODEL", str, "the frozen junior", f"{TEAM}.junior"),
-    _setting("JUNIOR_POOL", str, "juniors, with commas between them; a rollout draws one", f"{TEAM}.pool"),
-    _setting("JUNIOR_REFRESH", int, "steps after which the junior takes the senior's weights", f"{TEAM}.refresh_every"),
-    _setting("GENERATOR_MODEL", str, "stv: whose attempts the verifier learns to judge", GENERATOR),
+    _setting("PROFILE", str, "the set of defaults: cpu, one-gpu, two-gpu, or auto, which goes by the number of GPUs"),
+    _setting("BASE_MODEL", str, "the model that every role starts from", f"{MODEL}.path", f"{TEAM}.junior"),
+    _setting("POLICY_MODEL", str, "the model that the senior starts from, in place of BASE_MODEL", f"{MODEL}.path"),
+    _setting("JUNIOR_MODEL", str, "the frozen junior, in place of BASE_MODEL", f"{TEAM}.junior"),
+    _setting("JUNIOR_POOL", str, "several juniors, with commas between them; each rollout draws one", f"{TEAM}.pool"),
     _setting(
-        "REFERENCE_MODEL", str, "stv: who writes the reference solutions that are missing", "tandem.reference_writer"
+        "JUNIOR_REFRESH",
+        int,
+        "copy the senior's weights into the junior after every so many steps",
+        f"{TEAM}.refresh_every",
     ),
-    Variable(
-        "VERIFIER_MODEL",
+    _shared("TASK", str, "a task of your own, as FILE.py:NAME", "tandem.task"),
+    _shared("THINKING", bool, "turn on the thinking mode of the model's chat template", "tandem.thinking"),
+    _setting(
+        "TRAIN_FILES",
         str,
-        "who verifies, in vil, tango and evaluation; there by default the run's, else the model itself, or none",
-        ("tandem.verifier",),
-        "verifier",
-        ("train", "eval all"),
+        "the problems to train on: files or named sets, with commas between them",
+        "data.train_files",
     ),
-    _setting("VERIFIER_MAX_PROMPT", int, "tango: by default MAX_PROMPT + MAX_RESPONSE", "tandem.verifier_max_prompt"),
-    _setting("VERIFIER_MAX_RESPONSE", int, "tango: by default twice MAX_RESPONSE", "tandem.verifier_max_response"),
-    _setting("VERIFIER_LR", float, "tango: by default LR", "tandem.verifier_lr"),
-    _shared("THINKING", bool, "turn on the model's thinking mode", "tandem.thinking"),
-    _setting("TRAIN_FILES", str, "problem files, with commas between them", "data.train_files"),
-    _setting("VAL_FILES", str, "those to validate on", "data.val_files"),
-    _setting("TEST_FILES", str, "those to evaluate the run on by default", "tandem.test_files"),
-    _shared("KEEP_OVERLAP", bool, "train and evaluate on problems that are in both sets", "tandem.keep_overlap"),
-    _setting("EXAMPLES", int, "worked examples before each problem", "tandem.examples"),
-    _shared("DROP_ODD_ROWS", bool, "leave out a file's odd rows instead of refusing it", "tandem.drop_odd_rows"),
-    _setting("REWARD", str, "math (correctness, for any task), composite, random, format or FILE.py:FUNCTION"),
+    _setting("VAL_FILES", str, "the problems to validate on", "data.val_files"),
+    _setting("TEST_FILES", str, "the problems that the run is evaluated on by default", "tandem.test_files"),
+    _shared(
+        "KEEP_OVERLAP",
+        bool,
+        "keep the problems that are both trained and tested on, as the paper does",
+        "tandem.keep_overlap",
+    ),
+    _setting("EXAMPLES", int, "the number of worked examples to show before each problem", "tandem.examples"),
+    _shared(
+        "DROP_ODD_ROWS", bool, "leave out a file's doubtful rows, instead of refusing the file", "tandem.drop_odd_rows"
+    ),
     _setting(
-        "REWARD_WEIGHTS", str, "composite: think=0.2,schema=0.2,leak=-0.5,constraints=0.2", "tandem.reward_weights"
+        "REWARD",
+        str,
+        "what training rewards: math (correctness in any task), composite, random, format or FILE.py:FUNCTION",
     ),
-    _shared("CODE_SANDBOX", str, "auto, bubblewrap, landlock, or unsafe to run code even where isolation fails"),
+    _setting(
+        "REWARD_WEIGHTS",
+        str,
+        "the weights of the composite reward, such as think=0.2,schema=0.2,leak=-0.5,constraints=0.2",
+        "tandem.reward_weights",
+    ),
+    _shared(
+        "CODE_SANDBOX",
+        str,
+        "how programs are isolated: auto, bubblewrap, landlock, or unsafe to run them even if that fails",
+    ),
     _shared("VAL_REWARD", str, "what judges validation and evaluation: math, FILE.py:FUNCTION, or 1 for REWARD"),
     _setting("SELECTION", str, "the authors' name for SCHEDULE", f"{TEAM}.schedule.name"),
-    _setting("SCHEDULE", str, "paragraph, sentence, word, bernoulli, chunk or FILE.py:NAME", f"{TEAM}.schedule.name"),
-    _shared("FIRST_WRITER", str, "senior, junior or random", f"{TEAM}.schedule.first_writer"),
-    _setting("PROB_PRIMARY", float, "word, bernoulli: the senior's chance", f"{TEAM}.schedule.senior_probability"),
-    _setting("MAX_GAP_TOKENS", int, "word: the longest stretch without a draw", f"{TEAM}.schedule.max_gap_tokens"),
-    _setting("CHUNK_SIZE", int, "chunk: tokens in a turn", f"{TEAM}.schedule.chunk_size"),
-    _setting("JR_TKN_WEIGHT", float, "the weight of a junior's token in the loss", f"{TEAM}.junior_token_weight"),
-    _setting("ENGINE", str, "auto, relay or paired", f"{TEAM}.engine"),
-    _setting("JUNIOR_REPLICAS", int, "relay: the junior's engines", f"{TEAM}.junior_replicas"),
-    _setting("SEED", int, "of data order, sampling and author draws", "tandem.seed"),
+    _setting(
+        "SCHEDULE",
+        str,
+        "who writes next: paragraph, sentence, word, bernoulli, chunk or FILE.py:FUNCTION",
+        f"{TEAM}.schedule.name",
+    ),
+    _shared(
+        "FIRST_WRITER",
+        str,
+        "who begins a response: senior, junior or random; by default the schedule decides",
+        f"{TEAM}.schedule.first_writer",
+    ),
+    _setting(
+        "PROB_PRIMARY",
+        float,
+        "the senior's chance at each draw of the word and bernoulli schedules",
+        f"{TEAM}.schedule.senior_probability",
+    ),
+    _setting(
+        "MAX_GAP_TOKENS",
+        int,
+        "the most tokens between two draws of the word schedule",
+        f"{TEAM}.schedule.max_gap_tokens",
+    ),
+    _setting("CHUNK_SIZE", int, "the number of tokens in a turn of the chunk schedule", f"{TEAM}.schedule.chunk_size"),
+    _setting(
+        "JR_TKN_WEIGHT", float, "the weight of a junior's token in the loss, from 0 to 1", f"{TEAM}.junior_token_weight"
+    ),
+    _setting("ENGINE", str, "how two models share vLLM: relay, paired or auto", f"{TEAM}.engine"),
+    _setting(
+        "JUNIOR_REPLICAS",
+        int,
+        "the number of the junior's engines in a relay; by default one for each node",
+        f"{TEAM}.junior_replicas",
+    ),
+    _setting("SEED", int, "the seed of the data's order, of sampling and of the draws of authors", "tandem.seed"),
     _setting("LR", float, "the learning rate", f"{ACTOR}.optim.lr"),
-    _setting("CLIP_RATIO", float, "PPO's clip", f"{ACTOR}.clip_ratio"),
+    _setting("CLIP_RATIO", float, "PPO's clip ratio", f"{ACTOR}.clip_ratio"),
     _setting("KL_COEF", float, "the weight of the KL term, in a recipe that has one", f"{ACTOR}.kl_loss_coef"),
-    _setting("KL_LOSS_TYPE", str, "low_var_kl, kl, abs or mse", f"{ACTOR}.kl_loss_type"),
-    _setting("LORA_RANK", int, "train an adapter of this rank", f"{MODEL}.lora_rank"),
-    _setting("TRAIN_BATCH", int, "problems in a step", "data.train_batch_size"),
-    _setting("MINI_BATCH", int, "problems in an optimiser update", f"{ACTOR}.ppo_mini_batch_size"),
-    _setting("MINI_BATCH_ROWS", int, "or responses in one, in whole groups", "tandem.mini_batch_rows"),
-    _setting("ROLLOUT_N", int, "rollouts of each problem", f"{ROLLOUT}.n"),
-    _setting("ROLLOUT_TEMP", float, "their temperature", f"{ROLLOUT}.temperature"),
-    _setting("MAX_PROMPT", int, "tokens in a prompt", "data.max_prompt_length"),
-    _setting("MAX_RESPONSE", int, "tokens in a response", "data.max_response_length"),
-    _setting("PPO_MAX_TOKEN", int, "tokens in a micro-batch", f"{ACTOR}.ppo_max_token_len_per_gpu"),
-    _setting("DYNAMIC_SAMPLING", bool, "replace groups of equal rewards", "algorithm.filter_groups.enable"),
-    _setting("MAX_GEN_BATCHES", int, "batches that a step may sample", "algorithm.filter_groups.max_num_gen_batches"),
-    _setting("TOTAL_STEPS", int, "stop after so many steps", "trainer.total_training_steps"),
-    _setting("TOTAL_EPOCHS", int, "or after so many passes over the problems", "trainer.total_epochs"),
-    _setting("TEST_FREQ", int, "steps between validations; 0 for never", "trainer.test_freq"),
-    _setting("VAL_N", int, "samples of each validation problem", f"{ROLLOUT}.val_kwargs.n"),
-    _setting("VAL_DO_SAMPLE", bool, "false to validate greedily", f"{ROLLOUT}.val_kwargs.do_sample"),
-    _setting("VAL_TEMP", float, "validation's temperature", f"{ROLLOUT}.val_kwargs.temperature"),
-    _setting("VAL_TOP_P", float, "validation's top-p", f"{ROLLOUT}.val_kwargs.top_p"),
-    _setting("VAL_TOP_K", int, "validation's top-k", f"{ROLLOUT}.val_kwargs.top_k"),
-    _setting("VAL_AS_TEAM", bool, "also validate with the junior", f"{TEAM}.validate"),
-    _setting("SAVE_FREQ", int, "steps between saves; 0 for never", "trainer.save_freq"),
-    _setting("MAX_CKPT_KEEP", int, "resume states to keep; 0 for all", "trainer.max_actor_ckpt_to_keep"),
-    _setting("EXPORT_DTYPE", str, "of the saved weights: float32 or bfloat16", "tandem.export_dtype"),
-    _setting("EXP_NAME", str, "the run's folder under CKPT_ROOT", "trainer.experiment_name"),
-    _setting("CKPT_DIR", str, "the run's folder, anywhere", "trainer.default_local_dir"),
-    _setting("PROJECT_NAME", str, "in wandb", "trainer.project_name"),
-    _setting("CHECK_FIT", bool, "refuse a run that does not fit", "tandem.check_fit"),
-    _setting("TRAIN_GPUS", int, "cards that train, on each node", "trainer.n_gpus_per_node"),
-    _setting("NNODES", int, "nodes that train", "trainer.nnodes"),
-    _setting("RAY_ADDRESS", str, "a Ray cluster to join", "ray_kwargs.ray_init.address"),
-    _setting("TENSOR_PARALLEL", int, "cards in an engine", f"{ROLLOUT}.tensor_model_parallel_size"),
-    _setting("ROLLOUT_GPU_UTIL", float, "an engine's share of its card", f"{ROLLOUT}.gpu_memory_utilization"),
-    _setting("OFFLOAD", bool, "keep the trainer's state in host memory", f"{ACTOR}.fsdp_config.param_offload"),
-    _flag("MODEL", "model", "a Hub id, a checkpoint or a run folder; by default the latest run"),
-    _flag("JUNIOR", "junior", "models, MODEL@URL or person, with commas between them; by default the run's"),
-    Variable("JUNIOR_API_KEY", str, "of a junior behind an endpoint", commands=("eval", "eval all")),
-    _flag("BENCHMARKS", "benchmarks", "names or problem files, with commas between them"),
-    _flag("UNSEEN_BY", "unseen_by", "further runs, whose training and validation problems are left out"),
-    Variable("MAX_GRADER_FAILURES", float, "the share of answers that may time out", commands=("eval", "eval all")),
-    _flag("EXAMPLES_FROM", "examples_from", "the run whose worked examples to show"),
-    _flag("TAG", "tag", "the results' folder under RESULTS_ROOT"),
-    _flag("N", "n", "samples of each problem"),
-    _flag("LIMIT", "limit", "the first so many problems of all"),
-    _flag("LIMIT_PER_BENCHMARK", "limit_per_benchmark", "the first so many of each benchmark"),
-    _flag("MAX_TOKENS", "max_tokens", "tokens in a response"),
-    _flag("HANDOFF_SCHEDULE", "schedule", "who writes next in handoff"),
-    _flag("PHASES", "phases", "of solo, handoff, legibility, refine, verify and first_error; by default the run's"),
-    _flag("LABELLED_STEPS", "labelled_steps", "first_error: files in ProcessBench's format, with commas between them"),
-    _flag("REFINE_PROTOCOL", "protocol", "refine: coverrl or stv; by default the run's"),
-    _flag("REFINE_ROUNDS", "rounds", "refine: attempts in a chain, at most"),
-    _flag("GPU_UTIL", "gpu_util", "an engine's share of its card"),
-    Variable("SINGLE_GPU", bool, "use only the first card", commands=("eval all",)),
-    _shared("ENFORCE_EAGER", bool, "compile nothing in the engines", f"{ROLLOUT}.enforce_eager"),
+    _setting("KL_LOSS_TYPE", str, "the estimator of the KL term: low_var_kl, kl, abs or mse", f"{ACTOR}.kl_loss_type"),
+    _setting("LORA_RANK", int, "train a LoRA adapter of this rank, in place of all the weights", f"{MODEL}.lora_rank"),
+    _setting("TRAIN_BATCH", int, "the number of problems in a training step", "data.train_batch_size"),
+    _setting("MINI_BATCH", int, "the number of problems in one optimizer step", f"{ACTOR}.ppo_mini_batch_size"),
+    _setting(
+        "MINI_BATCH_ROWS",
+        int,
+        "in place of MINI_BATCH, about the number of responses in one optimizer step",
+        "tandem.mini_batch_rows",
+    ),
+    _setting("ROLLOUT_N", int, "the number of rollouts of each problem", f"{ROLLOUT}.n"),
+    _setting("ROLLOUT_TEMP", float, "the temperature of the rollouts", f"{ROLLOUT}.temperature"),
+    _setting(
+        "MAX_PROMPT",
+        int,
+        "the most tokens in a prompt; longer problems are left out, and listed",
+        "data.max_prompt_length",
+    ),
+    _setting("MAX_RESPONSE", int, "the most tokens in a response", "data.max_response_length"),
+    _setting("PPO_MAX_TOKEN", int, "the most tokens in a micro-batch", f"{ACTOR}.ppo_max_token_len_per_gpu"),
+    _setting(
+        "DYNAMIC_SAMPLING",
+        bool,
+        "drop groups of equal rewards, and sample further problems in their place",
+        "algorithm.filter_groups.enable",
+    ),
+    _setting(
+        "MAX_GEN_BATCHES",
+        int,
+        "the most batches that a step may sample to find groups to train on",
+        "algorithm.filter_groups.max_num_gen_batches",
+    ),
+    _setting("TOTAL_STEPS", int, "stop after this many training steps", "trainer.total_training_steps"),
+    _setting(
+        "TOTAL_EPOCHS",
+        int,
+        "stop after this many passes over the problems, if that comes first",
+        "trainer.total_epochs",
+    ),
+    _setting("TEST_FREQ", int, "the number of steps between validations, or 0 for none", "trainer.test_freq"),
+    _setting("VAL_N", int, "the number of samples of each validation problem", f"{ROLLOUT}.val_kwargs.n"),
+    _setting("VAL_DO_SAMPLE", bool, "set this to false to validate greedily", f"{ROLLOUT}.val_kwargs.do_sample"),
+    _setting("VAL_TEMP", float, "the temperature of validation", f"{ROLLOUT}.val_kwargs.temperature"),
+    _setting("VAL_TOP_P", float, "the top-p of validation", f"{ROLLOUT}.val_kwargs.top_p"),
+    _setting("VAL_TOP_K", int, "the top-k of validation", f"{ROLLOUT}.val_kwargs.top_k"),
+    _setting("VAL_AS_TEAM", bool, "also validate in turns with the junior", f"{TEAM}.validate"),
+    _setting("SAVE_FREQ", int, "the number of steps between checkpoints, or 0 for none", "trainer.save_freq"),
+    _setting(
+        "MAX_CKPT_KEEP",
+        int,
+        "the number of resume states to keep, or 0 for all; the weights in hf/ are always kept",
+        "trainer.max_actor_ckpt_to_keep",
+    ),
+    _setting("EXPORT_DTYPE", str, "the precision of the weights in hf/: float32 or bfloat16", "tandem.export_dtype"),
+    _setting(
+        "EXP_NAME",
+        str,
+        "the name of the run's folder under CKPT_ROOT; by default the recipe's name",
+        "trainer.experiment_name",
+    ),
+    _setting("CKPT_DIR", str, "the run's folder, in place of CKPT_ROOT/EXP_NAME", "trainer.default_local_dir"),
+    _setting("PROJECT_NAME", str, "the name of the project in wandb", "trainer.project_name"),
+    _setting("CHECK_FIT", bool, "refuse a run that would not fit in memory or on disk", "tandem.check_fit"),
+    _setting("TRAIN_GPUS", int, "the number of GPUs on each node that train", "trainer.n_gpus_per_node"),
+    _setting("NNODES", int, "the number of nodes that train", "trainer.nnodes"),
+    _setting(
+        "RAY_ADDRESS",
+        str,
+        "a Ray cluster to join, as HOST:PORT or auto; by default the run starts its own",
+        "ray_kwargs.ray_init.address",
+    ),
+    _setting(
+        "TENSOR_PARALLEL", int, "the number of GPUs that one engine spans", f"{ROLLOUT}.tensor_model_parallel_size"
+    ),
+    _setting(
+        "ROLLOUT_GPU_UTIL",
+        float,
+        "the share of a GPU's memory that an engine takes",
+        f"{ROLLOUT}.gpu_memory_utilization",
+    ),
+    _setting(
+        "OFFLOAD", bool, "keep the trainer's state in host memory between updates", f"{ACTOR}.fsdp_config.param_offload"
+    ),
+    _flag("MODEL", "model", "the model to evaluate: a Hub id, a checkpoint or a run folder; by default the latest run"),
+    _flag(
+        "JUNIOR", "junior", "the partners: models, MODEL@URL or person, with commas between them; by default the run's"
+    ),
+    Variable("JUNIOR_API_KEY", str, "the key of a junior that is behind an endpoint", commands=("eval", "eval all")),
+    _flag("BENCHMARKS", "benchmarks", "the problems: benchmarks' names or files, with commas between them"),
+    _flag(
+        "UNSEEN_BY",
+        "unseen_by",
+        "further runs, with commas between them, whose training and validation problems are left out",
+    ),
+    Variable(
+        "MAX_GRADER_FAILURES",
+        float,
+        "the share of answers on which the grader may fail; by default 0.05",
+        commands=("eval", "eval all"),
+    ),
+    _flag(
+        "EXAMPLES_FROM",
+        "examples_from",
+        "the run whose worked examples go before each problem; by default the evaluated one",
+    ),
+    _flag("TAG", "tag", "the name of the results' folder under RESULTS_ROOT; by default it follows the model's"),
+    _flag("N", "n", "the number of samples of each problem; by default 8"),
+    _flag("LIMIT", "limit", "evaluate only this many problems, from the start of the joined benchmarks"),
+    _flag("LIMIT_PER_BENCHMARK", "limit_per_benchmark", "evaluate only this many problems of each benchmark"),
+    _flag("MAX_TOKENS", "max_tokens", "the most tokens in a response; by default 3000, or a cpu run's own limit"),
+    _flag("HANDOFF_SCHEDULE", "schedule", "who writes next in the handoff evaluation; by default paragraph"),
+    _flag("PHASES", "phases", "the evaluations to run, with commas between them; by default the recipe's"),
+    _flag("EVAL_RECIPE", "recipe", "the recipe whose evaluations to run; by default the run's"),
+    *(_flag(*entry) for entry in registry().EVALUATION_VARIABLES),
+    _flag(
+        "GPU_UTIL",
+        "gpu_util",
+        "the share of a GPU's memory that an engine takes; by default 0.85, or 0.42 for two on one GPU",
+    ),
+    Variable("SINGLE_GPU", bool, "use only the first GPU", commands=("eval all",)),
+    _shared(
+        "ENFORCE_EAGER",
+        bool,
+        "compile nothing in the engines; on GPUs the default is true for the paired engine alone",
+        f"{ROLLOUT}.enforce_eager",
+    ),
     _shared("GPU_CACHE_MB", int, "a fixed size for each engine's KV cache, on a GPU that other jobs use too"),
-    _shared("GPUS", str, "the cards to use, in order"),
-    _shared("CKPT_ROOT", str, "where runs are"),
-    _shared("DATA_ROOT", str, "where built data sets are"),
-    _shared("RESULTS_ROOT", str, "where results are"),
-    _shared("TANDEM_DEVICE", str, "cpu or gpu, in place of what is detected"),
-    _shared("TANDEM_ENV_BIN", str, "the scripts' environment, in place of .venv/bin"),
+    _shared("GPUS", str, "the GPUs to use, with commas between them and the trainers' first; by default all"),
+    _shared("CKPT_ROOT", str, "the folder of runs; by default checkpoints"),
+    _shared("DATA_ROOT", str, "the folder of built data sets; by default data"),
+    _shared("RESULTS_ROOT", str, "the folder of results; by default results"),
+    _shared("TANDEM_DEVICE", str, "cpu or gpu, in place of the hardware that is detected"),
+    _shared("TANDEM_ENV_BIN", str, "the environment that the scripts run in, in place of .venv/bin"),
 )
 VARIABLES = {variable.name: variable for variable in _DECLARED}
 
 
+# The variables of a role NAME end in these, as in NAME_MODEL. Each sets the key `roles.NAME.` and its own lower case.
+ROLE_VARIABLES: dict[str, type] = {"MODEL": str, "LR": float, "MAX_PROMPT": int, "MAX_RESPONSE": int}
+STUDY_VARIABLES = "TANDEM_STUDY_VARIABLES"  # A study lists here the variables that its file sets.
+
+
 def read_variable(name: str, default: Any = None) -> Any:
-    """Its value, of the type that it is declared with."""
-    text, kind = os.environ.get(name, "").strip(), VARIABLES[name].kind
-    if text and not fits(text, kind):
+    """Return the variable's value, in the type that it is declared with."""
+    return _read(name, VARIABLES[name].kind, default)
+
+
+def read_role_variable(role: str, ending: str) -> Any:
+    """Return the value of a role's variable, such as JUDGE_MODEL, or None. In a study only its file can set one."""
+    name, from_study = f"{role.upper()}_{ending}", os.environ.get(STUDY_VARIABLES)
+    if from_study is not None and name not in from_study.split(","):
+        return None
+    return _read(name, ROLE_VARIABLES[ending], None)
+
+
+def kind_of_role_variable(name: str) -> type | None:
+    """Return the type that a variable of this name would have as some role's, or None if it can be no role's."""
+    return next((kind for ending, kind in ROLE_VARIABLES.items() if re.fullmatch(rf"[A-Z]\w*_{ending}", name)), None)
+
+
+def _read(name: str, kind: type, default: Any) -> Any:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        return default
+    if not fits(text, kind):
         raise TandemError(f"{name}={text} must be {KINDS[kind]}.")
-    return default if not text else BOOLEANS[text.lower()] if kind is bool else kind(text)
+    return BOOLEANS[text.lower()] if kind is bool else kind(text)
 
 
 def fits(text: str, kind: type) -> bool:
@@ -171,22 +310,29 @@ def fits(text: str, kind: type) -> bool:
 
 
 def help_for(command: Command) -> str:
-    """The variables' part of the command's --help."""
-    rows = (
-        textwrap.fill(each.meaning, 100, initial_indent=f"  {each.name:<22}", subsequent_indent=" " * 24)
-        for each in _DECLARED
-        if command in each.commands
+    """Return the part of the command's --help that lists its variables."""
+    return help_table("variables", [(each.name, each.meaning) for each in _DECLARED if command in each.commands])
+
+
+def help_table(title: str, rows: Sequence[tuple[str, str]]) -> str:
+    """Lay out names and their meanings for --help."""
+    width = max(20, *(len(name) for name, _ in rows)) + 2
+    lines = (
+        textwrap.fill(meaning, 100, initial_indent=f"  {name:<{width}}", subsequent_indent=" " * (width + 2))
+        for name, meaning in rows
     )
-    return "\n".join(["variables:", *rows])
+    return "\n".join([f"{title}:", *lines])
 
 
 def variable_for(key: str) -> str | None:
-    """The variable that sets this setting, if one does."""
+    """Return the name of the variable that sets this setting, if one does."""
+    if (of_role := re.fullmatch(r"roles\.(\w+)\.(\w+)", key)) and of_role[2].upper() in ROLE_VARIABLES:
+        return f"{of_role[1]}_{of_role[2]}".upper()
     if key.startswith((REWARD, "tandem.val_reward")):
         return "REWARD" if key.startswith(REWARD) else "VAL_REWARD"
     return next((each.name for each in reversed(_DECLARED) if key in each.settings), None)
 
 
 def label(key: str) -> str:
-    """How to call a setting in a message."""
+    """Return the name of a setting for a message, with its variable if it has one."""
     return f"{name} ({key})" if (name := variable_for(key)) else key

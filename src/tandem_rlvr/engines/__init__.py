@@ -1,1 +1,1 @@
-"""vLLM behind the method's engine protocol."""
+"""vLLM, behind the engine protocol of `core`."""

@@ -1,4 +1,4 @@
-"""One body's pass over spans of its own, inside a step that vLLM's runner prepared for the whole pair."""
+"""The forward pass of one of a pair's two models (a body), within a step that vLLM prepared for the whole pair."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,8 +21,11 @@ class BodyPasses:
                 "requests in any order, such as FLASH_ATTN."
             )
 
-    def run(self, body: torch.nn.Module, spans: Sequence[Span]) -> torch.Tensor:
-        """The hidden state at the last position of each span."""
+    def run(self, body: torch.nn.Module, spans: Sequence[Span]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the hidden state at the last position of each span, and those at all positions, span after span.
+
+        Under CUDA graphs the second is a buffer that the next pass overwrites.
+        """
         runner, batch = self._runner, self._runner.input_batch
         table = batch.block_table[0]
         rows = np.array([batch.req_id_to_index[span.request_id] for span in spans])
@@ -61,7 +64,8 @@ class BodyPasses:
             batch_descriptor=graph,
             slot_mapping=dict.fromkeys(self._layers, slot_ids),
         ):
-            return body(input_ids, position_ids)[common.query_start_loc[1:] - 1]
+            states = body(input_ids, position_ids)
+        return states[common.query_start_loc[1:] - 1], states
 
     def _on_device(self, values: torch.Tensor) -> torch.Tensor:
         return values.to(self._runner.device, non_blocking=True)

@@ -30,7 +30,7 @@ def part_of(weight_name: str) -> str:
 
 
 class Checksums:
-    """Adds up weights as they pass by, in the engine's precision, without waiting for the GPU."""
+    """Sums weights as they pass by, in the engine's precision, without waiting for the GPU."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype

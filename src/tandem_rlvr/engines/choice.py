@@ -1,4 +1,4 @@
-"""Which engine a team runs on."""
+"""Choosing the engine that a team runs on."""
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.schedules import Schedule
@@ -9,7 +9,10 @@ PAIRABLE = ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
 
 
 def why_not_paired(first: Model, second: Model) -> str | None:
-    """vLLM builds attention metadata from one model's sizes, so the two must have one shape."""
+    """Return why the paired engine cannot hold these two models, or None if it can.
+
+    vLLM builds attention metadata from one model's sizes, so the two must have the same shape.
+    """
     for name, value in first.shape.items():
         if value != second.shape[name]:
             return f"the two models differ in {name} ({value} and {second.shape[name]})"
@@ -24,22 +27,23 @@ def why_not_paired(first: Model, second: Model) -> str | None:
 
 
 def choose_engine(
-    asked: str, schedule: Schedule, obstacle: str | None, one_card: bool = False, for_relay: str | None = None
+    asked: str, schedule: Schedule, obstacle: str | None, one_gpu: bool = False, for_relay: str | None = None
 ) -> tuple[str, str]:
-    """The engine and the reason for it. `obstacle` is what `why_not_paired` says.
+    """Return the engine to use, and the reason for it.
 
-    `for_relay` is a reason to prefer the relay, which counts only if turns are long, as it is then not far behind.
+    `obstacle` is what `why_not_paired` says. `for_relay` is a reason to prefer the relay. It counts only if turns are
+    long, as only then is the relay nearly as fast.
     """
     if asked not in ENGINES:
         raise TandemError(f"Unknown engine {asked!r}. Choose from: {', '.join(ENGINES)}.")
-    if one_card and (obstacle or asked == "relay"):
+    if one_gpu and (obstacle or asked == "relay"):
         cause = f"which cannot hold this pair: {obstacle}" if obstacle else "not relay"
         raise TandemError(f"Training on one GPU needs the paired engine, {cause}. ENGINE=relay needs two GPUs.")
     if asked == "paired" and obstacle:
         raise TandemError(f"The paired engine cannot hold this pair: {obstacle}. Use the relay engine.")
     if asked != "auto":
         return asked, "as asked"
-    if one_card:
+    if one_gpu:
         return "paired", "one GPU"
     if obstacle:
         return "relay", f"{'slow for short turns, but ' * schedule.has_short_turns}paired is out: {obstacle}"

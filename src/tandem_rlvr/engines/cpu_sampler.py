@@ -1,4 +1,7 @@
-"""vLLM's distribution, sampled cheaply. Its own CPU sampler sorts the vocabulary and draws noise for all of it."""
+"""A cheaper sampler for CPUs, with vLLM's distribution.
+
+vLLM's own sorts the vocabulary and draws noise for all of it.
+"""
 
 import torch
 from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
@@ -26,7 +29,7 @@ class OneDrawSampler(torch.nn.Module):
 
 
 def keep_top(logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None) -> torch.Tensor:
-    """vLLM's own top-k and top-p filter, run on only the tokens that top-k can keep, ties included."""
+    """Apply vLLM's own top-k and top-p filter, but only to the tokens that top-k can keep, ties included."""
     if k is None:
         return apply_top_k_top_p_pytorch(logits, k, p)
     lowest_kept = logits.topk(int(k.max())).values[:, -1:]

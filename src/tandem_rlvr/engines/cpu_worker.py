@@ -12,7 +12,7 @@ from tandem_rlvr.engines.paired_worker import PairsModels
 from tandem_rlvr.stack.environment import CORES_LOCK
 
 
-class Worker(PairsModels, CPUWorker):
+class CpuWorker(PairsModels, CPUWorker):
     def init_device(self) -> None:
         super().init_device()
         self.use_one_draw_sampler(True)
@@ -20,7 +20,10 @@ class Worker(PairsModels, CPUWorker):
 
     @contextmanager
     def _all_cores(self) -> Iterator[None]:
-        """A job's engines take turns step by step. Two steps at once take ten times as long, spinning at barriers."""
+        """Hold all the cores for one step.
+
+        Two engines that step at once take ten times as long, as they spin at barriers.
+        """
         if self.rank == 0:  # an engine's other shards run beside its first
             fcntl.flock(self._cores, fcntl.LOCK_EX)
         try:

@@ -3,11 +3,12 @@ from vllm.v1.worker import gpu_worker
 from tandem_rlvr.engines.paired_worker import PairsModels
 
 
-class Worker(PairsModels, gpu_worker.Worker):
+class GpuWorker(PairsModels, gpu_worker.Worker):
     def sleep(self, level: int = 1) -> None:
-        """Once it has slept, vLLM asserts that the whole card's free memory has not fallen.
+        """Free the engine's memory, and tolerate another job on the same GPU.
 
-        Another job on the card can break that. A cache of fixed size (GPU_CACHE_MB) says that there may be one.
+        After sleeping, vLLM asserts that the GPU's free memory has not fallen, which another job can make false. A
+        cache of fixed size (GPU_CACHE_MB) says that there may be such a job.
         """
         try:
             super().sleep(level)

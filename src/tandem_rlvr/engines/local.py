@@ -1,9 +1,10 @@
 """Engines on this machine's own hardware, for the commands that do not train."""
 
+import math
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,13 +24,14 @@ from tandem_rlvr.stack import environment, hardware
 if TYPE_CHECKING:
     from tandem_rlvr.engines.vllm_engine import VllmEngine
 
-OWN_CARD_SHARE, SHARED_CARD_SHARE = 0.85, 0.42
-REQUESTS_PER_CARD = 512
+OWN_GPU_SHARE = 0.85  # of a GPU's memory, which the engines on it divide by default
+MOST_OF_A_GPU = 0.96  # and the most that they can have together
+REQUESTS_PER_GPU = 512
 
 
 @dataclass
 class LocalEngines:
-    """A context that shuts down the engines started in it. What they print goes to the log."""
+    """Starts engines, and shuts them all down when its `with` block ends. What they print goes to the log."""
 
     log: Path
     context_tokens: int
@@ -40,15 +42,15 @@ class LocalEngines:
     def __post_init__(self) -> None:
         self.device = hardware.device()
         environment.require_stack(self.device)
-        self.cards = [gpu.index for gpu in hardware.usable_gpus()][: 1 if self.single_gpu else None]
+        self.gpus = [gpu.index for gpu in hardware.usable_gpus()][: 1 if self.single_gpu else None]
         if self.gpu_share is not None and not 0 < self.gpu_share < 1:
             raise TandemError(f"The share of a GPU's memory must be between 0 and 1, not {self.gpu_share}.")
         self.started: list[VllmEngine] = []
 
     @property
     def requests_at_once(self) -> int:
-        """Enough to keep every card's cache full."""
-        return REQUESTS_PER_CARD * (len(self.cards) or 1)
+        """The number of requests that keeps every GPU's cache full."""
+        return REQUESTS_PER_GPU * (len(self.gpus) or 1)
 
     def __enter__(self) -> "LocalEngines":
         return self
@@ -61,33 +63,40 @@ class LocalEngines:
             raise self._failure("An engine failed", error) from error
 
     async def replicas(self, model: Model, second: Model | None = None, scoring: bool = False) -> list["VllmEngine"]:
-        """One engine on each card."""
-        return [await self.start(model, card, second, scoring) for card in range(len(self.cards) or 1)]
+        """Start one engine on each GPU."""
+        return [await self.start(model, gpu, second, scoring) for gpu in range(len(self.gpus) or 1)]
 
     async def team(self, senior: Model, junior: Model, schedule: Schedule, engine: str) -> Relay | Paired:
+        """Start the engines of two models that take turns, and return their writer."""
         vocabulary = Vocabulary(senior.tokenizer)
         if engine == "paired":
             return Paired(Replicas(await self.replicas(senior, junior)), schedule, vocabulary)
-        return Relay(*await self.pairs(senior, junior), schedule, vocabulary)
+        seniors, juniors = await self.apart([senior, junior], [None, None])
+        return Relay(seniors, juniors, schedule, vocabulary)
 
-    async def pairs(self, senior: Model, junior: Model, junior_context: int | None = None) -> tuple[Replicas, Replicas]:
-        """Each model's engines, on cards of their own if there are two or more."""
-        shared = len(self.cards) == 1
-        if shared and (self.gpu_share or 0) > 0.48:
-            raise TandemError(f"Two engines share one card, so each can have at most 0.48 of it, not {self.gpu_share}.")
-        pairs = range(max(1, len(self.cards) // 2))
-        seniors = [await self.start(senior, 2 * pair, shared=shared) for pair in pairs]
-        cards = (0 if shared else 2 * pair + 1 for pair in pairs)
-        juniors = [await self.start(junior, card, shared=shared, context=junior_context) for card in cards]
-        return Replicas(seniors), Replicas(juniors)
+    async def apart(self, models: Sequence[Model], contexts: Sequence[int | None]) -> list[Replicas]:
+        """Start engines for each model, on GPUs of its own if there are enough, and else with a share of one."""
+        gpus = len(self.gpus) or len(models)  # On a CPU nothing has to be shared out.
+        on_one_gpu = math.ceil(len(models) / gpus)
+        most = math.floor(100 * MOST_OF_A_GPU / on_one_gpu) / 100
+        if on_one_gpu > 1 and (self.gpu_share or 0) > most:
+            raise TandemError(
+                f"{on_one_gpu} engines share one GPU, so each can have at most {most} of it, not {self.gpu_share}."
+            )
+        started = []
+        for position, (model, context) in enumerate(zip(models, contexts, strict=True)):
+            places = range(position, max(1, gpus // len(models)) * len(models), len(models))
+            engines = [await self.start(model, place % gpus, sharers=on_one_gpu, context=context) for place in places]
+            started.append(Replicas(engines))
+        return started
 
     async def start(
         self,
         model: Model,
-        card: int = 0,
+        gpu: int = 0,
         second: Model | None = None,
         scoring: bool = False,
-        shared: bool = False,
+        sharers: int = 1,
         context: int | None = None,
     ) -> "VllmEngine":
         for each in filter(None, (model, second)):
@@ -100,12 +109,12 @@ class LocalEngines:
             max_model_len=context or self.context_tokens,
             eager=eager,
             scoring=scoring,
-            gpu_memory_share=self.gpu_share or (SHARED_CARD_SHARE if shared else OWN_CARD_SHARE),
+            gpu_memory_share=self.gpu_share or math.floor(100 * OWN_GPU_SHARE / sharers) / 100,
             second_model=str(second.folder) if second else None,
             overrides=self.overrides,
         )
         variables = environment.engine_variables(self.device, eager, second is not None, self.log)
-        variables |= {"CUDA_VISIBLE_DEVICES": self.cards[card]} if self.cards else {}
+        variables |= {"CUDA_VISIBLE_DEVICES": self.gpus[gpu]} if self.gpus else {}
         with _output_to(self.log), _variables(variables):
             from tandem_rlvr.engines.vllm_engine import VllmEngine, log_to
 
@@ -117,7 +126,10 @@ class LocalEngines:
         return self.started[-1]
 
     def _failure(self, what: str, error: BaseException | None) -> TandemError:
-        """An engine's own process knows the cause, and tells ours only that it died."""
+        """Return the error for an engine that died.
+
+        Its process tells ours no cause, so the cause is taken from its log.
+        """
         causes = re.findall(
             r"^\(\w+ pid=\d+\).*?\b(\w+Error: .*)$", self.log.read_text(errors="replace")[-20_000:], re.M
         )
@@ -143,7 +155,10 @@ def _output_to(log: Path) -> Iterator[None]:
 
 @contextmanager
 def _variables(added: dict[str, str]) -> Iterator[None]:
-    """Only while an engine starts, so that the next one, and the search for cards, see the user's own."""
+    """Set environment variables while an engine starts.
+
+    The next engine, and the search for GPUs, see the user's own.
+    """
     before = dict(os.environ)
     os.environ.update(added)
     try:

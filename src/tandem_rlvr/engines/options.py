@@ -1,4 +1,4 @@
-"""How an engine is set up. Imports no vLLM, so that settings can be resolved and checked at once."""
+"""The arguments that an engine starts with. This module imports no vLLM, so that settings can be checked at once."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,19 +9,23 @@ from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 
 CPU_CACHE_BYTES = 1 << 30  # for each model
 RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
+SCORING = "tandem_score"  # in a request's extra_args: which body of a pair is to score which tokens
 SOLO_SALT = "solo"  # a solo request leaves the second body's cache unwritten, so a team must never reuse its blocks
 
 
 def junior_cpu_cache_bytes(senior: Shape, junior: Shape) -> int:
-    """Both engines of a relay hold the same rollouts, so a smaller junior needs less."""
+    """Return the size of the junior's cache on a CPU.
+
+    It holds the same rollouts as the senior's, so it may be smaller.
+    """
     return CPU_CACHE_BYTES * min(junior.cache_per_token, senior.cache_per_token) // senior.cache_per_token
 
 
 def extension_arguments(device: Device, second_model: str | None = None, shards: int = 1) -> dict[str, Any]:
-    """The vLLM arguments that every engine of ours has, whether we start it or verl does."""
+    """Return the vLLM arguments that all our engines have, whether we start them or verl does."""
     arguments: dict[str, Any] = {
         "scheduler_cls": "tandem_rlvr.engines.scheduler.turn_scheduler",
-        "worker_cls": f"tandem_rlvr.engines.{device}_worker.Worker",
+        "worker_cls": f"tandem_rlvr.engines.{device}_worker.{device.capitalize()}Worker",
     }
     if device == "cpu":
         arguments |= {
@@ -45,7 +49,10 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
 
 
 def _without_flashinfer() -> dict[str, Any]:
-    """FlashInfer needs a CUDA toolkit. vLLM would use it to autotune, to all-reduce, and for Blackwell's attention."""
+    """Return the arguments that keep vLLM from using FlashInfer, which needs a CUDA toolkit.
+
+    vLLM would otherwise use it to autotune, to all-reduce, and for attention on Blackwell GPUs.
+    """
     on_blackwell = any(int(gpu.capability) == 10 for gpu in installed_gpus())
     attention = {"attention_backend": "FLASH_ATTN"} if on_blackwell else {}
     passes = {"pass_config": {"fuse_allreduce_rms": False}}

@@ -1,4 +1,7 @@
-"""Two language models of one shape as one vLLM model. The worker says what each body reads and scores."""
+"""Two language models of one shape, called bodies, as one vLLM model.
+
+The worker says what each body reads and scores.
+"""
 
 import copy
 from collections.abc import Iterable
@@ -21,10 +24,10 @@ BODY_CLASSES = {"llama": LlamaForCausalLM, "qwen2": Qwen2ForCausalLM, "qwen3": Q
 
 class Step(Protocol):
     def read(self, bodies: tuple[torch.nn.Module, torch.nn.Module]) -> torch.Tensor:
-        """Runs the bodies, and returns hidden states in which each request's last row is its writer's."""
+        """Run the bodies, and return hidden states in which each request's last row comes from the body that writes."""
 
     def writers(self) -> list[int]:
-        """Each request's body, in the runner's order."""
+        """Return the body that writes for each request, in the runner's order."""
 
 
 class TandemPairedForCausalLM(torch.nn.Module):
@@ -40,7 +43,7 @@ class TandemPairedForCausalLM(torch.nn.Module):
 
     @property
     def model(self) -> torch.nn.Module:
-        """Where verl looks for the weights that it syncs."""
+        """The senior's network, under the name where verl looks for the weights that it syncs."""
         return self.first.model
 
     def embed_input_ids(self, input_ids: torch.Tensor) -> torch.Tensor:
@@ -72,18 +75,18 @@ class TandemPairedForCausalLM(torch.nn.Module):
         return logits
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> set[str]:
-        """vLLM's loader and verl's sync both come through here, and so reach the first body alone."""
+        """Load weights into the first body alone. Both vLLM's loader and verl's sync call this method."""
         loaded = {f"first.{name}" for name in self.first.load_weights(weights)}
         return loaded | {name for name, _ in self.second.named_parameters(prefix="second")}  # see load_second
 
     def load_second(self, folder: str | None = None) -> None:
-        """From the folder that it last came from, unless another is given."""
+        """Load the second body from a folder, which by default is the one that it last came from."""
         self._second_model_config.model = folder or self._second_model_config.model
         load_in_place(self.second, self._second_model_config)
 
 
 def _for_model(vllm_config: VllmConfig, path: str) -> VllmConfig:
-    """The engine's settings with another checkpoint, whose rotary base, norms and tying may be its own."""
+    """Return the engine's settings for another checkpoint, which may have its own rotary base, norms and tying."""
     other = copy.copy(vllm_config)
     # Two bodies of one class would else share a key in the compiler's cache, and one would load the other's graph.
     other.additional_config = vllm_config.additional_config | {"body": "second"}

@@ -1,8 +1,11 @@
-"""A vLLM worker's part in the paired engine: running its steps, recording authors, and keeping the second one whole."""
+"""A vLLM worker's part in the paired engine: running its steps, recording the authors, and restoring the junior's
+weights.
+"""
 
 import copy
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -10,21 +13,27 @@ from vllm.config import set_current_vllm_config
 
 from tandem_rlvr.engines import checksum
 from tandem_rlvr.engines.body_pass import BodyPasses
-from tandem_rlvr.engines.options import RECORD_KEY
+from tandem_rlvr.engines.options import RECORD_KEY, SCORING
 from tandem_rlvr.engines.paired_model import TandemPairedForCausalLM
 from tandem_rlvr.engines.reloading import load_in_place
-from tandem_rlvr.engines.turns import StepPlan, in_passes
+from tandem_rlvr.engines.turns import Span, StepPlan, in_passes
 from tandem_rlvr.engines.worker import WorkerTools, fingerprint
+
+SCORED_AT_ONCE = 256  # positions, each of which takes a row of logits
 
 
 @dataclass
 class PairedStep:
-    """Called from the model, by when the runner has put this step's rows in their final order."""
+    """One step of the paired engine.
+
+    The model calls it once the runner has put the step's rows in their final order.
+    """
 
     runner: Any
     passes: BodyPasses
     plan: StepPlan
-    records: dict[str, list[int]]  # under each request's key, the body that scored each of its tokens
+    records: dict[str, list[int]]  # under each request's key, the body that wrote each of its tokens
+    scores: dict[str, dict[int, float]]  # under each scoring request's key, log-probabilities by position
 
     def read(self, bodies: tuple[torch.nn.Module, torch.nn.Module]) -> torch.Tensor:
         runner, batch = self.runner, self.runner.input_batch
@@ -34,13 +43,37 @@ class PairedStep:
             for spans in in_passes(self.plan.spans[index], runner.max_num_tokens):
                 for place, span in enumerate(spans, start=sum(map(len, states))):
                     last_state[span.request_id, index] = place
-                states.append(self.passes.run(body, spans))
+                last_states, all_states = self.passes.run(body, spans)
+                states.append(last_states)
+                if any(map(self._scoring_of, spans)):
+                    self._score(body, spans, all_states)
         wanted = torch.tensor([last_state[name, self.plan.writers[name]] for name in batch.req_ids])
         scheduled = runner.query_start_loc.cpu[: batch.num_reqs + 1].diff()
         return torch.cat(states)[wanted.repeat_interleave(scheduled).to(runner.device, non_blocking=True)]
 
+    def _scoring_of(self, span: Span) -> dict[str, Any] | None:
+        return (self.runner.requests[span.request_id].sampling_params.extra_args or {}).get(SCORING)
+
+    def _score(self, body: Any, spans: list[Span], states: torch.Tensor) -> None:
+        """Record the body's log-probabilities of the tokens that scoring requests ask for within these spans."""
+        offsets = accumulate((span.end - span.start for span in spans), initial=0)
+        for span, offset in zip(spans, offsets, strict=False):
+            if not (asked := self._scoring_of(span)):
+                continue
+            first = asked["first"]  # The state at this position predicts the first token to be scored.
+            for start in range(max(first, span.start), span.end, SCORED_AT_ONCE):
+                end = min(start + SCORED_AT_ONCE, span.end)
+                logits = body.compute_logits(states[offset + start - span.start : offset + end - span.start])
+                if logits is not None:  # Under tensor parallelism only some ranks get the logits.
+                    targets = torch.tensor(asked["token_ids"][start - first : end - first], device=logits.device)
+                    logprobs = -torch.nn.functional.cross_entropy(logits.float(), targets, reduction="none")
+                    self.scores.setdefault(asked["key"], {}).update(enumerate(logprobs.tolist(), start))
+
     def writers(self) -> list[int]:
-        """A position is scored twice when a prefill is split or a request preempted, and is recorded once."""
+        """Return and record the body that writes for each request.
+
+        A split prefill or a preemption can repeat a position, which is recorded once.
+        """
         names = self.runner.input_batch.req_ids
         for name in names:
             request = self.runner.requests[name]
@@ -50,7 +83,10 @@ class PairedStep:
 
 
 class PairsModels(WorkerTools):
-    """Goes before vLLM's worker among the bases, and does nothing unless the model is the paired one."""
+    """A mixin for vLLM's worker, listed before it among the bases.
+
+    It does nothing unless the model is the paired one.
+    """
 
     vllm_config: Any
     use_v2_model_runner: bool
@@ -65,11 +101,15 @@ class PairsModels(WorkerTools):
             raise RuntimeError("The paired engine needs model runner V1, without async scheduling or speculation.")
         self._pair = self.model_runner.get_model()
         self._records: dict[str, list[int]] = {}
+        self._scores: dict[str, dict[int, float]] = {}
         self._load_second()
         self._checkpoint_fingerprint = fingerprint(self._pair.second.parameters())
 
     def wake_up(self, tags: list[str] | None = None) -> None:
-        """A deep sleep discards every weight, and the trainer sends back only the first model's."""
+        """Wake the engine, and reload the junior.
+
+        A deep sleep discards all weights, and the trainer sends only the senior's.
+        """
         super().wake_up(tags)  # type: ignore[misc]
         if self._pair and (tags is None or "weights" in tags):
             self._load_second()
@@ -77,7 +117,9 @@ class PairsModels(WorkerTools):
     def execute_model(self, scheduler_output: Any) -> Any:
         if not self._pair:
             return super().execute_model(scheduler_output)
-        self._pair.step = PairedStep(self.model_runner, self._passes, scheduler_output.step_plan, self._records)
+        self._pair.step = PairedStep(
+            self.model_runner, self._passes, scheduler_output.step_plan, self._records, self._scores
+        )
         try:
             return super().execute_model(scheduler_output)
         finally:
@@ -85,11 +127,17 @@ class PairsModels(WorkerTools):
 
     @cached_property
     def _passes(self) -> BodyPasses:
-        """The runner has its attention backend only once the cache is made."""
+        """The runner of the bodies' passes.
+
+        It is made on first use, as vLLM has no attention backend until the cache exists.
+        """
         return BodyPasses(self.model_runner)
 
     def pop_bodies(self, record_key: str) -> list[int]:
         return self._records.pop(record_key)
+
+    def pop_scores(self, key: str) -> list[float]:
+        return [logprob for _, logprob in sorted(self._scores.pop(key, {}).items())]
 
     def second_model_is_intact(self) -> bool:
         return fingerprint(self._pair.second.parameters()) == self._checkpoint_fingerprint
@@ -110,7 +158,9 @@ class PairsModels(WorkerTools):
         return self._pair.first if self._pair else self.model_runner.get_model()
 
     def load_junior(self, folder: str) -> str:
-        """Into the second body, or into a relay's whole model. Returns the fingerprint of what it now holds."""
+        """Load a checkpoint as the junior, in a paired engine or a relay's, and return the fingerprint of the new
+        weights.
+        """
         if self._pair:
             self._load_second(folder)
             self._checkpoint_fingerprint = fingerprint(self._pair.second.parameters())

@@ -10,7 +10,7 @@ from vllm.model_executor.model_loader.utils import process_weights_after_loading
 
 @torch.no_grad()
 def load_in_place(model: torch.nn.Module, model_config: Any) -> None:
-    """Every weight is first set to NaN, so that one which the checkpoint does not supply is noticed."""
+    """Load a checkpoint into a running model. Every weight is first set to NaN, so that a missing one is noticed."""
     for parameter in model.parameters():
         parameter.fill_(torch.nan)
     DefaultModelLoader(LoadConfig(use_tqdm_on_load=False)).load_weights(model, model_config)

@@ -1,4 +1,6 @@
-"""vLLM schedulers that follow a baton: to end a relay's request with its turn, or to direct the paired engine."""
+"""vLLM schedulers that follow a schedule's `Baton`, to end a relay's request with its turn or to direct the paired
+engine.
+"""
 
 from typing import Any
 
@@ -12,7 +14,7 @@ from vllm.v1.request import Request, RequestStatus
 from tandem_rlvr.core.writing.schedules import Baton
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import BOTH_MODELS, ONE_TURN
-from tandem_rlvr.engines.options import SOLO_SALT
+from tandem_rlvr.engines.options import SCORING, SOLO_SALT
 from tandem_rlvr.engines.turns import Bookmarks, StepPlan
 
 
@@ -55,8 +57,11 @@ class PairScheduler(TurnScheduler):
         )
 
     def add_request(self, request: Request) -> None:
-        shared = 0 if request.cache_salt == SOLO_SALT else request.num_prompt_tokens
-        request.bookmarks = Bookmarks(self._baton_of(request, BOTH_MODELS), shared)
+        if scoring := (request.sampling_params.extra_args or {}).get(SCORING):
+            request.bookmarks = Bookmarks(None, shared=0, sole_body=scoring["body"])
+        else:
+            shared = 0 if request.cache_salt == SOLO_SALT else request.num_prompt_tokens
+            request.bookmarks = Bookmarks(self._baton_of(request, BOTH_MODELS), shared)
         super().add_request(request)
 
     def _update_after_schedule(self, scheduler_output: SchedulerOutput) -> None:
@@ -78,7 +83,10 @@ class PairScheduler(TurnScheduler):
 
 
 def turn_scheduler(vllm_config: VllmConfig, **arguments: Any) -> TurnScheduler:
-    """vLLM settles on async scheduling late, and then expects the scheduler that goes with it."""
+    """Build the scheduler that suits the engine.
+
+    vLLM decides late whether to schedule asynchronously, so no class is named.
+    """
     if "second_model" in vllm_config.additional_config:
         return PairScheduler(vllm_config, **arguments)
     scheduler = AsyncTurnScheduler if vllm_config.scheduler_config.async_scheduling else TurnScheduler

@@ -1,4 +1,4 @@
-"""What each body of the paired engine reads in a step. Only the writer does, from where it last left off."""
+"""What each body of the paired engine reads in a step. Only the body that writes reads, from where it last left off."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ BODIES = (SENIOR_BODY, JUNIOR_BODY)
 
 
 class Span(NamedTuple):
-    """Positions of one request that pass through a body."""
+    """The positions of one request that pass through a body in one step."""
 
     request_id: str
     start: int
@@ -31,29 +31,38 @@ class StepPlan:
 
 @dataclass
 class Bookmarks:
-    """How far each body has read one request. Without a baton the senior writes alone."""
+    """How far each body has read one request. Without a baton, `sole_body` alone reads it."""
 
     baton: Baton | None
     shared: int  # positions that both read at once: a prompt, so that the rest of its group finds it cached
     read: list[int] | None = None  # by body; None while the request holds no cache
+    sole_body: int = SENIOR_BODY
 
     @property
     def writer(self) -> int:
-        return JUNIOR_BODY if self.baton and not self.baton.with_senior else SENIOR_BODY
+        if not self.baton:
+            return self.sole_body
+        return SENIOR_BODY if self.baton.with_senior else JUNIOR_BODY
 
     def read_by_both(self, end: int) -> int:
-        """Once a step has taken the writer to `end`."""
+        """Return how far both bodies will have read once a step has taken the writer to `end`."""
         return min(end, max(self.shared, self.read[1 - self.writer] if self.read else 0))
 
     def advance(self, start: int, end: int) -> dict[int, tuple[int, int]]:
-        """What each body must read when vLLM schedules these positions. It starts a request after its cached prefix."""
+        """Return the positions that each body must read when vLLM schedules those from `start` to `end`.
+
+        A new request starts after its cached prefix, which both bodies have read.
+        """
         before = self.read or [start, start]
         self.read = [max(before[body], end if body == self.writer else min(end, self.shared)) for body in BODIES]
         return {body: (before[body], self.read[body]) for body in BODIES if self.read[body] > before[body]}
 
 
 def in_passes(spans: Iterable[Span], most_tokens: int) -> Iterator[list[Span]]:
-    """vLLM's budget for a step counts no catching up, so a body may need several passes to stay within it."""
+    """Split the spans into passes of at most `most_tokens`.
+
+    vLLM's budget for a step does not count a body's catching up.
+    """
     current: list[Span] = []
     room = most_tokens
     for request_id, start, end in spans:

@@ -13,9 +13,9 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.generation import Completion, Request
-from tandem_rlvr.core.writing.writers import BOTH_MODELS, ONE_TURN
+from tandem_rlvr.core.writing.writers import BOTH_MODELS, ONE_TURN, SENIOR_BODY
 from tandem_rlvr.engines import paired_model  # noqa: F401  (registers the architecture)
-from tandem_rlvr.engines.options import RECORD_KEY, SOLO_SALT, EngineOptions
+from tandem_rlvr.engines.options import RECORD_KEY, SCORING, SOLO_SALT, EngineOptions
 
 
 def log_to(path: Path) -> None:
@@ -37,7 +37,7 @@ class VllmEngine:
 
     @classmethod
     async def from_arguments(cls, arguments: AsyncEngineArgs, scoring: bool = False) -> "VllmEngine":
-        # vLLM sizes its batches to the card only for a caller that it knows, and else stops at 128 sequences.
+        # vLLM sizes its batches to the GPU only for a caller that it knows, and else stops at 128 sequences.
         engine = cls(AsyncLLM.from_engine_args(arguments, usage_context=UsageContext.OPENAI_API_SERVER))
         if not scoring:
             await engine.call_workers("ban_padding_ids")
@@ -72,17 +72,29 @@ class VllmEngine:
             bodies=(await self.call_workers("pop_bodies", request_id))[0] if self._is_paired else None,
         )
 
-    async def score(self, prompt_ids: list[int], token_ids: list[int]) -> list[float]:
-        """The log-probability of each of `token_ids` after the prompt."""
-        result = await self._run(
-            uuid.uuid4().hex,
-            {"prompt_token_ids": prompt_ids + token_ids},
-            max_tokens=1,
-            temperature=0,
-            prompt_logprobs=0,
-        )
-        scored = result.prompt_logprobs[len(prompt_ids) :]
-        return [given[token].logprob for token, given in zip(token_ids, scored, strict=True)]
+    async def score(self, prompt_ids: list[int], token_ids: list[int], body: int = SENIOR_BODY) -> list[float]:
+        """Return the log-probability of each of `token_ids` after the prompt, at temperature 1."""
+        if self._is_paired:
+            return await self._score_in_pair(prompt_ids, token_ids, body)
+        # vLLM must have room to write one token. So if the text fills the context, its last token is asked for by id.
+        fills_context = len(prompt_ids) + len(token_ids) >= self.llm.vllm_config.model_config.max_model_len
+        given, last = (token_ids[:-1], token_ids[-1:]) if fills_context else (token_ids, None)
+        prompt = {"prompt_token_ids": prompt_ids + given}
+        result = await self._run(uuid.uuid4().hex, prompt, max_tokens=1, prompt_logprobs=0, logprob_token_ids=last)
+        scored = result.prompt_logprobs[len(prompt_ids) :] + (result.outputs[0].logprobs if last else [])
+        return [found[token].logprob for token, found in zip(token_ids, scored, strict=True)]
+
+    async def _score_in_pair(self, prompt_ids: list[int], token_ids: list[int], body: int) -> list[float]:
+        """Score with one body of a paired engine.
+
+        vLLM's own scoring knows only one model, so the worker computes the scores.
+        """
+        request_id = uuid.uuid4().hex
+        scoring = {"key": request_id, "body": body, "first": len(prompt_ids) - 1, "token_ids": token_ids}
+        # Only one body's cache is written, so no other request may ever find these blocks.
+        prompt = {"prompt_token_ids": prompt_ids + token_ids[:-1], "cache_salt": request_id}
+        await self._run(request_id, prompt, max_tokens=1, skip_reading_prefix_cache=True, extra_args={SCORING: scoring})
+        return (await self.call_workers("pop_scores", request_id))[0]
 
     async def call_workers(self, method: str, *arguments: Any) -> list[Any]:
         return await self.llm.collective_rpc(method, args=arguments)

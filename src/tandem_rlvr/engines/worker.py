@@ -18,13 +18,19 @@ from tandem_rlvr.stack import rendezvous
 
 
 def fingerprint(parameters: Iterable[torch.Tensor]) -> str:
-    """A checksum of the raw bits, computed where the weights are and cheap enough for every step."""
+    """Return a checksum of the weights' raw bits.
+
+    It is computed on their device, and is cheap enough for every step.
+    """
     sums = torch.stack([bit_sum(parameter, parameter.dtype) for parameter in parameters])
     return hashlib.sha256(sums.cpu().numpy().tobytes()).hexdigest()[:16]
 
 
 def _exit_with_parent() -> None:
-    """An engine whose owner was killed would otherwise hold its memory for ever."""
+    """End this process when its parent ends.
+
+    An engine whose owner was killed would otherwise hold its memory for ever.
+    """
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
@@ -52,9 +58,11 @@ class WorkerTools:
         return super().execute_model(scheduler_output)  # type: ignore[misc]
 
     def take_work_counts(self) -> dict[str, int]:
-        """Since the last call: tokens scheduled, requests in steps, preemptions, and rows that went through a head.
+        """Return the work done since the last call: tokens scheduled, requests in steps, preemptions and rows through a
+        head.
 
-        If it is eager, also the rows that went through a body, and the cache positions that a layer's attention read.
+        An eager engine also counts the rows that went through a body, and the cache positions that one layer's
+        attention read.
         """
         if self._work is None:
             work = self._work = Counter()
@@ -76,7 +84,7 @@ class WorkerTools:
         return fingerprint(self.model_runner.get_model().parameters())
 
     def ban_padding_ids(self) -> None:
-        """An output layer may be wider than the tokenizer, and an id past its end means nothing to another model."""
+        """Keep the model from sampling ids past the end of its tokenizer, which a wider output layer would allow."""
         known = len(cached_tokenizer_from_config(self.model_config))
 
         def ban(module: torch.nn.Module, inputs: Any, logits: torch.Tensor | None) -> None:

@@ -1,1 +1,1 @@
-"""Solo, handoff, legibility and drift. eval/README.md gives the protocols and the files."""
+"""Evaluating a model alone and with a junior. eval/README.md gives the protocols and the files."""

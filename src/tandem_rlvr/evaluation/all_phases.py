@@ -1,135 +1,138 @@
-"""`tandem eval all`: solo once, handoff and legibility with each junior, and those with a verifier, as they suit."""
+"""`tandem eval all`: choosing the phases that suit a model, checking them all, and running one after another."""
 
-from collections.abc import Callable, Iterator, Sequence
+import argparse
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.evaluation.folders import OF_VERDICTS, PHASES, WITH_JUNIOR, file_for
-from tandem_rlvr.evaluation.legibility import Limits, legibility
-from tandem_rlvr.evaluation.partners.team import Team
-from tandem_rlvr.evaluation.plan import Plan, Selection
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.variables import VARIABLES
+from tandem_rlvr.evaluation.general_phases import GENERAL_PHASES, OwnEpisode
+from tandem_rlvr.evaluation.phase import Phase, ResultJob, recipes_phases
 from tandem_rlvr.evaluation.printing import print_juniors, print_result
-from tandem_rlvr.evaluation.refine.phase import Refinement, refine
-from tandem_rlvr.evaluation.sampled import Hardware, handoff, solo
+from tandem_rlvr.evaluation.request import Request
 from tandem_rlvr.evaluation.targets import Target
-from tandem_rlvr.evaluation.verdicts.choice import default_labelled_steps
-from tandem_rlvr.evaluation.verdicts.phase import Verifier, first_error, verify
-from tandem_rlvr.tasks.reading.labelled_steps import LabelledSolution
+from tandem_rlvr.sampling.recipe import GENERAL_EVALUATIONS, HANDOFF, SOLO, Evaluation, Recipe
+
+RecipeAndSettings = tuple[Recipe, Settings]
 
 
-def phases_for(
-    target: Target,
-    asked: str | None,
-    names_junior: bool,
-    names_refinement: bool,
-    names_verifier: bool = False,
-    names_labelled_steps: bool = False,
-) -> list[str]:
-    """By default a run whose recipe has a protocol is refined, and meets a junior only if it trained with one."""
-    if asked is None and target.own("writes_steps"):
-        is_verified = names_verifier or target.own("trains_verifier")
-        wanted = dict.fromkeys(WITH_JUNIOR, names_junior or target.own("team")) | {"refine": names_refinement}
-        wanted["verify"] = is_verified
-        wanted["first_error"] = names_labelled_steps or (is_verified and default_labelled_steps(target))
-        return ["solo", *(phase for phase, is_wanted in wanted.items() if is_wanted)]
-    if names_labelled_steps and "first_error" not in (asked or ""):
-        note("LABELLED_STEPS has no use unless PHASES names first_error.")
-    names_refinement |= names_verifier and not any(phase in (asked or "") for phase in OF_VERDICTS)
-    if asked is None and target.own("generator"):  # a verifier, which solves nothing
-        asked = "refine"
-    if asked is None:
-        with_junior = names_junior or not target.own("refine_protocol") or target.own("team")
-        is_refined = names_refinement or target.own("refine_protocol")
-        return ["solo", *(WITH_JUNIOR if with_junior else ()), *(["refine"] if is_refined else [])]
-    phases = [name.strip() for name in asked.split(",")]
-    if not set(phases) <= set(PHASES):
-        raise TandemError(f"PHASES={asked} must name some of {', '.join(PHASES)}, with commas between them.")
-    if target.own("generator") and "refine" in phases and len(set(phases)) > 1:
-        raise TandemError(
-            "This run trained a verifier, so refine is of its generator. Run other phases under another TAG."
+def built_in_phases() -> dict[str, Phase]:
+    return GENERAL_PHASES | recipes_phases()
+
+
+@dataclass(frozen=True)
+class PhaseChoice:
+    """The phases that can be run on a model, as the user's flags have changed them."""
+
+    own: list[Phase]  # those that its recipe lists
+    others: list[Phase]  # the built-in ones that it does not list
+
+    @classmethod
+    def of(cls, recipe: RecipeAndSettings | None, arguments: argparse.Namespace) -> "PhaseChoice":
+        built_in = built_in_phases()
+        listed = recipe[0].evaluations_for(recipe[1]) if recipe else map(Evaluation, GENERAL_EVALUATIONS)
+        own = {each.name: _as_phase(each, built_in, recipe) for each in listed}
+        others = [phase for name, phase in built_in.items() if name not in own]
+        return cls(*([phase.with_flags(arguments) for phase in some] for some in (own.values(), others)))
+
+    def named(self, name: str) -> Phase:
+        known = {phase.name: phase for phase in (*self.own, *self.others)}
+        if name not in known:
+            raise TandemError(
+                f"PHASES names {name!r}. It must name some of {', '.join(known)}, with commas between them."
+            )
+        return known[name]
+
+    def chosen(self, arguments: argparse.Namespace) -> list[Phase]:
+        """Return the phases that PHASES names.
+
+        By default they are the recipe's, and any other that a given flag calls for.
+        """
+        everything = (*self.own, *self.others)
+        unread = {flag for phase in everything for flag in phase.reads if getattr(arguments, flag, None)}
+        if arguments.phases:
+            phases = [self.named(name.strip()) for name in dict.fromkeys(arguments.phases.split(","))]
+        else:
+            phases = [phase for phase in self.own if phase.by_default or unread.intersection(phase.called_by)]
+            left = unread.difference(*(phase.reads for phase in phases))
+            phases += [phase for phase in self.others if left.intersection(phase.called_by)]
+        needy = next((phase for phase in phases if phase.needs_solo), None)
+        if needy and SOLO not in (phase.name for phase in phases):
+            if arguments.phases:
+                raise TandemError(f"{needy.name} builds on the result of solo. Add solo to PHASES.")
+            phases.append(self.named(SOLO))
+        variables = {each.flag: name for name, each in VARIABLES.items() if each.flag}
+        for flag in sorted(unread.difference(*(phase.reads for phase in phases))):
+            name = variables.get(flag) or f"--{flag.replace('_', '-')}"
+            note(f"the phases {', '.join(phase.name for phase in phases)} have no use for {name}.")
+        return sorted(phases, key=lambda phase: phase.name != SOLO)
+
+    @property
+    def benchmarks(self) -> str | None:
+        """The published benchmarks that all phases take by default, if one of them names any."""
+        return next(
+            (phase.benchmarks for phase in (*self.others, *self.own) if phase.benchmarks and not phase.episode), None
         )
-    if set(phases) & set(WITH_JUNIOR) and "solo" not in phases:
-        raise TandemError("Handoff is set against solo, and legibility scores its texts. Add solo to PHASES.")
-    if "verify" in phases and "solo" not in phases:
-        raise TandemError("verify judges the solutions of solo. Add solo to PHASES.")
-    if names_junior and not set(phases) & set(WITH_JUNIOR):
-        note(f"PHASES={asked} has no use for a junior.")
-    if names_refinement and "refine" not in phases:
-        note(f"PHASES={asked} has no use for a verifier, a protocol or rounds.")
-    return phases
+
+    def request(self, target: Target, arguments: argparse.Namespace, solo_file: Path) -> Request:
+        return Request(target, arguments, solo_file, self.named(SOLO), self.benchmarks)
+
+
+def _as_phase(evaluation: Evaluation, built_in: dict[str, Phase], recipe: RecipeAndSettings | None) -> Phase:
+    if isinstance(evaluation, Phase):
+        return evaluation
+    declared = {each.name: getattr(evaluation, each.name) for each in fields(Evaluation)}
+    if evaluation.episode and recipe:
+        return OwnEpisode(**declared, recipe=recipe[0], settings=recipe[1])
+    return replace(built_in[evaluation.name], **declared)
 
 
 @dataclass(frozen=True)
 class AllPhases:
-    target: Target
-    phases: Sequence[str]
-    selection: Selection
-    teams: Sequence[Team]
-    refinement: Refinement | None
-    allow_vocab_mismatch: bool
-    verifier: Verifier | None = None
-    labelled: Sequence[LabelledSolution] = ()
+    request: Request
+    phases: Sequence[Phase]
+    jobs: Sequence[tuple[Phase, ResultJob]]
+    folder: Path
 
-    def check(self, folder: Path) -> None:
-        """What a later phase would refuse, found before hours of solo sampling."""
-        self._require_current(folder)
-        if "solo" not in self.phases:
-            return
-        alone = Plan.make(self.selection, self.target.model)
-        for team in self.teams:
-            together = Plan.make(self.selection, *team.readers_of_ids)
-            if together.context_tokens < alone.context_tokens:
-                raise TandemError(
-                    f"{team.junior.name} has a context of {together.context_tokens} tokens and the senior gets "
-                    f"{alone.context_tokens}, so handoff cannot be set against solo. Run the phases one by one."
-                )
-            if not file_for(folder, "handoff", team.junior.name, team.junior.revision).exists():
-                team.require_ready(alone)
-            if team.engine == "text":
-                note(f"{team.junior.name} gets no legibility, which scores the senior's token ids.")
+    @classmethod
+    def asked_by(cls, arguments: argparse.Namespace, target: Target, folder: Path) -> "AllPhases":
+        choice = PhaseChoice.of(target.recipe(arguments.recipe), arguments)
+        phases, request = choice.chosen(arguments), choice.request(target, arguments, folder / "solo.json")
+        if not phases:
+            raise TandemError("The recipe runs none of its evaluations by default. Name some in PHASES.")
+        jobs = [(phase, job) for phase in phases for job in phase.jobs(request)]
+        if odd := next(((phase, job) for phase, job in jobs if not job.model.is_same(jobs[0][1].model)), None):
+            raise TandemError(
+                f"{odd[0].name} is of {odd[1].model.name}, and {jobs[0][0].name} of {jobs[0][1].model.name}. A folder "
+                "holds the results of one model, so run them under different TAGs."
+            )
+        return cls(request, phases, jobs, folder)
 
-    def _require_current(self, folder: Path) -> None:
-        """Refuse a finished result that these models, problems and settings would not give.
+    async def check(self) -> None:
+        """Raise now what a later phase would raise after hours of sampling."""
+        await self._require_current()
+        for _, job in self.jobs:
+            if job.check:
+                await job.check(self.folder)
 
-        A phase whose file exists compares that with what it is asked for, and samples nothing.
-        """
+    async def _require_current(self) -> None:
+        """Refuse a finished result that these models, problems and settings would not give."""
         with redirect_stdout(None):
-            for out, phase in self._steps(folder, Hardware()):
-                if out.exists() and (out.stem in ("refine", "first_error") or (folder / "solo.json").exists()):
-                    phase()
+            for phase, job in self.jobs:
+                out = job.file_in(self.folder)
+                if out.exists() and (self.request.solo_file.exists() or not phase.needs_solo):
+                    await job.write(out)
 
-    def run(self, folder: Path, machine: Hardware) -> None:
-        print(f"Evaluating {self.target.model.name} on {self.selection.benchmarks}, into {folder}", flush=True)
+    async def run(self) -> None:
+        names = ", ".join(phase.name for phase in self.phases)
+        print(f"Evaluating {self.request.target.model.name} by {names}, into {self.folder}", flush=True)
         handoffs = []
-        for out, phase in self._steps(folder, machine):
-            phase()
+        for phase, job in self.jobs:
+            await job.write(out := job.file_in(self.folder))
             print_result(out)
-            handoffs += [out] if out.name.startswith("handoff") else []
+            handoffs += [out] if phase.name == HANDOFF else []
         if len(handoffs) > 1:
             print_juniors(handoffs)
-
-    def _steps(self, folder: Path, machine: Hardware) -> Iterator[tuple[Path, Callable[[], None]]]:
-        """Yield each file with what makes it. A junior's file is named only once the earlier ones have been made."""
-        target, solo_file = self.target, folder / "solo.json"
-        if "solo" in self.phases:
-            yield solo_file, partial(solo, target, self.selection, solo_file, machine)
-        limits = Limits(min(machine.gpu_share or 1, Limits.gpu_share), single_gpu=machine.single_gpu)
-        for team in self.teams:
-            if "handoff" in self.phases:
-                out = file_for(folder, "handoff", team.junior.name, team.junior.revision)
-                yield out, partial(handoff, target, team, self.selection, out, machine, solo_file)
-            for junior in team.readers_of_ids[1:] if "legibility" in self.phases else ():
-                out = file_for(folder, "legibility", junior.name, junior.revision)
-                yield out, partial(legibility, solo_file, junior, out, 0, limits, self.allow_vocab_mismatch)
-        if self.refinement:
-            out = folder / "refine.json"
-            yield out, partial(refine, target, self.refinement, out, machine)
-        if self.verifier and "verify" in self.phases:
-            out = folder / "verify.json"
-            yield out, partial(verify, solo_file, self.verifier, out, machine)
-        if self.verifier and self.labelled:
-            out = folder / "first_error.json"
-            yield out, partial(first_error, target, self.labelled, self.verifier, out, machine)

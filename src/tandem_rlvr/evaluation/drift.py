@@ -10,9 +10,9 @@ import pandas as pd
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import read_json, write_json
 from tandem_rlvr.core.statistics import FEWEST_PROBLEMS
-from tandem_rlvr.evaluation import results
 from tandem_rlvr.evaluation.sampled import unpaired
 from tandem_rlvr.evaluation.token_counts import Side, TokenCounts, equal_counts
+from tandem_rlvr.runs import results
 from tandem_rlvr.stack import versions
 
 BAND_EDGES = (0, 1e-5, 1e-4, 1e-3, np.inf)  # of a token's frequency in the base's texts
@@ -22,7 +22,10 @@ METHOD = "equal tokens"
 
 
 def drift(files: dict[str, Path], out: Path) -> dict[str, Any]:
-    """`files` holds the solo results of "base", and of "grpo" or "tandem" or both."""
+    """Measure the drift, and write it to `out`.
+
+    `files` has the solo results of "base", and of "grpo" or "tandem" or both.
+    """
     headers = {name: results.read_header(path, "solo") for name, path in files.items()}
     base = headers["base"]
     for name, header in headers.items():
@@ -47,14 +50,14 @@ def drift(files: dict[str, Path], out: Path) -> dict[str, Any]:
 
 
 def jensen_shannon_terms(one: Any, other: Any) -> Any:
-    """Each token's part of the divergence, in nats, between two arrays of counts."""
+    """Return each token's part of the Jensen-Shannon divergence, in nats, between two arrays of counts."""
     p, q = (counts / counts.sum(axis=-1, keepdims=True, dtype=float) for counts in (one, other))
     middle = np.where(p + q > 0, (p + q) / 2, 1)
     return sum(side * np.log(np.where(side > 0, side / middle, 1)) for side in (p, q)) / 2
 
 
 def measure(counts: TokenCounts) -> dict[str, Any]:
-    """Every figure is a mean over the draws."""
+    """Return the figures of drift.json. Each is a mean over the random draws of tokens."""
     arms = [name for name in counts.totals if name != "base"]
     draws, resampled = [], []
     for matrices in counts.matrices():
@@ -90,7 +93,9 @@ def _terms(counts: dict[Side, Any], name: str) -> Any:
 
 
 def _floor(counts: dict[Side, Any], name: str) -> Any:
-    """What sampling alone puts between the two: the mean of each one's divergence from its own other half."""
+    """Return the divergence that sampling alone would give: the mean of each model's divergence from its own other
+    half.
+    """
     return sum(jensen_shannon_terms(counts[side, 0], counts[side, 1]).sum(axis=-1) for side in ("base", name)) / 2
 
 
@@ -103,7 +108,10 @@ def _gap(counts: dict[Side, Any]) -> Any:
 
 
 def _resampled_gaps(matrices: dict[Side, Any]) -> Any:
-    """The same resamples of the problems for every draw."""
+    """Return the gap between the two arms for each bootstrap resample of the problems.
+
+    Every draw gets the same resamples.
+    """
     problems, draws, gaps = len(matrices["base", 0]), np.random.default_rng(0), []
     for _ in range(RESAMPLES // BATCH):
         weights = draws.multinomial(problems, np.full(problems, 1 / problems), BATCH).astype(np.float32)
@@ -113,7 +121,11 @@ def _resampled_gaps(matrices: dict[Side, Any]) -> Any:
 
 
 def _most_moved(token_ids: Any, draws: list[dict[Side, Any]], frequency: Any) -> dict[str, Any]:
-    """Both ratios hold GRPO's noise, which alone reverses tokens. The floor puts GRPO's other half for tandem."""
+    """Say how far tandem reverses the tokens that GRPO moved most.
+
+    Both log-ratios contain GRPO's sampling noise, which by itself reverses tokens. So the same figures are also given
+    with GRPO's other half in tandem's place, as a floor.
+    """
 
     def moves(draw: dict[Side, Any], third: Side) -> pd.DataFrame:
         base, grpo, tandem = (np.log(draw[side] + PSEUDOCOUNT) for side in (("base", 0), ("grpo", 0), third))

@@ -1,24 +1,35 @@
-"""A folder of results: a file for each phase, and of handoff and legibility one for each junior."""
+"""A folder of results, which has a file for each phase. A phase that involves a junior has a file for each junior."""
 
 import re
 from pathlib import Path
 
 from tandem_rlvr.core.files import sha256_of
+from tandem_rlvr.core.registry import registry
 from tandem_rlvr.evaluation.journal import stored_settings
+from tandem_rlvr.runs.results import is_of_own_episode
+from tandem_rlvr.sampling.recipe import GENERAL_EVALUATIONS, HANDOFF, LEGIBILITY
 
-WITH_JUNIOR = ("handoff", "legibility")
-OF_VERDICTS = ("verify", "first_error")
-PHASES = ("solo", *WITH_JUNIOR, "refine", *OF_VERDICTS)
+WITH_JUNIOR = (HANDOFF, LEGIBILITY)
+PHASES = (*GENERAL_EVALUATIONS, *registry().EVALUATIONS)
+
+
+def phases_in(folder: Path) -> list[str]:
+    """Return the phases that the folder has results of, with those of a recipe's own episodes last."""
+    own = sorted(path.stem for path in folder.glob("*.json") if path.is_file() and is_of_own_episode(path))
+    return [phase for phase in (*PHASES, *own) if files_of(folder, phase)]
 
 
 def files_of(folder: Path, phase: str) -> list[Path]:
-    """The first junior's comes first."""
+    """Return the folder's results of a phase, with that of the first junior first."""
     further = [] if phase not in WITH_JUNIOR else sorted(folder.glob(f"{phase}.*-{'[0-9a-f]' * 8}.json"))
     return [path for path in (folder / f"{phase}.json", *further) if path.exists()]
 
 
 def file_for(folder: Path, phase: str, junior_name: str, junior_revision: str) -> Path:
-    """The first junior to be evaluated has the plain name, and keeps it wherever it stands in a later list."""
+    """Return the file of a junior's result.
+
+    The first junior to be evaluated gets the plain name, and keeps it wherever it stands in a later list.
+    """
     first = stored_settings(folder / "handoff.json") or stored_settings(folder / "legibility.json")
     digest = sha256_of(junior_revision)[:8]
     if begun := next(folder.glob(f"{phase}.*-{digest}.*json*"), None):  # under whatever name the junior then had
@@ -29,5 +40,5 @@ def file_for(folder: Path, phase: str, junior_name: str, junior_revision: str) -
 
 
 def short_name(model: str) -> str:
-    """Without its owner, its folders or its endpoint."""
+    """Return a model's name without its owner, its folders or its endpoint."""
     return Path(re.sub("@https?://.*", "", model)).name

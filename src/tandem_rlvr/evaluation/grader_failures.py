@@ -1,4 +1,4 @@
-"""A result on which the grader failed too often says more about the grader than about the model."""
+"""Refusing a result on which the grader failed so often that it says more about the grader than about the model."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from tandem_rlvr.core import journal
 from tandem_rlvr.core.files import exclusive, read_journal
-from tandem_rlvr.evaluation.results import read_header, require_same_settings
+from tandem_rlvr.runs import journal
+from tandem_rlvr.runs.results import read_header, require_same_settings
 
 Key = journal.Key
 
@@ -26,7 +26,7 @@ def _journal_path(out: Path) -> Path:
 
 
 def stored_settings(out: Path) -> dict[str, Any] | None:
-    """Of the result at `out`, finished or begun."""
+    """Return the settings of the result at `out`, whether it is finished or only begun, or None if there is none."""
     if out.exists():
         return read_header(out)["settings"]
     opening = list(islice(read_journal(_journal_path(out)), 2))
@@ -35,7 +35,10 @@ def stored_settings(out: Path) -> dict[str, Any] | None:
 
 @contextmanager
 def journal_for(out: Path, settings: dict[str, Any]) -> Iterator[Journal]:
-    """Removed once the block, which writes `out`, has succeeded."""
+    """Yield the journal of the result at `out`.
+
+    It is removed once the block, which writes that result, has succeeded.
+    """
     path = _journal_path(out)
     with exclusive(path, f"Another evaluation is writing {out}."), path.open("a+b") as file:
         yield Journal(path, file, settings)

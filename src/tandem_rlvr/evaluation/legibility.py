@@ -2,27 +2,39 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.jobs import run_all
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.engines.local import LocalEngines
-from tandem_rlvr.evaluation import protocol, results, scores
+from tandem_rlvr.evaluation import protocol, scores
 from tandem_rlvr.evaluation.journal import Journal, Key, journal_for
 from tandem_rlvr.evaluation.sampled import configs, provenance
 from tandem_rlvr.evaluation.targets import ORIGIN
 from tandem_rlvr.models.model import Model, require_same_token_ids
+from tandem_rlvr.rewards.reward import Reward
+from tandem_rlvr.runs import results
+from tandem_rlvr.sampling.cast import Cast, Member, RunningModels, Seeds
+from tandem_rlvr.sampling.local import JUNIOR
+from tandem_rlvr.sampling.loop import EpisodeToRun, StartModels, already_running, run_episodes
 
 
 @dataclass(frozen=True)
-class Limits:
-    """Scoring holds a row of logits for each token of a step, so memory follows `max_batched_tokens`."""
+class ScoringLimits:
+    """The limits of a scoring engine.
+
+    It holds logits for each token of a step, so its memory follows `max_batched_tokens`.
+    """
 
     gpu_share: float = 0.60
     max_batched_tokens: int = 2048
@@ -39,9 +51,19 @@ class Text:
     token_ids: list[int]
 
 
-def legibility(
-    solo_file: Path, junior: Model, out: Path, samples: int, limits: Limits, allow_vocab_mismatch: bool = False
+async def legibility(
+    solo_file: Path,
+    junior: Model,
+    out: Path,
+    limits: ScoringLimits,
+    samples: int = 0,
+    allow_vocab_mismatch: bool = False,
+    running: RunningModels | None = None,
 ) -> None:
+    """Score the first `samples` texts of each problem, or all.
+
+    The junior's engines start here, unless they are `running`.
+    """
     solo = results.read_header(solo_file, "solo")
     if solo["vocabulary_sha256"] != junior.vocabulary_hash:
         if not allow_vocab_mismatch:
@@ -68,14 +90,10 @@ def legibility(
                 keys.append(text.key)
         if not keys:
             raise TandemError(f"No text of {solo_file} can be scored: {dict(dropped)}.")
-        if missing := {key for key in keys if key not in journal}:
-            batch = {
-                "max_num_batched_tokens": limits.max_batched_tokens,
-                "max_num_seqs": min(128, limits.max_batched_tokens),
-            }
-            engines = LocalEngines(out.with_suffix(".log"), context, limits.gpu_share, limits.single_gpu, batch)
-            waiting = (text for text in _texts(solo_file, junior, samples) if text.key in missing)
-            asyncio.run(_score(engines, junior, waiting, journal, solo, limits, len(keys), len(keys) - len(missing)))
+        start: StartModels = partial(_scorers, junior, context, limits, out.with_suffix(".log"))
+        await _score(
+            keys, _texts(solo_file, junior, samples), already_running(running) if running else start, journal, solo
+        )
         header = {"phase": "legibility", "senior": solo["model"], "junior": junior.name, "solo_src": str(solo_file)}
         header |= {key: solo[key] for key in ("benchmarks", "limit", "sampling")}
         header |= {"n_scored": len(keys), "n_dropped": dropped.total(), "dropped": dict(dropped)}
@@ -96,35 +114,41 @@ def _texts(solo_file: Path, junior: Model, samples: int) -> Iterator[Text]:
             )
 
 
+@asynccontextmanager
+async def _scorers(junior: Model, context: int, limits: ScoringLimits, log: Path) -> AsyncIterator[RunningModels]:
+    batch = {"max_num_batched_tokens": limits.max_batched_tokens, "max_num_seqs": min(128, limits.max_batched_tokens)}
+    with LocalEngines(log, context, limits.gpu_share, limits.single_gpu, batch) as engines:
+        scorer = Alone(Replicas(await engines.replicas(junior, scoring=True)), by_senior=False)
+        yield RunningModels({JUNIOR: Member(junior, scorer, "frozen")}, Reward(), episodes_at_once=limits.texts_at_once)
+
+
 async def _score(
-    engines: LocalEngines,
-    junior: Model,
-    texts: Iterator[Text],
-    journal: Journal,
-    solo: results.Header,
-    limits: Limits,
-    total: int,
-    done: int,
+    keys: list[Key], texts: Iterator[Text], start: StartModels, journal: Journal, solo: results.Header
 ) -> None:
-    detailed = results.detailed_per_problem(solo["n_problems"])
-    with engines:
-        scorers = await engines.replicas(junior, scoring=True)
+    """Fill the journal with each text's cross-entropy. The texts are read from the file as they are needed."""
+    detailed, no_problem = results.detailed_per_problem(solo["n_problems"]), Problem("", 0, [], "", "")
+    # A problem's samples come together, and on an easy one many are the same. Those are scored once.
+    recent: dict[tuple[int, ...], asyncio.Task[list[list[float]]]] = {}
 
-        @lru_cache(maxsize=solo["n"])  # a problem's samples come together, and on easy ones many are the same
-        def scoring(idx: int, prefix_ids: tuple[int, ...], token_ids: tuple[int, ...]) -> asyncio.Task[list[float]]:
-            return asyncio.create_task(scorers[idx % len(scorers)].score(list(prefix_ids), list(token_ids)))
+    async def play(text: Text, cast: Cast) -> dict[str, Any]:
+        if (tokens := (*text.prefix_ids, -1, *text.token_ids)) not in recent:
+            if len(recent) >= solo["n"]:
+                del recent[next(iter(recent))]
+            response = Response(text.prefix_ids, 0, text.token_ids, problem=no_problem, text="")
+            recent[tokens] = asyncio.create_task(cast.score(JUNIOR, [response]))
+        (logprobs,) = await recent[tokens]
+        record = {"set": text.set, "benchmark": text.benchmark, "ce": -fmean(logprobs), "n_tokens": len(logprobs)}
+        return record | ({"token_ce": [round(-each, 2) + 0.0 for each in logprobs]} if text.key[1] < detailed else {})
 
-        async def score(text: Text) -> None:
-            logprobs = await scoring(text.key[0], tuple(text.prefix_ids), tuple(text.token_ids))
-            record = {"set": text.set, "benchmark": text.benchmark, "ce": -fmean(logprobs), "n_tokens": len(logprobs)}
-            detail = {"token_ce": [round(-logprob, 2) + 0.0 for logprob in logprobs]} if text.key[1] < detailed else {}
-            journal.add(text.key, record | detail)
+    def episode_for(key: Key) -> EpisodeToRun:
+        text = next(text for text in texts if text.key == key)
+        return EpisodeToRun(no_problem, Seeds.of_one_sample(0), protocol.SAMPLING, partial(play, text))
 
-        await run_all(score, texts, "legibility", total, done, at_once=limits.texts_at_once)
+    await run_episodes(keys, episode_for, start, journal, "legibility")
 
 
 def per_problem(entries: list[dict[str, Any]]) -> dict[int, tuple[str, float, int]]:
-    """Each problem's benchmark, summed cross-entropy and number of texts."""
+    """Return each problem's benchmark, its summed cross-entropy and its number of texts, by the problem's position."""
     grouped = defaultdict(list)
     for entry in entries:
         grouped[entry["idx"]].append(entry)
@@ -136,7 +160,10 @@ def problem_keys(solo_file: Path) -> list[str]:
 
 
 def summary(entries: list[dict[str, Any]], keys: list[str]) -> dict[str, Any]:
-    """Every text counts equally, whatever its length. A problem's texts are resampled together."""
+    """Return the figures of legibility.json.
+
+    Every text counts equally, and a problem's texts are resampled together.
+    """
 
     def means(label: str) -> dict[str, float]:
         grouped = scores.strata((entry[label] for entry in entries), (entry["ce"] for entry in entries))

@@ -1,6 +1,6 @@
 """The problems of an evaluation, with their prompts and token budgets."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,14 +8,19 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.problem import Messages, Problem, columns_hash, content_hash
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.seeds import rollout_seed
 from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.data.sets import arithmetic, benchmarks, examples
+from tandem_rlvr.data.sets.copies import copies
 from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.evaluation.seen import seen_by
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.tasks.rewards import Reward
-from tandem_rlvr.tasks.sets import arithmetic, benchmarks, examples
-from tandem_rlvr.tasks.sets.copies import copies
+from tandem_rlvr.rewards.reward import Reward
+from tandem_rlvr.runs.folder import RunFolder
+from tandem_rlvr.runs.journal import Key
+from tandem_rlvr.sampling.cast import Cast, Seeds
+from tandem_rlvr.sampling.loop import EpisodeToRun
+from tandem_rlvr.tasks.own import OwnTask
 from tandem_rlvr.tasks.task import isolation, tasks_among
 
 
@@ -28,19 +33,17 @@ class Selection:
     seed: int = protocol.SEED
     sampling: Sampling = protocol.SAMPLING
     max_tokens: int | None = None  # in place of each benchmark's own budget
-    arithmetic_edition: int = arithmetic.EDITION
     examples: Messages = field(default_factory=list)
     drop_odd_rows: bool = False
     reward: Reward = field(default_factory=Reward)
+    task: OwnTask | None = None
     runs: Sequence[RunFolder] = ()  # whose training and validation problems cannot test the model
     keep_overlap: bool = False
 
     @cached_property
     def _sets(self) -> list[tuple[str, list[Problem], set[int]]]:
         """Each benchmark's name, its problems, and the positions of those that a run has seen."""
-        sets = benchmarks.load_sets(
-            self.benchmarks, self.arithmetic_edition, self.drop_odd_rows, bool(self.reward.function)
-        )
+        sets = benchmarks.load_sets(self.benchmarks, self.drop_odd_rows, bool(self.reward.function), self.task)
         runs = [run for run in self.runs if not self.keep_overlap or run.problems_file("train").exists()]
         seen = [problem for run in runs for problem in seen_by(run)]
         shown = ((name, _with_examples(name, problems, self.examples)) for name, problems in sets)
@@ -48,13 +51,13 @@ class Selection:
 
     @property
     def overlap(self) -> dict[str, Any]:
-        """What a result records of the problems that were seen in training or validation."""
+        """The counts that a result records of the problems that the run saw in training or validation."""
         counts = {name: {"seen": len(seen), "of": len(problems)} for name, problems, seen in self._sets}
         return {"left_out": not self.keep_overlap, "by_benchmark": counts} if self.runs else {}
 
     @cached_property
     def problems(self) -> list[tuple[str, Problem]]:
-        """Each with its benchmark's name. They are read once, so that all phases have the same."""
+        """The problems, each with its benchmark's name. They are read once, so that all phases have the same."""
         chosen = [
             (name, problem)
             for name, problems, seen in self._sets
@@ -83,6 +86,11 @@ class Selection:
     def tasks(self) -> set[str]:
         return tasks_among(problem for _, problem in self.problems)
 
+    @property
+    def has_own_judge(self) -> bool:
+        """Whether the user's own code grades, which may read any column and give any reward."""
+        return bool(self.reward.function or self.task)
+
     def isolation(self) -> dict[str, list[str]]:
         return isolation(set() if self.reward.function else self.tasks)
 
@@ -106,7 +114,7 @@ class Plan:
 
     @classmethod
     def make(cls, selection: Selection, *models: Model) -> "Plan":
-        """The first model's template makes the prompts."""
+        """Plan the evaluation for these models. The first one's chat template makes the prompts."""
         chosen = selection.problems
         selection.isolation()  # a node that may not run code is refused before any sampling
         budgets = {
@@ -135,8 +143,13 @@ class Plan:
 
     @property
     def keys(self) -> list[tuple[int, int]]:
-        """Each problem's position, with each sample's."""
+        """The key of every sample, which is the position of its problem and its own number."""
         return [(idx, sample) for idx in range(len(self.items)) for sample in range(self.selection.samples)]
+
+    def episode(self, key: Key, phase: str, play: Callable[[Cast], Awaitable[Any]]) -> EpisodeToRun:
+        """Describe the episode of one sample of one problem. Each phase draws seeds of its own."""
+        item, seed = self.items[key[0]], rollout_seed(self.selection.seed, 0, f"{phase}/{key[0]}", key[1])
+        return EpisodeToRun(item.problem, Seeds.of_one_sample(seed), item.sampling, play)
 
     @property
     def longest_text(self) -> int:
@@ -146,23 +159,19 @@ class Plan:
         hashes = {
             name: content_hash([i.problem for i in self.items if i.benchmark == name]) for name in self.benchmarks
         }
-        if self.selection.reward.function:
+        if self.selection.has_own_judge:
             hashes["their other columns"] = columns_hash([item.problem for item in self.items])
         stated = {"thinking": True} if self.thinking else {}
-        return (
-            stated
-            | {
-                "benchmarks": self.benchmarks,
-                "problems_sha256": hashes,
-                "prompts_sha256": sha256_of([item.prompt_ids for item in self.items]),
-                "sampling": asdict(self.sampling),
-                "context_tokens": self.context_tokens,
-                "n": self.selection.samples,
-                "seed": self.selection.seed,
-                "grader": self.selection.reward.identity(self.selection.tasks),
-            }
-            | (arithmetic.stating(self.selection.arithmetic_edition) if arithmetic.NAME in hashes else {})
-        )
+        return stated | {
+            "benchmarks": self.benchmarks,
+            "problems_sha256": hashes,
+            "prompts_sha256": sha256_of([item.prompt_ids for item in self.items]),
+            "sampling": asdict(self.sampling),
+            "context_tokens": self.context_tokens,
+            "n": self.selection.samples,
+            "seed": self.selection.seed,
+            "grader": self.selection.reward.identity(self.selection.tasks),
+        }
 
 
 def _with_examples(name: str, problems: list[Problem], shown: Messages) -> list[Problem]:

@@ -1,10 +1,10 @@
-"""A result's figures, for the terminal."""
+"""Printing a result's figures in the terminal."""
 
 from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core.errors import printable
-from tandem_rlvr.evaluation import results
+from tandem_rlvr.runs import results
 
 
 def with_interval(value: float | None, interval: list[float] | None, scale: float = 100, form: str = ".1f") -> str:
@@ -22,10 +22,13 @@ def print_table(rows: list[list[str]]) -> None:
 
 
 def print_result(path: Path) -> None:
+    from tandem_rlvr.evaluation.phase import reader_of
+
     header = results.read_header(path)
-    printers = {"legibility": _print_legibility, "drift": _print_drift, "refine": _print_refine}
-    printers |= dict.fromkeys(("verify", "first_error"), _print_verdicts)
-    printers.get(header["phase"], _print_scores)(header)
+    reader, printers = reader_of(header["phase"]), {"legibility": _print_legibility, "drift": _print_drift}
+    (reader.print if reader else printers.get(header["phase"], _print_scores))(header)
+    for warning in reader.warnings(header) if reader else ():
+        print(f"  warning: {warning}")
     print(f"  in {path}", flush=True)
 
 
@@ -84,50 +87,15 @@ def _print_scores(header: results.Header) -> None:
         )
 
 
-def _print_refine(header: results.Header) -> None:
-    from tandem_rlvr.evaluation.refine.figures import warnings
-
+def print_figures(header: results.Header, titles: dict[str, str]) -> None:
+    """Print a table of some figures of a result of counts, by benchmark. `titles` has each one's heading by its key."""
     metrics, intervals = header["metrics"], header["intervals"]
     tables = {name: (own, intervals["by_benchmark"][name]) for name, own in metrics["by_benchmark"].items()}
     tables |= {"macro": (metrics, intervals)} if len(tables) > 1 else {}
-    keys = ("first_accuracy", "final_accuracy", "verifier_accuracy", "verifier_recall_on_wrong", "leak_rate")
-    rows = [[name, *(with_interval(values[key], ends[key]) for key in keys)] for name, (values, ends) in tables.items()]
-    print(f"refine, by {header['protocol']}'s protocol: %, with 95% intervals")
-    print_table(
-        [
-            [
-                "",
-                "first accuracy",
-                "final accuracy",
-                "first verdict right",
-                "wrong answers caught",
-                "answer given away",
-            ],
-            *rows,
-        ]
-    )
-    for key in ("pass@1", "accepted", "precision"):
-        print(f"  {key} by round: {'  '.join(with_interval(each[key], None) for each in metrics['by_round'])}")
-    spent = (f"{metrics[f'{who}_tokens']:,.0f} by the {who}" for who in ("generator", "verifier"))
-    print(f"  tokens in a chain: {', '.join(spent)}")
-    for warning in warnings(header):
-        print(f"  warning: {warning}")
-
-
-def _print_verdicts(header: results.Header) -> None:
-    from tandem_rlvr.evaluation.verdicts.figures import FIGURES, OF_FORM, warnings
-
-    metrics, intervals, shown = header["metrics"], header["intervals"], FIGURES[header["phase"]]
-    tables = {name: (own, intervals["by_benchmark"][name]) for name, own in metrics["by_benchmark"].items()}
-    tables |= {"macro": (metrics, intervals)} if len(tables) > 1 else {}
     rows = [
-        [name, *(with_interval(values[key], ends[key]) for key in shown)] for name, (values, ends) in tables.items()
+        [name, *(with_interval(values[key], ends[key]) for key in titles)] for name, (values, ends) in tables.items()
     ]
-    print(f"{header['phase']}: %, with 95% intervals")
-    print_table([["", *(figure.title for figure in shown.values())], *rows])
-    print(f"  {', '.join(f'{figure.title} {metrics[key]:.0%}' for key, figure in list(OF_FORM.items())[:4])}")
-    for warning in warnings(header):
-        print(f"  warning: {warning}")
+    print_table([["", *titles.values()], *rows])
 
 
 def _print_legibility(header: results.Header) -> None:

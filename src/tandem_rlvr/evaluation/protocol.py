@@ -1,6 +1,6 @@
 """The paper's evaluation protocol. eval/config.py shows these values."""
 
-from tandem_rlvr.core.speaker import CONTEXT_MARGIN
+from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN
 from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING as SAMPLING
 
 __all__ = ["CONTEXT_MARGIN", "CONTEXT_TOKENS", "MAX_ROUNDS", "SAMPLES", "SAMPLING", "SEED"]

@@ -1,31 +1,54 @@
 """Grading a result's saved samples again, without a model."""
 
 import asyncio
-from dataclasses import replace
-from itertools import repeat
-from operator import or_
 from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Grade, Response
 from tandem_rlvr.core.variables import read_variable
-from tandem_rlvr.evaluation import results, scores
+from tandem_rlvr.evaluation import scores
+from tandem_rlvr.evaluation.folders import files_of, phases_in
 from tandem_rlvr.evaluation.grader_failures import require_few_failures
-from tandem_rlvr.evaluation.refine import figures
-from tandem_rlvr.evaluation.refine.chains import FROM_GRADER, graded
-from tandem_rlvr.evaluation.sampled import share_of_solo
+from tandem_rlvr.evaluation.phase import reader_of
+from tandem_rlvr.evaluation.printing import print_result
+from tandem_rlvr.evaluation.sampled import problem_in, share_of_solo
 from tandem_rlvr.evaluation.targets import reward_of, run_of
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.tasks.math import task as math
-from tandem_rlvr.tasks.rewards import Reward
-from tandem_rlvr.tasks.task import isolation
+from tandem_rlvr.rewards.reward import Reward
+from tandem_rlvr.runs import results
+from tandem_rlvr.tasks.task import isolation, load_task
+
+
+def regrade_all(path: Path, out: Path | None) -> None:
+    """Regrade a result, or all those of a folder in place.
+
+    Results that rest on a solo result's verdicts are updated too.
+    """
+    paths = [path]
+    if path.is_dir():
+        paths = [file for phase in phases_in(path) if _has_answers(phase) for file in files_of(path, phase)]
+        if out or not paths:
+            raise TandemError(f"A folder is regraded in place, and {path} must hold results with answers to grade.")
+    for each in paths:
+        regrade(each, out or each)
+        print_result(out or each)
+        for phase in phases_in(each.parent) if each.name == "solo.json" and not out else ():
+            if (reader := reader_of(phase)) and reader.follow_solo(file := each.with_name(f"{phase}.json"), each):
+                print_result(file)
+
+
+def _has_answers(phase: str) -> bool:
+    reader = reader_of(phase)
+    return reader.has_answers if reader else phase in ("solo", "handoff")
 
 
 def regrade(path: Path, out: Path) -> None:
-    header = results.read_header(path, "solo", "handoff", "refine")
+    header = results.read_header(path)
+    if not _has_answers(header["phase"]):
+        raise TandemError(f"{path} is a {header['phase']} result, which cannot be graded again from its saved samples.")
+    load_task(read_variable("TASK"))
     if out != path and out.exists():
         raise TandemError(f"{out} already exists.")
     if "reward" in header["settings"]["grader"] and not read_variable("VAL_REWARD"):
@@ -34,8 +57,11 @@ def regrade(path: Path, out: Path) -> None:
             f"{path} was judged by the reward {judge}. Set VAL_REWARD=FILE.py:{judge}, or VAL_REWARD=math."
         )
     reward = reward_of(run_of(header) if read_variable("VAL_REWARD") else None)
-    if header["phase"] == "refine":
-        return _regrade_chains(path, out, header, reward)
+    if reader := reader_of(header["phase"]):
+        tasks = set(map(results.task_in, results.read_entries(path, "gens")))
+        _record_grader(header, reward, tasks)
+        results.write_result(out, header, "gens", reader.regraded(path, header, reward))
+        return print(f"Regraded {path} into {out}.")
     senior = (
         Model.find(header["senior"]) if reward.function and header["phase"] == "handoff" else None
     )  # to split turns
@@ -66,23 +92,6 @@ def regrade(path: Path, out: Path) -> None:
     print(f"Regraded {path} into {out}: {changed} verdict(s) changed.")
 
 
-def _regrade_chains(path: Path, out: Path, header: results.Header, reward: Reward) -> None:
-    def changed(gen: dict[str, Any], verdicts: list[list[dict[str, Any]]]) -> dict[str, Any]:
-        return gen | {"chains": [list(map(or_, *pair)) for pair in zip(gen["chains"], verdicts, strict=True)]}
-
-    changes, tallies = [], []
-    with asyncio.Runner() as runner:
-        for gen in results.read_entries(path, "gens"):
-            chains = (runner.run(graded(chain, _problem(gen), reward)) for chain in gen["chains"])
-            changes.append([[{key: each[key] for key in FROM_GRADER} for each in chain] for chain in chains])
-            tallies.append(figures.ChainTally.of(changed(gen, changes[-1]), header["rounds"]))
-    _record_grader(header, reward, {"math"})
-    header |= figures.summary(tallies, header["rounds"])
-    require_few_failures(header)
-    results.write_result(out, header, "gens", map(changed, results.read_entries(path, "gens"), changes))
-    print(f"Regraded {path} into {out}.")
-
-
 def _record_grader(header: results.Header, reward: Reward, tasks: set[str]) -> None:
     header["provenance"].setdefault("earlier_graders", []).append(header["settings"]["grader"])
     header["provenance"]["interval_method"] = statistics.METHOD
@@ -90,15 +99,10 @@ def _record_grader(header: results.Header, reward: Reward, tasks: set[str]) -> N
     header["provenance"] |= isolation(set() if reward.function else tasks)
 
 
-def _problem(gen: dict[str, Any]) -> Problem:
-    problem = math.problem(gen["set"], gen["idx"], gen["messages"], gen["gold"])
-    return replace(problem, **gen.get("problem", {}))  # which the first release did not keep
-
-
 async def _grades(gen: dict[str, Any], reward: Reward, tokenizer: Model | None) -> list[Grade]:
-    problem = _problem(gen)
+    problem = problem_in(gen)
     masks = gen.get("senior_masks") or [[1] * len(ids) for ids in gen["token_ids"]]
-    samples = zip(gen["texts"], gen["token_ids"], masks, gen.get("seeds") or repeat(0), strict=False)
+    samples = zip(gen["texts"], gen["token_ids"], masks, gen["seeds"], strict=False)
     return await asyncio.gather(
         *(
             reward(Response([], seed, ids, mask, problem=problem, text=text, tokenizer=tokenizer))

@@ -1,28 +1,35 @@
 """`tandem rollout`: write graded team rollouts to a file, and show a few."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from tandem_rlvr.core.files import write_jsonl
-from tandem_rlvr.core.jobs import run_all
 from tandem_rlvr.core.problem import Problem
-from tandem_rlvr.core.responses import Response, Sampler
+from tandem_rlvr.core.responses import Response
 from tandem_rlvr.core.seeds import rollout_seed
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.engines.choice import choose_engine, why_not_paired
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models.model import Model, require_same_token_ids
-from tandem_rlvr.tasks.rewards import Reward
+from tandem_rlvr.rewards.reward import Reward
+from tandem_rlvr.runs.journal import Key
+from tandem_rlvr.sampling.cast import Cast, Seeds
+from tandem_rlvr.sampling.graded import plain_answer
+from tandem_rlvr.sampling.local import JUNIOR, SENIOR, running_team
+from tandem_rlvr.sampling.loop import EpisodeToRun, StartModels, run_episodes
 
 SHOWN = 3
-STYLES = {"senior": "bold cyan", "junior": "yellow"}
+STYLES = {"senior": "bold cyan", "junior": "yellow", "prefix": "dim"}
 
 
 @dataclass(frozen=True)
@@ -60,25 +67,41 @@ def write_rollouts(job: RolloutJob, out: Path) -> None:
 
 
 async def sample_team(job: RolloutJob, log: Path) -> list[Response]:
+    """Start the job's two models, and return their graded responses to each problem in turn."""
     require_same_token_ids(job.senior, job.junior)
     engine, reason = choose_engine(job.engine, job.schedule, why_not_paired(job.senior, job.junior))
     print(f"schedule {job.schedule}, engine {engine} ({reason})", flush=True)
     prompts = job.senior.prompt_ids([problem.messages for problem in job.problems])
-    responses, sampler = {}, Sampler(job.senior, Reward())
-    with LocalEngines(log, max(map(len, prompts)) + job.sampling.max_tokens) as engines:
-        team = await engines.team(job.senior, job.junior, job.schedule, engine)
+    engines = LocalEngines(log, max(map(len, prompts)) + job.sampling.max_tokens)
+    start = partial(running_team, engines, job.senior, job.junior, job.schedule, engine, Reward())
+    return await play_each(
+        job.problems, job.samples, job.sampling, job.seed, partial(plain_answer, (SENIOR, JUNIOR)), start
+    )
 
-        async def write(key: tuple[int, int]) -> None:
-            seed = rollout_seed(job.seed, 0, str(key[0]), key[1])
-            responses[key] = await sampler.attempt(team, job.problems[key[0]], prompts[key[0]], job.sampling, seed)
 
-        keys = [(position, sample) for position in range(len(prompts)) for sample in range(job.samples)]
-        await run_all(write, keys, "rollouts", len(keys), at_once=engines.requests_at_once)
-    return [responses[key] for key in keys]
+async def play_each(
+    problems: Sequence[Problem],
+    samples: int,
+    sampling: Sampling,
+    seed: int,
+    play: Callable[[Cast], Awaitable[Any]],
+    start: StartModels,
+    progress: str | None = "rollouts",
+) -> list[Any]:
+    """Play an episode `samples` times on each problem in turn, and return the outcomes in that order."""
+
+    def episode_for(key: Key) -> EpisodeToRun:
+        return EpisodeToRun(
+            problems[key[0]], Seeds.of_one_sample(rollout_seed(seed, 0, str(key[0]), key[1])), sampling, play
+        )
+
+    keys, outcomes = list(product(range(len(problems)), range(samples))), dict[Key, Any]()
+    await run_episodes(keys, episode_for, start, outcomes, progress)
+    return [outcomes[key] for key in keys]
 
 
 def coloured(turns: Iterable[dict[str, str]], console: Console) -> Text:
-    """Without colour, each turn is labelled instead."""
+    """Return the turns coloured by their author. On a terminal without colour, each is labelled instead."""
     text, labelled = Text(), console.color_system is None
     for turn in turns:
         written = "".join(c for c in turn["text"] if c.isprintable() or c in "\n\t")  # no escape codes

@@ -1,4 +1,4 @@
-"""From per-problem verdicts to the figures of a result file."""
+"""Computing the figures of a result file from each problem's verdicts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ from tandem_rlvr.core import statistics
 from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
 from tandem_rlvr.core.responses import UNANSWERED
-from tandem_rlvr.evaluation.results import task_in
+from tandem_rlvr.runs.results import task_in
 from tandem_rlvr.tasks.math.task import key_of
 
 MACRO = "macro"
@@ -20,13 +20,13 @@ LEAST_JUNIOR_SHARE, FEWEST_HANDOFFS = 0.05, 0.5
 
 
 def problem_key(gen: Mapping[str, Any]) -> str:
-    """What the copies of a problem share."""
+    """Return a key that all copies of a problem share."""
     return sha256_of(key_of(gen["messages"]))[:16]
 
 
 @dataclass(frozen=True)
 class Tally:
-    """One problem's samples, counted."""
+    """The counts over one problem's samples."""
 
     problem: str
     set: str
@@ -73,7 +73,7 @@ class Tally:
 
 
 def strata(labels: Iterable[str], values: Iterable[Any]) -> dict[str, list[list[Any]]]:
-    """For each label its own values, and for the macro average all labels' values apart."""
+    """Group the values by label. Each label gets one stratum, and the macro average gets a stratum for every label."""
     grouped = defaultdict(list)
     for label, value in zip(labels, values, strict=True):
         grouped[label].append(value)
@@ -81,7 +81,7 @@ def strata(labels: Iterable[str], values: Iterable[Any]) -> dict[str, list[list[
 
 
 def _table(tallies: Sequence[Tally], values: Sequence[Any], cell: Callable[[list[list[Any]]], Any]) -> dict[str, Any]:
-    """The layout of `metrics`: each set, the macro average over benchmarks, and each benchmark."""
+    """Return a table in the layout of `metrics`: a cell for each set, for the macro average, and for each benchmark."""
     by_benchmark = {name: cell(rows) for name, rows in strata((t.benchmark for t in tallies), values).items()}
     sets = strata((tally.set for tally in tallies), values)
     by_set = {name: by_benchmark.get(name) or cell(rows) for name, rows in sets.items() if name != MACRO}
@@ -123,7 +123,9 @@ def summary(tallies: Sequence[Tally]) -> dict[str, Any]:
 
 
 def programs(tallies: Sequence[Tally]) -> dict[str, Any]:
-    """For each benchmark of code, its verdicts, and the pass rate on held-out tests among problems that have some."""
+    """Return, for each benchmark of code, its verdicts and the pass rate on held-out tests of the problems that have
+    some.
+    """
     found = {}
     for name in dict.fromkeys(tally.benchmark for tally in tallies if tally.verdicts):
         own = [tally for tally in tallies if tally.benchmark == name]
@@ -150,7 +152,7 @@ def authorship(tallies: Sequence[Tally]) -> dict[str, Any]:
 
 
 def nearly_solo(table: Mapping[str, Any]) -> list[str]:
-    """A warning for each benchmark on which the junior hardly took part."""
+    """Return a warning for each benchmark on which the junior hardly took part."""
     return [
         f"on {name} the junior wrote {parts['junior_share']:.1%} of a chain, in {parts['handoffs_per_chain']:.2f} "
         "handoffs, so this is nearly a solo result. Try a finer HANDOFF_SCHEDULE or --schedule, such as word."
@@ -160,7 +162,7 @@ def nearly_solo(table: Mapping[str, Any]) -> list[str]:
 
 
 def share_of_solo(handoff: Sequence[Tally], solo: Sequence[Tally]) -> dict[str, Any]:
-    """Handoff's pass@k over solo's on the same problems. Null where solo scores 0."""
+    """Return handoff's pass@k divided by solo's on the same problems. The value is None where solo scores 0."""
 
     def shares(groups: list[list[tuple[Tally, Tally]]]) -> dict[str, Any]:
         found = {}

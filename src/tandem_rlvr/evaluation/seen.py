@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Problem
-from tandem_rlvr.core.runs import LAST, RunFolder
-from tandem_rlvr.tasks.reading.reader import read_problems
+from tandem_rlvr.data.reading.reader import read_stored
+from tandem_rlvr.runs.folder import LAST, RunFolder
 
 
 def seen_by(run: RunFolder) -> list[Problem]:
@@ -29,4 +29,4 @@ def _problems(run: RunFolder, purpose: str) -> list[Problem]:
             f"{file} is gone, so there is no telling whether the run has seen the problems that are to test it. "
             "Restore that file, or set KEEP_OVERLAP=1."
         )
-    return read_problems(str(file), answers_optional=True)
+    return read_stored(file)

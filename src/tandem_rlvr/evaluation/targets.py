@@ -9,21 +9,24 @@ from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.locations import checkpoint_root
 from tandem_rlvr.core.problem import Messages
-from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.core.settings import VERIFIER, RewardFunction, is_tested_on_own_problems
+from tandem_rlvr.core.settings import RewardFunction, Settings, is_tested_on_own_problems
 from tandem_rlvr.core.variables import BOOLEANS, read_variable
-from tandem_rlvr.evaluation.journal import stored_settings
+from tandem_rlvr.data.reading.reader import read_stored
+from tandem_rlvr.data.sets import arithmetic, benchmarks
 from tandem_rlvr.models.model import CONFIGS, Model, base_model
+from tandem_rlvr.rewards.reward import Reward, located, verify_patiently
+from tandem_rlvr.runs.folder import RunFolder
+from tandem_rlvr.sampling.loading import find_recipe
+from tandem_rlvr.sampling.recipe import Recipe
 from tandem_rlvr.stack import hardware
-from tandem_rlvr.tasks.reading.reader import read_problems
-from tandem_rlvr.tasks.rewards import Reward, current_path, located, verify_patiently
-from tandem_rlvr.tasks.sets import arithmetic, benchmarks
-from tandem_rlvr.tasks.task import TASKS
-from tandem_rlvr.training.config.identity import arm_identity
+from tandem_rlvr.tasks.own import OwnTask
+from tandem_rlvr.tasks.task import BUILT_IN, load_task
+from tandem_rlvr.training.config.identity import arm_hashes
+from tandem_rlvr.training.config.resolve import Draft
+from tandem_rlvr.training.config.trees import plain, typed
 
 # What a result's provenance says of its run.
-ORIGIN = ("run", "step", "arm", "step_metrics_sha256", "training_seed", "arm_sha256")
-TANGOS_BENCHMARKS = "math500,aime24,aime25,amc23,olympiad"
+ORIGIN = ("run", "step", "arm", "step_metrics_sha256", "training_seed", "arm_sha256", "arm_files_sha256")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Target:
 
     @classmethod
     def find(cls, name: str | None) -> "Target":
-        """With no name, the latest run."""
+        """Find a model, and the run and step that it is of, if any. Without a name, take the latest run."""
         run = RunFolder(Path(name).expanduser().resolve()) if name else RunFolder.latest(checkpoint_root())
         if run is None:
             raise TandemError(f"No run in {checkpoint_root()} has a best checkpoint yet. Train one, or set MODEL.")
@@ -46,24 +49,57 @@ class Target:
             return cls(model, owner, int(model.folder.name.removeprefix("global_step_")))
         return cls(model, names_revision=bool(model.hub_revision) and "@" in str(name))
 
+    @classmethod
+    def to_evaluate(cls, name: str | None, thinking: bool | None) -> "Target":
+        """Find the model to evaluate, which in a run must be that of its first trained role."""
+        target = cls.find(name)
+        if target.run and target.step and target.model.folder.parent.name != "hf":
+            role = target.model.folder.parent.name.removeprefix("hf_")
+            if role in target.run.further_trained():
+                raise TandemError(
+                    f"That is the run's {role}. To evaluate the run, name {target.run.weights(target.step)}."
+                )
+        return target.with_thinking(thinking)
+
     def with_thinking(self, asked: bool | None) -> "Target":
-        """By default, as it was trained."""
+        """Turn the model's thinking mode on or off. By default it is as it was in training."""
         return replace(self, model=self.model.with_thinking(bool(self.own("thinking")) if asked is None else asked))
 
     def own(self, key: str) -> Any:
-        """Its run's setting `tandem.KEY`, if it has a run and that has one."""
+        """Return the setting `tandem.KEY` of the model's run, or None if there is no run."""
         return self.run.description()["settings"]["tandem"].get(key) if self.run else None
 
-    def helper(self, role: str) -> Model | None:
-        """The model that its run had in that role, and if that was trained too, as it was at this step."""
-        if role == VERIFIER and self.run and self.step and self.own("trains_verifier"):
-            return Model.find(str(self.run.weights(self.step, verifier=True)))
-        recorded = self.run and self.run.description().get("helpers", {}).get(role)
-        return _as_recorded(recorded, self.run, role).as_trained() if recorded and self.run else None
+    def settings(self) -> Settings:
+        assert self.run
+        return typed(plain(self.run.description()["settings"]))
 
-    def as_verifier(self) -> Model:
-        """What it stands for where a verifier is named."""
-        return (self.helper(VERIFIER) if self.own("trains_verifier") else None) or self.model.as_trained()
+    def recipe(self, asked: str | None = None) -> tuple[Recipe, Settings] | None:
+        """Return the recipe whose evaluations apply, with its settings, or None if the general evaluations do.
+
+        `asked` names a recipe in place of the run's. Unless it is the run's own, it has its default settings.
+        """
+        description = self.run.description() if self.run else {}
+        if asked:
+            recipe = find_recipe(asked)
+            return recipe, self.settings() if recipe.name == self.own("arm") else Draft(recipe, []).settings()
+        if not (name := description.get("evaluated_as")):
+            return None
+        try:
+            return find_recipe(name, (description["recipe"] or {}).get("sha256")), self.settings()
+        except TandemError as error:
+            raise TandemError(f"{error} To evaluate by a file as it is now, name it in EVAL_RECIPE.") from error
+
+    def model_of(self, role: str | None) -> Model | None:
+        """Return the model that the run had in a further role. If that role was trained, it is as of this step."""
+        if not (self.run and role and (recorded := self.run.description()["role_models"].get(role))):
+            return None
+        if self.step and role in self.run.further_trained():
+            return Model.find(str(self.run.weights(self.step, role)))
+        return _as_recorded(recorded, self.run, role).as_trained()
+
+    def further_trained(self) -> Model | None:
+        """Return the model of the run's first further trained role, as of this step, if the run has such a role."""
+        return self.model_of(next(iter(self.run.further_trained()), None)) if self.run else None
 
     @property
     def tag(self) -> str:
@@ -72,48 +108,42 @@ class Target:
         return Path(self.model.name).name + (f"@{self.model.revision[:8]}" if self.names_revision else "")
 
     @property
-    def own_task(self) -> str | None:
+    def own_problems(self) -> str | None:
         """The run's own held-out problems, if it is evaluated on those and not on published benchmarks."""
         if not self.run:
             return None
         if self.run.problems_file("test").exists():
             return str(self.run.problems_file("test"))
         settings, graders = self.run.description()["settings"], self.run.description()["grader"]
-        if not is_tested_on_own_problems(settings["tandem"], TASKS.keys() & graders):
+        if not is_tested_on_own_problems(settings["tandem"], BUILT_IN.keys() & graders):
             return None
-        built_in = settings["data"]["train_files"] in (arithmetic.NAME, [arithmetic.NAME])
-        return arithmetic.NAME if built_in else str(self.run.path / "data/validation.parquet")
+        built_in = (name for name in arithmetic.SETS if settings["data"]["train_files"] in (name, [name]))
+        return next(built_in, str(self.run.problems_file("validation")))
 
-    def default_benchmarks(self, of_protocol: str | None = None) -> str:
+    def default_benchmarks(self, published: str | None = None) -> str:
+        """Return the run's own test problems if it has any, else the `published` benchmarks, else the paper's."""
         lacks_test = self.run and self.own("builds_rows") and not self.run.problems_file("test").exists()
         if lacks_test and self.run:
             raise TandemError(f"{self.run.path} had too few problems to keep any for a test. Name some in BENCHMARKS.")
-        if self.run and self.own_task and not self._has_answers():
+        if self.run and self.own_problems and not self._has_answers():
             raise TandemError(f"The problems of {self.run.path} have no answers to score by. Name some in BENCHMARKS.")
         if not self.run and hardware.device() == "cpu":
             return arithmetic.NAME
-        return self.own_task or published_benchmarks(of_protocol, self.own("writes_steps"))
+        return self.own_problems or published or benchmarks.DEFAULT
 
     def _has_answers(self) -> bool:
-        """Only a label-free run may hold out problems that have none."""
-        if not self.own("label_free") or self.own_task == arithmetic.NAME:
+        """Say whether the run's own test problems have answers.
+
+        Only a label-free run may hold out problems that have none.
+        """
+        if not self.own("label_free") or self.own_problems in arithmetic.SETS:
             return True
-        return any(problem.answer for problem in read_problems(str(self.own_task), answers_optional=True))
+        return any(problem.can_be_graded for problem in read_stored(Path(str(self.own_problems))))
 
-    def arithmetic_edition(self, *results: Path) -> int:
-        """That of the first of these results to have been begun, else the run's, else the newest."""
-        for stored in filter(None, map(stored_settings, results)):
-            if arithmetic.NAME in stored.get("benchmarks", ()):
-                return arithmetic.edition_in(stored)
-        if self.run:
-            return arithmetic.edition_in(self.run.description()["settings"]["tandem"])
-        return arithmetic.EDITION
-
-    def own_token_budget(self) -> int | None:
-        if self.run and self.own_task not in (None, arithmetic.NAME):
-            settings = self.run.description()["settings"]
-            of_generator = self.own("generator") and settings["recipe"].get("attempt_tokens")
-            return of_generator or settings["data"]["max_response_length"]
+    def own_token_budget(self, preferred: int | None = None) -> int | None:
+        """Return a response's budget on the run's own test problems, which by default is what it had in training."""
+        if self.run and self.own_problems not in (None, *arithmetic.SETS):
+            return preferred or self.run.description()["settings"]["data"]["max_response_length"]
         return None
 
     def origin(self) -> dict[str, object]:
@@ -127,17 +157,20 @@ class Target:
         } | seed_and_arm(self.run)
 
 
-def published_benchmarks(of_protocol: str | None, writes_steps: bool | None) -> str:
-    return of_protocol or (TANGOS_BENCHMARKS if writes_steps else benchmarks.DEFAULT)
-
-
 def seed_and_arm(run: RunFolder) -> dict[str, Any]:
-    """Runs that differ in their seed alone have the same hash."""
+    """Return a run's seed, and the hashes that it shares with the runs that differ from it in their seed alone."""
     description = run.description()
-    return {
-        "training_seed": description["settings"]["tandem"]["seed"],
-        "arm_sha256": sha256_of(arm_identity(description)),
-    }
+    return {"training_seed": description["settings"]["tandem"]["seed"], **arm_hashes(description)}
+
+
+def task_of_run(run: RunFolder | None) -> OwnTask | None:
+    """Load the task that TASK names, else the run's own, if it had one."""
+    if read_variable("TASK") or not run or not (recorded := run.description()["task"]):
+        return load_task(read_variable("TASK"))
+    try:
+        return load_task(run.description()["settings"]["tandem"]["task"], recorded["sha256"])
+    except TandemError as error:
+        raise TandemError(f"{error} To choose the task, set TASK=FILE.py:NAME or TASK=built-in.") from error
 
 
 def _own_judge(run: RunFolder | None) -> RewardFunction | None:
@@ -146,7 +179,7 @@ def _own_judge(run: RunFolder | None) -> RewardFunction | None:
 
 
 def reward_of(run: RunFolder | None) -> Reward:
-    """What judges an evaluation: VAL_REWARD, else that of the run, else each problem's verifier."""
+    """Return what judges an evaluation: VAL_REWARD, else that of the run, else each problem's task."""
     return replace(_chosen_reward(run), verify=verify_patiently)
 
 
@@ -161,7 +194,7 @@ def _chosen_reward(run: RunFolder | None) -> Reward:
     choice, recorded = _own_judge(run), "val_reward_sha256"
     if asked and run:
         stored = run.description()["settings"]["reward"]["custom_reward_function"]
-        choice, recorded = RewardFunction(**stored | {"path": current_path(stored["path"])}), "reward_sha256"
+        choice, recorded = RewardFunction(**stored), "reward_sha256"
     if not run or not choice:
         return Reward()
     note(f"judging by the run's own {choice}.")
@@ -174,19 +207,19 @@ def _chosen_reward(run: RunFolder | None) -> Reward:
 
 
 def _step_metrics_hash(run: RunFolder, step: int | None) -> str | None:
-    """The step's timings are among its metrics, so no other run has the same."""
+    """Return a hash of the step's metrics, which identifies the run, since they include its timings."""
     return next((sha256_of(row) for row in run.metrics() if row["step"] == step), None)
 
 
 def run_of(header: dict[str, Any]) -> RunFolder | None:
-    """The run that a result came from, unless it is gone or another has taken its path."""
+    """Return the run that a result came from, or None if it is gone or another run has taken its path."""
     origin = header["provenance"]
     run = RunFolder(Path(origin["run"])) if origin.get("run") else None
     if not run or not run.description_file.exists():
         return None
     if recorded := origin.get("step_metrics_sha256"):
         is_same = recorded == _step_metrics_hash(run, origin["step"])
-    elif run.has_weights(origin["step"]):  # results of earlier releases have no such hash
+    elif run.has_weights(origin["step"]):  # A result that has no such hash is matched by its weights.
         is_same = Model.find(str(run.weights(origin["step"]))).revision == header["settings"]["model"]
     else:
         is_same = datetime.fromisoformat(run.description()["started"]) <= datetime.fromisoformat(origin["finished"])
@@ -194,15 +227,15 @@ def run_of(header: dict[str, Any]) -> RunFolder | None:
 
 
 def examples_of(run: RunFolder | None, chosen: Path | None) -> Messages:
-    """The worked examples of the `chosen` run, else of the one that is evaluated."""
+    """Return the worked examples of the `chosen` run, or else those of the run that is evaluated."""
     run = RunFolder(chosen.expanduser()) if chosen else run
     if run and not run.description_file.exists():
         raise TandemError(f"{run.path} is no run folder, so it has no examples to lend.")
-    return run.description().get("examples", []) if run else []
+    return run.description()["examples"] if run else []
 
 
 def juniors_of(run: RunFolder | None) -> list[Model]:
-    """Those that the run began with. A control has none, and gets the model that it started from."""
+    """Return the juniors that the run began with. A control has none, and gets the model that it started from."""
     if not run:
         return [Model.find(base_model())]
     models = run.description()["models"]

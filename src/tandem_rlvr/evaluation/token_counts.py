@@ -1,4 +1,4 @@
-"""Equal numbers of tokens from several solo results. A smaller sample looks further from anything than a larger."""
+"""Drawing equal numbers of tokens from several solo results, since a smaller sample looks further from any other."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.evaluation import results
 from tandem_rlvr.evaluation.scores import problem_key
+from tandem_rlvr.runs import results
 
 DRAWS = 4
 Side = tuple[str, int]  # a result, and a half of its samples
@@ -23,7 +23,7 @@ class TokenCounts:
     totals: dict[str, int]  # of all the tokens in each result
 
     def matrices(self) -> Iterator[dict[Side, Any]]:
-        """For each draw and side, the counts by distinct problem and token."""
+        """Yield, for each draw, each side's counts as a matrix of distinct problems by tokens."""
         for draw in self.draws:
             shape = (max(self.problems) + 1, len(self.token_ids))
             found = {side: np.zeros(shape, dtype=np.float32) for side in draw}
@@ -34,7 +34,10 @@ class TokenCounts:
 
 
 def equal_counts(files: dict[str, Path]) -> TokenCounts:
-    """A draw deals each problem's samples into two halves, and cuts all halves to the shortest's tokens."""
+    """Draw the counts.
+
+    Each draw deals a problem's samples into two halves, and cuts all halves to the shortest's length.
+    """
     draws: list[dict[Side, list[Any]]] = [{} for _ in range(DRAWS)]
     numbers: dict[str, int] = {}
     problems, totals, seen = [], dict.fromkeys(files, 0), set()
@@ -52,7 +55,7 @@ def equal_counts(files: dict[str, Path]) -> TokenCounts:
 
 
 def _texts(gen: dict[str, Any]) -> list[Any]:
-    """Without the end of text."""
+    """Return the token ids of a problem's samples, without their end-of-text tokens."""
     endings = zip(gen["token_ids"], gen["finish_reasons"], strict=True)
     return [np.array(ids[: len(ids) - (ending == "stop")], dtype=np.int32) for ids, ending in endings]
 

@@ -9,10 +9,16 @@ LAST_TOKENS = 64  # enough for a mark and the white space after it
 
 
 class Decoder:
-    """Special tokens are dropped, but for thinking marks. Marks that are no common ones become <think> and </think>."""
+    """Decodes a response.
+
+    Special tokens are dropped, except thinking marks. Unusual marks become <think> and </think>.
+    """
 
     def __init__(self, tokenizer: Any, prompt_ids: list[int]) -> None:
-        """`prompt_ids` are those of any chat, whose end shows whether the template opens a thought."""
+        """Prepare for a tokenizer.
+
+        `prompt_ids` may be any chat's: its end shows whether the template opens a thought.
+        """
         self._tokenizer, added = tokenizer, tokenizer.added_tokens_decoder
         self.marks = marks_in([*(token.content for token in added.values()), str(tokenizer.chat_template)])
         spelt = [mark for pair in self.marks.items() for mark in pair]
@@ -36,7 +42,10 @@ class Decoder:
         return self.opening + text
 
     def pieces(self, token_ids: list[int]) -> list[str]:
-        """A character or a renamed mark that spans tokens goes to the last of them."""
+        """Return each token's part of the text.
+
+        A character or a mark that spans several tokens goes to the last of them.
+        """
         from tokenizers.decoders import DecodeStream
 
         stream, backend = DecodeStream(skip_special_tokens=False), self._tokenizer.backend_tokenizer

@@ -14,8 +14,9 @@ from tandem_rlvr.core import pins
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import read_json, sha256_of
 from tandem_rlvr.core.problem import Messages
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.settings import RoleSettings
 from tandem_rlvr.models.decoding import Decoder
+from tandem_rlvr.runs.folder import CONFIGS, RunFolder
 from tandem_rlvr.stack import hardware, network
 
 PAPER_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
@@ -31,7 +32,6 @@ PINNED_REVISIONS = {
     "Qwen/Qwen2.5-Math-7B": "b101308fe89651ea5ce025f25317fea6fc07e96e",
     "Qwen/Qwen2.5-7B": "d149729398750b98c0af14eb82c78cfe92750796",
 }
-CONFIGS = "configs_sha256"  # in a model's identity
 ANY_CHAT = [{"role": "user", "content": "1"}]
 BOOKKEEPING = re.compile(r"^_|^transformers|dtype$|_token_id$|^use_cache$|^initializer_range$")  # in a config
 SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
@@ -47,9 +47,10 @@ class Model:
 
     @classmethod
     def find(cls, name: str, hub_revision: str | None = None) -> "Model":
-        """A folder, a run folder, a Hub id or `ID@REVISION`. `hub_revision` is for an id that names none.
+        """Find the model in a folder, in a run folder, or on the Hub as `ID` or `ID@REVISION`.
 
-        Fetches a Hub model's configuration and tokenizer. Its weights wait for `fetch_weights`.
+        `hub_revision` applies to an id that names none. Of a model on the Hub this downloads the configuration and the
+        tokenizer, and `fetch_weights` downloads the weights.
         """
         folder = Path(name).expanduser()
         if (run := RunFolder(folder.resolve())).description_file.exists() and not (folder / "config.json").exists():
@@ -84,7 +85,7 @@ class Model:
 
     @cached_property
     def revision(self) -> str:
-        """The Hub commit, or for a folder a hash of its weights."""
+        """The model's commit on the Hub, or for a folder a hash of its weights."""
         if self.hub_revision:
             return self.hub_revision
         digest = hashlib.sha256()
@@ -138,8 +139,12 @@ class Model:
     def vocabulary_hash(self) -> str:
         return hashlib.sha256(json.dumps(sorted(self.tokenizer.get_vocab().items())).encode()).hexdigest()
 
+    @cached_property
+    def token_count(self) -> int:
+        return len(self.tokenizer)
+
     def prompt_ids(self, chats: list[Messages]) -> list[list[int]]:
-        """The one place where a prompt becomes tokens, for training and evaluation alike."""
+        """Return the token ids of each chat's prompt. Training and evaluation both make their prompts here."""
         try:
             return self.tokenizer.apply_chat_template(
                 chats, add_generation_prompt=True, enable_thinking=self.thinking, return_dict=False
@@ -163,12 +168,21 @@ class Model:
         return replace(self, template=template) if template else self
 
     def as_trained(self) -> "Model":
-        """A run's save thinks if it did in training."""
+        """Return the model with thinking turned on, if it is a checkpoint of a run that trained with thinking."""
         run = RunFolder.that_saved(self.folder)
-        return self.with_thinking(bool(run and run.description()["settings"]["tandem"].get("thinking")))
+        return self.with_thinking(bool(run and run.description()["settings"]["tandem"]["thinking"]))
+
+    def in_role(self, role: RoleSettings, senior: "Model") -> "Model":
+        """Return the model with the chat template and thinking mode that it has in one of a recipe's further roles."""
+        if role.kind == "frozen":  # It is given the senior's prompts.
+            return replace(self, template=senior.template, thinking=senior.thinking)
+        return (self if role.kind == "trained" else self.as_trained()).with_template(role.chat_template)
 
     def require_template_takes(self, chats: list[Messages]) -> None:
-        """Tries one chat for each order of roles."""
+        """Raise TandemError if the chat template refuses any of these chats.
+
+        One chat is tried for each order of roles.
+        """
         self.prompt_ids(list({tuple(message["role"] for message in chat): chat for chat in chats}.values()))
 
     @cached_property
@@ -176,14 +190,14 @@ class Model:
         return Decoder(self.tokenizer, self.prompt_ids([ANY_CHAT])[0])
 
     def text(self, token_ids: list[int]) -> str:
-        """A response's text."""
+        """Return the text of a response."""
         return self.decoder.text(token_ids)
 
     def pieces(self, token_ids: list[int]) -> list[str]:
-        """Each token's part of the text."""
+        """Return each token's part of a response's text."""
         return self.decoder.pieces(token_ids)
 
-    @property
+    @cached_property
     def end_of_text_ids(self) -> set[int]:
         generation = self.folder / "generation_config.json"
         ids = (read_json(generation) if generation.exists() else self.config).get("eos_token_id")
@@ -220,7 +234,7 @@ def base_model(device: hardware.Device | None = None) -> str:
 
 
 def require_same_token_ids(first: Model, second: Model, names_may_differ: bool = False) -> None:
-    """The two must read each other's ids, and end a text on the same ones."""
+    """Raise TandemError unless the two models can read each other's token ids, and end a text on the same ones."""
     if first.folder == second.folder:
         return
     if first.vocabulary_hash != second.vocabulary_hash:
@@ -234,7 +248,9 @@ def require_same_token_ids(first: Model, second: Model, names_may_differ: bool =
 
 
 def require_same_network(senior: Model, junior: Model) -> None:
-    """A junior can take the senior's weights only if it computes with them as the senior does."""
+    """Raise TandemError unless the junior has the senior's architecture, without which it cannot take the senior's
+    weights.
+    """
     from transformers import AutoConfig
 
     ours, theirs = (AutoConfig.from_pretrained(model.folder).to_dict() for model in (senior, junior))

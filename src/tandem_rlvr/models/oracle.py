@@ -36,7 +36,7 @@ class _AsFloat32(torch.nn.Module):
 
 
 def authors(token_ids: list[int], schedule: Schedule, seed: int, tokenizer: Any) -> list[int]:
-    """1 for each token that the schedule gives to the senior."""
+    """Return 1 for each token that the schedule gives to the senior, and 0 for the junior's."""
 
     def coin(position: int) -> int:
         return int(uniform("author", seed, position) < schedule.senior_probability)
@@ -63,7 +63,9 @@ def authors(token_ids: list[int], schedule: Schedule, seed: int, tokenizer: Any)
 
 @torch.no_grad()
 def logits(model: Any, prompt_ids: list[int], token_ids: list[int]) -> torch.Tensor:
-    """A row for each token. One pass over the finished text sees what a loop would, and a near tie cannot derail it."""
+    """Return the logits at each token of a response, from one pass over the finished text, which a near tie cannot
+    derail.
+    """
     return model(torch.tensor([prompt_ids + token_ids]), logits_to_keep=len(token_ids) + 1).logits[0, :-1]
 
 

@@ -36,7 +36,7 @@ class Shape:
 
     @property
     def layer_matrices(self) -> list[int]:
-        """Each one's parameters: query, output, key, value, and the MLP's three."""
+        """The number of parameters in each of a layer's matrices: query, output, key, value, and the MLP's three."""
         return [self.width * other for other in 2 * [self.query_width, self.key_width] + 3 * [self.mlp_width]]
 
     @property
@@ -49,7 +49,7 @@ class Shape:
 
     @property
     def cache_per_token(self) -> int:
-        """Numbers in the KV cache."""
+        """How many numbers the KV cache holds for one token."""
         return 2 * self.layers * self.key_width
 
     def adapter_parameters(self, rank: int) -> int:

@@ -16,7 +16,7 @@ IGNORED = -100  # Transformers' label for a token that is not trained on
 
 
 def word_tokenizer(words: Sequence[str], pattern: str, chat_template: str) -> Any:
-    """A token for each word. `pattern` finds them in a text."""
+    """Return a tokenizer with one token for each word. `pattern` finds the words in a text."""
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     pieces = [END_OF_TEXT, *(as_bytes.pre_tokenize_str(word)[0][0] for word in words)]
     backend = Tokenizer(models.WordLevel({piece: index for index, piece in enumerate(pieces)}, END_OF_TEXT))
@@ -47,7 +47,7 @@ def untaught_model(tokenizer: Any, seed: int, positions: int, heads: int = 2, wi
 
 
 def teach(model: Any, name: str, updates: int, next_batch: Callable[[], tuple[torch.Tensor, torch.Tensor]]) -> None:
-    """A batch is token ids, padded on the right, and their labels."""
+    """Train the model on `updates` batches. A batch is token ids, padded on the right, with their labels."""
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, betas=(0.9, 0.98), fused=True)
     schedule = get_cosine_schedule_with_warmup(optimizer, updates // 20, updates)
     for _ in trange(updates, desc=f"teaching the {name}", mininterval=30):

@@ -1,4 +1,4 @@
-"""The tensors that one trainer holds, in bytes."""
+"""The sizes, in bytes, of the tensors that one trainer holds during an update."""
 
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,7 @@ PAIRS_PER_WIDTH = 5  # a token's matrix products cost about as much as attending
 
 
 def tree_pays(nodes: int, tokens: int, width: int) -> bool:
-    """Whether a tree of shared prefixes, which attends over every pair of its nodes, is less work than its tokens."""
+    """Say whether packing shared prefixes as a tree, with attention over every pair of nodes, is less work than not."""
     return nodes <= LARGEST_TREE and nodes * (1 + nodes / (PAIRS_PER_WIDTH * width)) < tokens
 
 
@@ -45,7 +45,7 @@ class Update:
 
     @property
     def state(self) -> float:
-        """What lasts from one update to the next: the weights and AdamW's two moments."""
+        """The bytes that last from one update to the next: the weights, and AdamW's two moments."""
         return self.weights + 2 * self.gradients
 
     @property
@@ -56,7 +56,7 @@ class Update:
 
     @property
     def _layer_activations(self) -> int:
-        """What one layer keeps for its backward pass. A norm keeps its input in float32."""
+        """The bytes that one layer keeps for its backward pass. A norm keeps its input in float32."""
         shape, number = self.shape, self.number_bytes
         heads = shape.query_width + shape.key_width
         norms = 2 * shape.width * (FLOAT32 + 2 * number) + shape.normalises_heads * heads * (FLOAT32 + number)
@@ -71,7 +71,7 @@ class Update:
 
     @property
     def _embedding_copy(self) -> int:
-        """FSDP gathers the embedding whole for the passes, and its gradient is as large."""
+        """The bytes of the embedding, which FSDP gathers whole for each pass. Its gradient is as large."""
         return self.shape.embedding * self.number_bytes
 
     @property
@@ -84,13 +84,17 @@ class Update:
 
     @property
     def lesson(self) -> int:
-        """What is kept of a teacher: its last hidden states and its output layer, and never its logits."""
+        """The bytes that are kept of a teacher's pass: its last hidden states and its output layer, but never its
+        logits.
+        """
         each_token = self.shape.width * self.number_bytes + TOP_K_COPIES * FLOAT32 * (self.top_k + 1)
         return self.scored_tokens * each_token + self._embedding_copy if self.teacher_tokens else 0
 
     @property
     def _in_teachers_pass(self) -> int:
-        """It comes before the student's, and keeps nothing for a backward pass."""
+        """The peak bytes of the teacher's pass, which comes before the student's and keeps nothing for a
+        backward pass.
+        """
         one_layer = replace(self, tokens=self.teacher_tokens)._layer_activations
         return one_layer + 2 * self._embedding_copy + self.lesson if self.teacher_tokens else 0
 
@@ -103,5 +107,5 @@ class Update:
 
     @property
     def _at_embedding(self) -> int:
-        """The gathered weights and up to three gradients, as a tied embedding adds two."""
+        """The bytes at the embedding's backward pass: its gathered weights, and up to three gradients if it is tied."""
         return 0 if self.lora_rank else 4 * self._embedding_copy

@@ -8,24 +8,40 @@ With JUNIOR_MODEL a team writes each solution, and the senior's tokens alone tra
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from tandem_rlvr import Cast, Frozen, Problem, Response, Row, Settings, TandemError, Trained, Vote, grade
+from pydantic import BaseModel, Field
+
+from tandem_rlvr import (
+    Cast,
+    Evaluation,
+    Frozen,
+    Problem,
+    Response,
+    Row,
+    Settings,
+    StepSummary,
+    TandemError,
+    Trained,
+    Vote,
+    grade,
+)
+from tandem_rlvr.recipes import miniature
 
 roles = {"policy": Trained(), "junior": Frozen(optional=True)}
-defaults = {
+EVERYWHERE = {
     "tandem.label_free": True,
-    "tandem.refine_protocol": "coverrl",
+    "tandem.only_task": "math",
     "actor_rollout_ref.rollout.temperature": 1.0,
     "actor_rollout_ref.actor.use_kl_loss": True,
     "actor_rollout_ref.actor.kl_loss_coef": 0.001,
     "actor_rollout_ref.actor.kl_loss_type": "low_var_kl",
-    "recipe.trained_solutions": None,  # by default half of them
 }
-gpu_defaults = {
-    "actor_rollout_ref.model.path": "Qwen/Qwen3-1.7B-Base",
-    "tandem.thinking": True,  # else that model's template adds an empty thought
+PAPERS_MODEL = "Qwen/Qwen3-1.7B-Base"
+ON_GPUS = {
+    "actor_rollout_ref.model.path": PAPERS_MODEL,
     "data.train_files": "math_train",
     "data.train_batch_size": 64,
     "data.max_prompt_length": 8192,
@@ -37,8 +53,29 @@ gpu_defaults = {
     "actor_rollout_ref.actor.optim.lr_warmup_steps_ratio": 0.03,
     "trainer.total_training_steps": 234,
 }
-miniature_defaults = {"actor_rollout_ref.rollout.n": 32}
-step_line = {"majority": "majority_ratio", "label right": "label_accuracy", "reward right": "solve/reward_accuracy"}
+SHOWN = {"majority": "majority_ratio", "label right": "label_accuracy", "reward right": "solve/reward_accuracy"}
+
+
+class Options(BaseModel):
+    trained_solutions: int | None = Field(None, description="the first so many solutions train; null for half of them")
+
+
+def defaults(device: str, asked: Mapping[str, Any]) -> dict[str, Any]:
+    if device == "gpu":
+        # Without thinking, the template of the paper's model adds an empty thought.
+        thinks = asked.get("actor_rollout_ref.model.path", PAPERS_MODEL) == PAPERS_MODEL
+        return EVERYWHERE | ON_GPUS | {"tandem.thinking": thinks}
+    small = miniature.defaults(asked)
+    return EVERYWHERE | (small and small | {"actor_rollout_ref.rollout.n": 32})
+
+
+def evaluations(settings: Settings) -> list[Evaluation | str]:
+    """Return TTRL's evaluations: alone, with the junior if the run had one, and by CoVerRL's protocol."""
+    from tandem_rlvr.recipes.coverrl.dialogue import PROTOCOL, OneChat
+    from tandem_rlvr.recipes.refining.evaluation import Refine
+
+    refine = Refine(protocol=replace(PROTOCOL, dialogue=OneChat.of(settings.recipe)))
+    return ["solo", "handoff", "legibility", refine] if settings.team else ["solo", refine]
 
 
 async def episode(problem: Problem, cast: Cast, step: int) -> list[Row]:
@@ -62,29 +99,33 @@ def row(response: Response, group: str | None, vote: Vote, in_form: bool, accura
     return Row(response, in_form + accurate, group, notes=notes, parts={"format": in_form, "accuracy": accurate})
 
 
-def _trained_solutions(settings: Settings) -> Any:
+def _trained_solutions(settings: Settings) -> int:
     asked = settings.recipe["trained_solutions"]
     return settings.rollout.n // 2 if asked is None else asked
 
 
 def check(settings: Settings) -> None:
     trained, n = _trained_solutions(settings), settings.rollout.n
-    if type(trained) is not int or not 2 <= trained <= n:
+    if not 2 <= trained <= n:
         raise TandemError(
             f"Of ROLLOUT_N={n} solutions {trained} would be trained on, and a group needs from 2 to all of them. "
             "Raise ROLLOUT_N, or set recipe.trained_solutions."
         )
 
 
-def diagnose(rows: Sequence[Row]) -> str | None:
+def metrics(rows: Sequence[Row]) -> StepSummary:
+    return StepSummary(figures(rows), SHOWN, fault=fault_of(rows))
+
+
+def fault_of(rows: Sequence[Row]) -> str | None:
     if rows and not any(each.notes["label"] for each in rows):
         cut = fmean(each.response.finish_reason == "length" for each in rows)
         return f"No solution has a boxed answer to vote on; {cut:.0%} reached MAX_RESPONSE. Try a stronger model."
     return None
 
 
-def metrics(rows: Sequence[Row]) -> dict[str, float]:
-    """Over all problems, and for each role over the rows that are trained on. Answers serve here alone."""
+def figures(rows: Sequence[Row]) -> dict[str, float]:
+    """Return figures over all problems, and by role over the rows that are trained on. Only these use the answers."""
     voted = {(each.response.problem.id, each.notes["label"]): each for each in rows}
     is_right = {
         (name, label): label is not None and grade(rf"\boxed{{{label} }}", each.response.problem).correct
@@ -118,7 +159,7 @@ def _about_labels(rows: Sequence[Row], is_right: Mapping[tuple[str, str | None],
 
 
 def _deserved(row: Row) -> bool:
-    """The accuracy that the true answer would have given it."""
+    """Return the accuracy that the row would have had under the true answer."""
     verified = row.response.parent if row.response.role == "verify" else None
     truth = (verified or row.response).grade
     assert truth

@@ -9,47 +9,75 @@ The verifier, which stv.py trains, supplies context. The reward is the final ans
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from tandem_rlvr import Cast, Helper, Problem, Response, Row, Settings, TandemError, Trained, Workshop
-from tandem_rlvr.core.seeds import derive_seed
-from tandem_rlvr.core.workshop import BIN, Built, Sample
-from tandem_rlvr.recipes import bins, stv
-from tandem_rlvr.tasks.math.reviews import Feedback, Review, gives_away
+from pydantic import Field
 
-roles = {"generator": Trained(), "verifier": Helper()}
-defaults = {
-    **stv.update,
-    **bins.defaults,
+from tandem_rlvr import (
+    BENCHMARK_COLUMN,
+    Built,
+    Cast,
+    DataSampler,
+    Evaluation,
+    Helper,
+    Problem,
+    Response,
+    Row,
+    Sample,
+    Settings,
+    StepSummary,
+    TandemError,
+    Trained,
+    derive_seed,
+)
+from tandem_rlvr.recipes import grpo, miniature, stv
+from tandem_rlvr.recipes.refining.reviews import Review, gives_away
+from tandem_rlvr.recipes.stv import bins
+from tandem_rlvr.recipes.stv.dialogue import PROTOCOL, Feedback
+
+GENERATOR, VERIFIER = "generator", "verifier"
+roles = {GENERATOR: Trained(), VERIFIER: Helper(optional=True)}
+EVERYWHERE = stv.EVERYWHERE | {
     "actor_rollout_ref.actor.use_kl_loss": True,
     "actor_rollout_ref.actor.kl_loss_coef": 0.001,
     "actor_rollout_ref.actor.kl_loss_type": "low_var_kl+",  # k3's value, with k2's gradient
     "tandem.online": False,
-    "recipe.revise": True,  # false is the baseline of more GRPO, on the same problems
-    "recipe.rounds": 3,  # online: attempts in a chain, at most
-    "recipe.verifier_temperature": 0.3,
-    "recipe.verifier_tokens": 512,
-    "recipe.per_problem": 3,  # offline: rows of one problem, at most
-    "recipe.fill_with_accepted": False,  # offline: spare places go to wrong attempts that were accepted
-    "recipe.avoid_leaks": False,  # offline: feedback that states the answer is taken last
 }
-gpu_defaults = stv.on_gpus | {
-    "data.max_prompt_length": 8192,
-    "data.max_response_length": 4096,
-    "trainer.total_epochs": 32,
-}
-miniature_defaults = stv.miniature_defaults
-step_line = {"first right": "first_accuracy", "rounds": "rounds"}
+ON_GPUS = stv.ON_GPUS | {"data.max_prompt_length": 8192, "data.max_response_length": 4096, "trainer.total_epochs": 32}
+SHOWN = {"first right": "first_accuracy", "rounds": "rounds"}
 DIALOGUE = Feedback()
 
 
-async def build_rows(problems: Sequence[Problem], held_out: Sequence[Problem], workshop: Workshop) -> Built:
-    train, validation, test = await bins.hard_ones("generator", problems, held_out, workshop)
-    if workshop.settings.recipe["revise"] and not workshop.settings.tandem.online:
-        rows = await _rejected(train + validation, workshop)
+class Options(bins.BinOptions):
+    revise: bool = Field(True, description="false is the baseline of more GRPO, on the same problems")
+    rounds: int = Field(3, ge=2, description="online: attempts in a chain, at most")
+    verifier_temperature: float = Field(0.3, ge=0, description="at which the verifier is sampled")
+    verifier_tokens: int = Field(512, ge=1, description="tokens in a verification")
+    per_problem: int = Field(3, ge=1, description="offline: rows of one problem, at most")
+    fill_with_accepted: bool = Field(False, description="offline: spare places go to wrong attempts that were accepted")
+    avoid_leaks: bool = Field(False, description="offline: feedback that states the answer is taken last")
+
+
+def defaults(device: str, asked: Mapping[str, Any]) -> dict[str, Any]:
+    if device == "gpu":
+        return EVERYWHERE | ON_GPUS
+    small = miniature.defaults(asked)
+    return EVERYWHERE | (small and small | stv.ON_THE_MINIATURE)
+
+
+def evaluations(settings: Settings) -> list[Evaluation | str]:
+    from tandem_rlvr.recipes.refining.evaluation import Refine
+
+    return ["solo", Refine(protocol=PROTOCOL, verifier=VERIFIER)]
+
+
+async def build_rows(problems: Sequence[Problem], held_out: Sequence[Problem], sampler: DataSampler) -> Built:
+    train, validation, test = await bins.hard_ones(GENERATOR, problems, held_out, sampler)
+    if sampler.settings.recipe["revise"] and not sampler.settings.tandem.online:
+        rows = await _rejected(train + validation, sampler)
         train, validation = (
             [row for some in part for row in some] for part in (rows[: len(train)], rows[len(train) :])
         )
@@ -58,25 +86,29 @@ async def build_rows(problems: Sequence[Problem], held_out: Sequence[Problem], w
                 f"The verifier rejected no attempt at the {'validation' if train else 'training'} problems. "
                 "Take another VERIFIER_MODEL, or set recipe.fill_with_accepted=true."
             )
-    is_verified = workshop.settings.tandem.val_reward is None  # a user's reward may go by the source
-    return train, [replace(each, source=each.columns[BIN]) if is_verified else each for each in validation], test
+    is_verified = sampler.settings.tandem.val_reward is None  # a user's reward may go by the source
+    return (
+        train,
+        [replace(each, source=each.columns[BENCHMARK_COLUMN]) if is_verified else each for each in validation],
+        test,
+    )
 
 
-async def _rejected(problems: Sequence[Problem], workshop: Workshop) -> list[list[Problem]]:
-    """Each problem's rows."""
-    options = workshop.settings.recipe
-    attempts = list(await bins.sampled("attempts", "generator", problems, options["attempts"], workshop))
+async def _rejected(problems: Sequence[Problem], sampler: DataSampler) -> list[list[Problem]]:
+    """Have each attempt verified, and return each problem's rows."""
+    options = sampler.settings.recipe
+    attempts = list(await bins.sampled("attempts", GENERATOR, problems, options["attempts"], sampler))
     asked = [replace(p, messages=DIALOGUE.to_verify(p, each.text), answer="") for p, some in attempts for each in some]
-    verifications = await workshop.sample("verifications", "verifier", asked, 1, *_decoding(workshop.settings))
+    verifications = await sampler.sample("verifications", VERIFIER, asked, 1, *_decoding(sampler.settings))
     reviewed = [
         [(each, DIALOGUE.read(found.text)) for each in some for found in next(verifications)] for _, some in attempts
     ]
     reviews = [review for some in reviewed for _, review in some]
-    workshop.report("attempts verified", len(reviews))
-    workshop.report("of those, without a verdict, which accepts", sum(each.verdict is None for each in reviews))
-    workshop.report("of those, rejected", sum(not each.accepts for each in reviews))
-    rows = [_rows(problem, some, workshop.settings) for problem, some in zip(problems, reviewed, strict=True)]
-    workshop.report("rows whose feedback states the answer", sum(row.columns["leaks"] for some in rows for row in some))
+    sampler.report("attempts verified", len(reviews))
+    sampler.report("of those, without a verdict, which accepts", sum(each.verdict is None for each in reviews))
+    sampler.report("of those, rejected", sum(not each.accepts for each in reviews))
+    rows = [_rows(problem, some, sampler.settings) for problem, some in zip(problems, reviewed, strict=True)]
+    sampler.report("rows whose feedback states the answer", sum(row.columns["leaks"] for some in rows for row in some))
     return rows
 
 
@@ -100,7 +132,7 @@ def _rows(problem: Problem, reviewed: list[tuple[Sample, Review]], settings: Set
 
 async def episode(problem: Problem, cast: Cast, step: int) -> list[Row]:
     is_revising = cast.settings.recipe["revise"] and not cast.settings.tandem.online
-    firsts = await cast.write("generator", role="revise" if is_revising else "solve")
+    firsts = await cast.write(GENERATOR, role="revise" if is_revising else "solve")
     if not cast.settings.tandem.online:
         return [Row(each, grade.reward) for each, grade in zip(firsts, await cast.grade(firsts), strict=True)]
     chains = await asyncio.gather(*(_chain(cast, first) for first in firsts))
@@ -113,18 +145,16 @@ async def episode(problem: Problem, cast: Cast, step: int) -> list[Row]:
 
 
 async def _chain(cast: Cast, attempt: Response) -> list[Row]:
-    """Its attempts with their own rewards, and between them the verifications, which are only recorded."""
+    """Return a chain's attempts with their own rewards, and between them the verifications, which are only recorded."""
     rows, problem = [], cast.problem
     for _ in range(cast.settings.recipe["rounds"] - 1):
         chat = DIALOGUE.to_verify(problem, attempt.text)
-        if not (found := await cast.ask("verifier", chat, *_decoding(cast.settings), role="verify", parent=attempt)):
+        if not (found := await cast.ask(VERIFIER, chat, *_decoding(cast.settings), role="verify", parent=attempt)):
             break
         review = DIALOGUE.read(found.text)
         rows.append(Row(found, 0, group=None, notes={"verdict": review.verdict}))
         chat = DIALOGUE.to_revise(problem, attempt.text, review)
-        revised = (
-            [] if review.accepts else await cast.write("generator", messages=chat, n=1, role="revise", parent=found)
-        )
+        revised = [] if review.accepts else await cast.write(GENERATOR, messages=chat, n=1, role="revise", parent=found)
         if not revised:
             break
         rows.insert(-1, await _graded(cast, attempt))
@@ -141,14 +171,9 @@ def _decoding(settings: Settings) -> tuple[Any, Any]:
 
 
 def check(settings: Settings) -> None:
-    bins.check(settings, rounds=2, verifier_tokens=1, per_problem=1)
+    grpo.check(settings)
     options = settings.recipe
-    for name in ("revise", "fill_with_accepted", "avoid_leaks"):
-        if type(options[name]) is not bool:
-            raise TandemError(f"recipe.{name}={options[name]} must be true or false.")
-    if type(temperature := options["verifier_temperature"]) not in (int, float) or temperature < 0:
-        raise TandemError(f"recipe.verifier_temperature={temperature} must be a number, 0 or more.")
-    if options["revise"] and not settings.tandem.verifier:
+    if options["revise"] and VERIFIER not in settings.roles:
         raise TandemError("vil needs VERIFIER_MODEL: a run of stv, such as checkpoints/stv, or any model.")
     if settings.tandem.online and not options["revise"]:
         raise TandemError(
@@ -156,7 +181,7 @@ def check(settings: Settings) -> None:
         )
 
 
-def diagnose(rows: Sequence[Row]) -> str | None:
+def _fault_of(rows: Sequence[Row]) -> str | None:
     verdicts = [row.notes["verdict"] for row in rows if row.response.role == "verify"]
     if verdicts and set(verdicts) == {None}:
         return (
@@ -169,15 +194,16 @@ def diagnose(rows: Sequence[Row]) -> str | None:
     return None
 
 
-def metrics(rows: Sequence[Row]) -> dict[str, float]:
-    """Of an online step."""
+def metrics(rows: Sequence[Row]) -> StepSummary:
+    """Summarise an online step. An offline step has no figures of its own."""
     firsts = [row.response.grade.correct for row in rows if row.response.role == "solve" and row.response.grade]
     verdicts = [row.notes["verdict"] for row in rows if row.response.role == "verify"]
     if not verdicts:
-        return {}
-    return {
+        return StepSummary({})
+    figures = {
         "first_accuracy": fmean(firsts),
         "rounds": sum(bool(row.group) for row in rows) / len(firsts),
         "verdict_rate": fmean(verdict is not None for verdict in verdicts),
         "accept_rate": fmean(verdict is not False for verdict in verdicts),
     }
+    return StepSummary(figures, SHOWN, fault=_fault_of(rows))

@@ -1,4 +1,4 @@
-"""Arms: evaluations pooled over their training seeds, and named."""
+"""The arms of a report. An arm is the results of runs that differ only in their training seed."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.evaluation import results
-from tandem_rlvr.evaluation.folders import PHASES, WITH_JUNIOR, short_name
+from tandem_rlvr.core.registry import registry
+from tandem_rlvr.evaluation.folders import WITH_JUNIOR, short_name
+from tandem_rlvr.evaluation.phase import reader_of
 from tandem_rlvr.evaluation.sampled import PAIRING
-from tandem_rlvr.recipes import CONTROL
-from tandem_rlvr.report.evaluations import REFINE, Evaluation, Part
+from tandem_rlvr.report.folders import Part, ResultFolder
+from tandem_rlvr.runs import results
+from tandem_rlvr.runs.folder import RunFolder
 
 
 @dataclass(eq=False)
 class Arm:
     name: str
-    seeds: list[Evaluation]
+    seeds: list[ResultFolder]
 
     @property
     def is_evaluated(self) -> bool:
@@ -34,19 +35,18 @@ class Arm:
         return name == self.name or any(name == s.name or Path(name).resolve() == s.folder for s in self.seeds)
 
 
-def pooled(evaluations: Sequence[Evaluation]) -> list[Arm]:
-    """Runs that differ in their seed alone are one arm. Several steps of one run are never taken for seeds."""
-    by_settings: dict[Any, list[Evaluation]] = defaultdict(list)
+def pooled(evaluations: Sequence[ResultFolder]) -> list[Arm]:
+    """Pool the result folders into arms. Several steps of one run are never taken for seeds."""
+    by_settings: dict[Any, list[ResultFolder]] = defaultdict(list)
     for each in evaluations:
         thinking = any(header["settings"].get("thinking") for header in each.headers.values())
-        refined = each.headers[REFINE]["settings"] if REFINE in each.headers else {}
-        verifier = refined.get("verifier") != refined.get("model") and each.headers[REFINE]["verifier"]
-        if verifier and refined["verifier"] and each.run and each.run == RunFolder.that_saved(Path(verifier)):
-            verifier = "the run's own save"
-        verifier = verifier, refined.get("best_of_n"), refined.get("token_budget")
-        by_settings[each.origin.get("arm_sha256") or each, bool(each.headers), thinking, verifier].append(each)
+        readers = ((reader_of(part.phase), header) for part, header in each.headers.items())
+        conditions = frozenset(
+            filter(None, (reader and reader.conditions(header, each.run) for reader, header in readers))
+        )
+        by_settings[each.origin.get("arm_sha256") or each, bool(each.headers), thinking, conditions].append(each)
     groups = []
-    for alike in by_settings.values():
+    for alike in (some for same_settings in by_settings.values() for some in by_files(same_settings)):
         by_step = defaultdict(list)
         for each in alike:
             by_step[None if _differ_in_seed(alike) else each.origin.get("step")].append(each)
@@ -60,11 +60,22 @@ def pooled(evaluations: Sequence[Evaluation]) -> list[Arm]:
     ]
 
 
-def _differ_in_seed(evaluations: Sequence[Evaluation]) -> bool:
+def by_files(folders: Sequence[ResultFolder]) -> list[list[ResultFolder]]:
+    """Split the results whose runs had different configuration files or imports.
+
+    A run that recorded none matches any.
+    """
+    grouped = defaultdict(list)
+    for each in folders:
+        grouped[each.origin.get("arm_files_sha256")].append(each)
+    return list(grouped.values()) if len(grouped.keys() - {None}) > 1 else [list(folders)]
+
+
+def _differ_in_seed(evaluations: Sequence[ResultFolder]) -> bool:
     return len({each.seed for each in evaluations}) == len(evaluations)
 
 
-def _shared_name(seeds: Sequence[Evaluation]) -> str:
+def _shared_name(seeds: Sequence[ResultFolder]) -> str:
     if len(seeds) == 1:
         return seeds[0].name
     columns = takewhile(lambda column: len(set(column)) == 1, zip(*(seed.name for seed in seeds), strict=False))
@@ -73,7 +84,10 @@ def _shared_name(seeds: Sequence[Evaluation]) -> str:
 
 
 def arrange(arms: list[Arm], baseline: str | None, labels: Mapping[str, str]) -> list[Arm]:
-    """Labelled, with the baseline first: the one named, else the first control, else the first."""
+    """Label the arms, and put the baseline first.
+
+    That is the arm named, or else the first control, or else the first arm.
+    """
 
     def named(name: str, flag: str, among: Sequence[Arm]) -> Arm:
         for arm in among:
@@ -82,7 +96,7 @@ def arrange(arms: list[Arm], baseline: str | None, labels: Mapping[str, str]) ->
         raise TandemError(f"{flag} {name} is none of: {', '.join(arm.name for arm in among)}.")
 
     evaluated = [arm for arm in arms if arm.is_evaluated]
-    first = min(evaluated, key=lambda arm: arm.seeds[0].origin.get("arm") != CONTROL, default=None)
+    first = min(evaluated, key=lambda arm: arm.seeds[0].origin.get("arm") != registry().CONTROL, default=None)
     first = named(baseline, "--baseline", evaluated) if baseline else first
     for arm, label in [(named(name, "--label", arms), label) for name, label in labels.items()]:
         arm.name = label
@@ -92,7 +106,7 @@ def arrange(arms: list[Arm], baseline: str | None, labels: Mapping[str, str]) ->
 
 
 def junior_names(arms: Sequence[Arm]) -> dict[str | None, str]:
-    """Each junior's, by its revision, and as short as tells them apart."""
+    """Return each junior's name by its revision. The names are as short as still tells them apart."""
     full: dict[str | None, str] = {}
     for arm in arms:
         for part, header in arm.seeds[0].headers.items():
@@ -114,19 +128,20 @@ def require_pairable(arms: Sequence[Arm]) -> None:
                     "Evaluate the other too, or give --each-seed."
                 )
     seeds = [seed for arm in arms for seed in arm.seeds]
-    for phase in PHASES:
+    for phase in dict.fromkeys(part.phase for seed in seeds for part in seed.headers):
+        own_keys = reader.paired_settings if (reader := reader_of(phase)) else ()
         having = [(seed, part) for seed in seeds for part in seed.headers if part.phase == phase]
         for one, other in pairwise(having):
             _require_same(one, other, PAIRING)
         for shared in dict.fromkeys(part for _, part in having):
             for one, other in pairwise(pair for pair in having if pair[1] == shared):
-                _require_same(one, other, ("schedule", "max_rounds", "crosses", "protocol", "rounds", "prompts"))
+                _require_same(one, other, ("schedule", "max_rounds", "crosses", *own_keys))
         for other in having:
             if not {part for part in other[0].headers if part.phase == phase} & set(having[0][0].headers):
                 _require_same(having[0], other, ("junior",))
 
 
-def _require_same(one: tuple[Evaluation, Part], other: tuple[Evaluation, Part], keys: Sequence[str]) -> None:
+def _require_same(one: tuple[ResultFolder, Part], other: tuple[ResultFolder, Part], keys: Sequence[str]) -> None:
     pair = ({key: each.headers[part]["settings"].get(key) for key in keys} for each, part in (one, other))
     if changed := results.differences(*pair):
         remedy = "Evaluate both on the same problems with the same sampling."

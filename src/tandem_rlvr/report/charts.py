@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
-from tandem_rlvr.core.runs import SCORE_PREFIX
+from tandem_rlvr.core.registry import registry
 from tandem_rlvr.evaluation.scores import MACRO
 from tandem_rlvr.report.arms import Arm
 from tandem_rlvr.report.comparison import Cell, Comparison
+from tandem_rlvr.runs.folder import SCORE_PREFIX
 
 # Each has a contrast of 3 or more with the light page and the dark one. With five markers, 60 arms all look different.
 COLOURS = (
@@ -29,18 +30,7 @@ TRAINING_CURVES = {
     "actor/entropy": "entropy (nats)",
     "rollout_corr/k3_kl": "sampler-to-trainer KL",
 }
-RECIPE_CURVES = {  # by what follows the recipe's name, so that recipes which log the same share a chart
-    "majority_ratio": "majority's share of the vote",
-    "label_accuracy": "label accuracy, before any filter",
-    "solve/label_accuracy": "label accuracy of what is trained on",
-    "solve/reward_accuracy": "reward accuracy of solutions",
-    "filtered_frac": "share filtered",
-    "distill_loss": "divergence from the teacher (nats)",
-    "wrong_caught": "wrong attempts caught",
-    "alpha": "alpha, the weight of the steps' advantage",
-    "verifier/balanced_accuracy": "verifier's balanced accuracy",
-    "verifier/steps_match": "verifications whose step count matches",
-}
+RECIPE_CURVES = registry().CURVES
 TRAINING_CURVES |= {f"any recipe/{name}": title for name, title in RECIPE_CURVES.items()}
 MOST_POINTS = 200  # of a curve in the page
 Point = tuple[float, ...]  # x and y, then the ends of a range if there is one
@@ -84,7 +74,7 @@ def by_round(comparison: Comparison, arms: Sequence[Arm], benchmark: str) -> lis
 
 
 def _against_coverage(precision: Chart, accepted: Chart) -> Chart:
-    """A point for each round."""
+    """Return the chart of precision against the share of chains that were accepted, with a point for each round."""
     coverage = {(position, point[0]): point[1] for position, points in accepted.series.items() for point in points}
     series = {
         position: [(coverage[position, number], *values) for number, *values in points]
@@ -117,7 +107,7 @@ def _point(x: float, cell: Cell) -> Point:
 
 
 def training(arms: Sequence[Arm], most_points: float = math.inf) -> dict[str, Chart]:
-    """Every logged metric: the mean of an arm's seeds, and their range. A long curve is averaged over runs of steps."""
+    """Return a chart of every logged metric, with the mean and range of each arm's seeds. A long curve is smoothed."""
     charts: dict[str, Chart] = {}
     for position, arm in enumerate(arms):
         logged: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))

@@ -16,7 +16,7 @@ from tandem_rlvr.report.arms import Arm
 from tandem_rlvr.report.measures import Measure, PerProblem
 
 SIGNIFICANCE = 0.05
-Strata = list[list[statistics.Row]]
+Strata = list[list[statistics.ProblemValue]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Cell:
 
     @property
     def grader_failures(self) -> int:
-        """The answers behind this figure that count as wrong only because the grader timed out or failed."""
+        """The number of answers behind this figure that count as wrong only because the grader timed out or failed."""
         part, total = self.measure.part, 0
         for seed in (seed for seed in self.arm.seeds if part in seed.headers):
             if part in seed.tallies and self.benchmark != MACRO:
@@ -76,7 +76,7 @@ class Cell:
 
 
 class Comparison:
-    """Of `arms` with the first of them."""
+    """The comparison of each arm with the first one, which is the baseline."""
 
     def __init__(self, arms: Sequence[Arm], measures: Sequence[Measure]) -> None:
         self.arms, self.measures = arms, measures
@@ -141,7 +141,10 @@ def _cells(measure: Measure, arms: Sequence[Arm]) -> list[Cell]:
 
 
 def _mean(seeds: Sequence[PerProblem]) -> PerProblem:
-    """Only legibility may lack a problem in some seed, and then its sum and its count are both 0."""
+    """Average each problem's values over the seeds.
+
+    Only legibility may lack a problem in a seed, which then adds nothing.
+    """
     benchmarks = {idx: name for seed in seeds for idx, (name, _) in seed.items()}
     return {
         idx: (name, tuple(np.sum([seed[idx][1] for seed in seeds if idx in seed], axis=0) / len(seeds)))

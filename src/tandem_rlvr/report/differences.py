@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.variables import label
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.training.config import stored
 from tandem_rlvr.training.config.identity import identity
 
 
 def differences(runs: Sequence[RunFolder]) -> dict[str, list[str]]:
-    """For each setting, model, problem set or package that is not the same in all, its value in each."""
+    """Return each setting, model, problem set or package in which the runs differ, with its value in each run."""
     found = list(map(_facts, runs))
     keys = sorted({key for facts in found for key in facts}, key=lambda key: (label(key) == key, label(key)))
     return {

@@ -34,7 +34,7 @@ MOST_COLUMNS = 4
 
 
 def save_all(figures: Mapping[str, Sequence[Chart]], arms: Sequence[str], folder: Path) -> None:
-    """Each as PDF and PNG, named after its title."""
+    """Save each figure as a PDF and a PNG file, named after its title."""
     taken: set[str] = set()
     for title, charts in figures.items():
         name = stem = re.sub(r"[^\w.-]+", "_", title)[:60]

@@ -4,11 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from tandem_rlvr.evaluation.folders import short_name
-from tandem_rlvr.evaluation.refine import figures
+from tandem_rlvr.evaluation.phase import reader_of
 from tandem_rlvr.evaluation.scores import authorship, nearly_solo
-from tandem_rlvr.evaluation.verdicts import figures as verdict_figures
 from tandem_rlvr.report.arms import Arm
-from tandem_rlvr.report.evaluations import REFINE
 
 
 def facts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> dict[str, list[str]]:
@@ -17,17 +15,12 @@ def facts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> dict[str, l
     for arm in arms:
         names[_model(arm)].append(arm.name)
     models = [f"{', '.join(some)}: {model}" for model, some in names.items()]
-    found = {"Models": models, "Juniors": [], "Verifiers": [], "Problems x samples": []}
+    found = defaultdict(list, {"Models": models, "Juniors": []})
     for seed in seeds:
-        if header := seed.headers.get(REFINE):
-            is_own = header["settings"]["verifier"] == header["settings"]["model"]
-            who = "the model itself" if is_own else f"for {seed.name}, {header['verifier']}"
-            budget = header["settings"].get("token_budget")
-            limits = ", best-of-N" * bool(header["settings"].get("best_of_n")) + f", {budget} tokens" * bool(budget)
-            found["Verifiers"].append(f"{who}: {header['protocol']}'s protocol, {header['rounds']} round(s){limits}")
-            sizes = Counter(tally.benchmark for tally in seed.chains)
-            found["Problems x samples"] += [f"{name}: {size:,} x {header['n']} chains" for name, size in sizes.items()]
-        found["Verifiers"] += [f"for {seed.name}, {seed.headers[part]['verifier']}" for part in seed.verdicts]
+        for part, counts in seed.counts.items():
+            reader = reader_of(part.phase)
+            for title, lines in reader.facts(seed.headers[part], seed.name, counts).items() if reader else ():
+                found[title] += lines
         for part, tallies in seed.tallies.items():
             settings = seed.headers[part]["settings"]
             sizes = Counter(tally.benchmark for tally in tallies)
@@ -60,12 +53,9 @@ def _model(arm: Arm) -> str:
 
 def warnings(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iterator[str]:
     for arm in arms:
-        for seed in (seed for seed in arm.seeds if seed.chains):
-            yield from (f"{seed.name}, refine: {warning}" for warning in figures.warnings(seed.headers[REFINE]))
-        for seed in arm.seeds:
-            for part in seed.verdicts:
-                said = verdict_figures.warnings(seed.headers[part])
-                yield from (f"{seed.name}, {part.phase}: {warning}" for warning in said)
+        for seed, part in [(each, part) for each in arm.seeds for part in each.counts]:
+            if reader := reader_of(part.phase):
+                yield from (f"{seed.name}, {part.phase}: {warning}" for warning in reader.warnings(seed.headers[part]))
         for part in arm.seeds[0].tallies:
             where = arm.name + (f" with {juniors[part.junior]}" if part.phase == "handoff" and len(juniors) > 1 else "")
             timeouts, errors = (

@@ -13,13 +13,12 @@ import jinja2
 
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.files import replacing
-from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.evaluation.verdicts.figures import ALL
 from tandem_rlvr.report import charts, overview, tables
 from tandem_rlvr.report.arms import Arm
 from tandem_rlvr.report.comparison import Comparison
 from tandem_rlvr.report.differences import differences
 from tandem_rlvr.report.rollouts import RunReader
+from tandem_rlvr.runs.folder import RunFolder
 
 ASSETS = Path(__file__).parent / "assets"
 ROLLOUT_BYTES, ROLLOUT_STEPS = 6 << 20, 4  # of training and validation: for all runs, and the steps of each
@@ -59,7 +58,7 @@ def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str
         benchmarks=charts.benchmarks_shown(comparison),
         has_legibility=any(seed.cross_entropy for seed in seeds),
         has_pass_at_k=any(seed.tallies for seed in seeds),
-        has_chains=any(seed.chains for seed in seeds),
+        has_chains=any(measure.by_round for measure in comparison.measures),
         has_steps=any(each.get("steps") for each in transcripts),
         metrics=list(data["metrics"]),
         trained=trained,
@@ -68,8 +67,7 @@ def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
         kept=sum(len(some) for seed in seeds for some in seed.transcripts.values()),
         sampled=sum(tally.samples for seed in seeds for tallies in seed.tallies.values() for tally in tallies)
-        + sum(tally.counts["chains"] for seed in seeds for tally in seed.chains)
-        + sum(tally.sums([ALL])[0] for seed in seeds for tallies in seed.verdicts.values() for tally in tallies),
+        + sum(each.counts["samples"] for seed in seeds for problems in seed.counts.values() for each in problems),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         interval_method=statistics.METHOD,
@@ -91,7 +89,7 @@ def _transcripts(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iter
 
 
 def _rollouts(run: RunFolder, budget_bytes: int) -> Iterator[dict[str, Any]]:
-    """The first rollouts of a few steps, spread from the first to the last."""
+    """Yield the first rollouts of a few steps, which are spread evenly from the run's first step to its last."""
     for reader in (RunReader(run, validation=False), RunReader(run, validation=True)):
         places = (round(n * (len(reader.steps) - 1) / (ROLLOUT_STEPS - 1)) for n in range(ROLLOUT_STEPS))
         steps = sorted({reader.steps[place] for place in places}) if reader.steps else []

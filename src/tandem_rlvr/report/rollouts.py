@@ -12,13 +12,12 @@ from rich.text import Text
 
 from tandem_rlvr.core.errors import TandemError, note, printable
 from tandem_rlvr.core.problem import Problem
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.data.reading.reader import read_stored
 from tandem_rlvr.evaluation.rollouts import coloured
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.report.transcripts import VERDICTS, judged_steps
-from tandem_rlvr.tasks.math.steps import step_spans
-from tandem_rlvr.tasks.reading.reader import read_problems
-from tandem_rlvr.tasks.task import task_of
+from tandem_rlvr.runs.folder import RunFolder
+from tandem_rlvr.tasks.task import for_showing
 
 
 class RunReader:
@@ -29,38 +28,40 @@ class RunReader:
     @cached_property
     def _problems(self) -> dict[str, Problem]:
         file = self.run.problems_file("validation" if self.validation else "train", self.run.built_file.exists())
-        return (
-            {problem.id: problem for problem in read_problems(str(file), answers_optional=True)}
-            if file.exists()
-            else {}
-        )
+        return {problem.id: problem for problem in read_stored(file)} if file.exists() else {}
 
     @cached_property
     def _tokenizer(self) -> Model | None:
-        """A save's, or the first senior's, if either is still on this machine."""
+        """The tokenizer of one of the run's checkpoints or of its starting model, if either is still on this
+        machine.
+        """
         description = self.run.description()
         folders = [*map(self.run.weights, self.run.exported_steps()), Path(description["models"]["senior"]["folder"])]
         for folder in folders:
             if (folder / "tokenizer_config.json").exists():
-                return Model(str(folder), folder, thinking=description["settings"]["tandem"].get("thinking", False))
+                return Model(str(folder), folder, thinking=description["settings"]["tandem"]["thinking"])
         note(f"the tokenizer of {self.run.path} is gone, so its rollouts are shown without their authors.")
         return None
 
     @cached_property
-    def _has_other_verifier(self) -> bool:
-        return "verifier" in self.run.description().get("helpers", {})
+    def _roles_with_own_tokens(self) -> set[str]:
+        """The further roles, whose tokenizers may be others than the senior's."""
+        roles = self.run.description()["settings"]["roles"]
+        return {name for name, role in roles.items() if role["kind"] != "frozen"}
 
     def records(self, step: int) -> Iterator[dict[str, Any]]:
         return self.run.records(step, self.validation)
 
     def transcript(self, record: dict[str, Any], step: int) -> dict[str, Any]:
-        """In the page's form. Records of the first release have neither parts nor a status."""
+        """Return a record in the form that the page shows."""
         problem, model = self._problems.get(record["problem_id"]), self._tokenizer
-        if record.get("role") == "verify" and self._has_other_verifier:
-            model = None  # whose tokens may be others
-        said = record.get("step_verdicts") if "step_ends" in record else None
+        # A record that does not name its writers is taken for a further role's if it answers another response.
+        writers = record.get("writers") or (self._roles_with_own_tokens if record["parent"] else ())
+        if self._roles_with_own_tokens.intersection(writers):
+            model = None
+        said = record.get("step_verdicts") if "step_spans" in record else None
         source, _, index = record["problem_id"].rpartition("/")
-        parts = record.get("reward_parts") or {}
+        parts = record["reward_parts"]
         return {
             "phase": ("team validation" if record.get("team") else "validation") if self.validation else "training",
             "step": step,
@@ -68,17 +69,17 @@ class RunReader:
             "idx": int(index),
             "problem": problem.question if problem else "",
             "prompt": model.tokenizer.decode(record["prompt_ids"]) if model else None,
-            "gold": task_of(problem).shown_gold(problem.answer) if problem and problem.answer else None,
+            "gold": for_showing(problem.task).shown_gold(problem.answer) if problem and problem.can_be_graded else None,
             "correct": bool(parts["correct"]) if "correct" in parts else None,
-            "status": record.get("status"),
+            "status": record["status"],
             "detail": record.get("detail", ""),
             "ending": record["finish_reason"],
             "text": record["text"],
             "lengths": list(map(len, model.pieces(record["token_ids"]))) if model else None,
             "authors": "".join(map(str, record["senior_mask"])),
-            **({"steps": judged_steps(step_spans(record["text"]), said)} if said else {}),
+            **({"steps": judged_steps(record["step_spans"], said)} if said else {}),
             "parts": {"reward": record["reward"], **parts}
-            | {key: record[key] for key in ("junior", "group", "label", "fate") if record.get(key)}
+            | {key: record[key] for key in ("junior", "prefix_length", "group", "label", "fate") if record.get(key)}
             | ({"steps": " ".join("+" if each else "-" for each in said)} if said else {})
             | ({"role": record["role"]} if record.get("parent") else {})
             | ({"verdict": VERDICTS[record["verdict"]]} if record.get("verdict", "") in VERDICTS else {})
@@ -87,7 +88,7 @@ class RunReader:
 
 
 def show(run: RunFolder, validation: bool, step: int | None, problem: str | None, limit: int) -> None:
-    """`tandem show`. A problem is looked for in every step, unless one is named."""
+    """Print a run's rollouts, for `tandem show`. Unless a step is named, a problem is looked for in every step."""
     reader, kind = RunReader(run, validation), "validation" if validation else "training"
     if not reader.steps or step not in (None, *reader.steps):
         kept = f"It has those of steps {reader.steps[0]} to {reader.steps[-1]}." if reader.steps else "It has none."

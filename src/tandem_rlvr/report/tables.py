@@ -16,14 +16,17 @@ class Table:
 
     @property
     def grader_failures(self) -> str:
-        """A sentence on the answers that could not be graded, if there are any."""
+        """A sentence about the answers that could not be graded, or an empty text if there are none."""
         most = {arm.name: max((c.grader_failures for c in cells if c), default=0) for arm, cells in self.rows}
         counts = ", ".join(f"{count} for {name}" for name, count in most.items() if count)
         return counts and f"Answers on which the grader failed count as wrong; in one figure, at most {counts}."
 
 
 def summary(comparison: Comparison) -> Table:
-    """With the first junior. `by_junior` has them all."""
+    """Return the table of headline measures, with the first junior as the partner.
+
+    `by_junior` has the other juniors.
+    """
     junior = next((measure.junior for measure in comparison.headlines if measure.junior), "")
     shown = [measure for measure in comparison.headlines if measure.junior in ("", junior)]
     caption = "Mean over benchmarks" + (f", with {junior} as the partner" if junior else "")
@@ -31,7 +34,7 @@ def summary(comparison: Comparison) -> Table:
 
 
 def by_junior(comparison: Comparison) -> list[Table]:
-    """Seniors by juniors, for each headline measure that has a junior."""
+    """Return a table of seniors against juniors for each headline measure that involves a junior."""
     if not comparison.has_several_juniors:
         return []
     with_juniors = [measure for measure in comparison.headlines if measure.junior]

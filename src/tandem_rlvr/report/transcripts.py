@@ -3,33 +3,32 @@
 import heapq
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tandem_rlvr.core.seeds import uniform
-from tandem_rlvr.evaluation.results import task_in
-from tandem_rlvr.tasks.task import TASKS
+from tandem_rlvr.runs.results import task_in
+from tandem_rlvr.tasks.task import for_showing
 
 VERDICTS = {True: "correct", False: "wrong", None: "none"}
-SHOWN_OF_A_ROUND = ("text", "correct", "status", "verification", "verdict", "accepted")
 
 
 def judged_steps(spans: Sequence[Sequence[int]], verdicts: Sequence[bool] | None) -> list[tuple[int, int, bool]]:
-    """Each step's start, end and verdict. Empty, unless there is a verdict for each."""
+    """Return each step's start, end and verdict. The list is empty unless there is a verdict for each step."""
     if not verdicts or len(spans) != len(verdicts):
         return []
     return [(start, end, said) for (start, end), said in zip(spans, verdicts, strict=True)]
 
 
 def _place(gen: Mapping[str, Any], sample: int) -> dict[str, Any]:
-    about = {"problem": gen["messages"][-1]["content"], "gold": TASKS[task_in(gen)].shown_gold(gen["gold"])}
+    about = {"problem": gen["messages"][-1]["content"], "gold": for_showing(task_in(gen)).shown_gold(gen["gold"])}
     return {"benchmark": gen["benchmark"], "idx": gen["idx"], "sample": sample, **about}
 
 
 class TranscriptSample:
-    """A fixed random choice within a budget, shared evenly among benchmarks and verdicts.
+    """A fixed random choice of transcripts within a budget of bytes, shared evenly among benchmarks and verdicts.
 
-    Samples with token-by-token detail come first, and every arm prefers the same problems.
+    Samples with token-by-token detail are preferred, and every arm prefers the same problems.
     """
 
     def __init__(self, budget_bytes: int) -> None:
@@ -63,34 +62,12 @@ class TranscriptSample:
             }
             self._keep(kind, rank, transcript)
 
-    def offer_chains(self, gen: Mapping[str, Any]) -> None:
-        for sample, chain in enumerate(gen["chains"]):
-            last, rank = chain[-1], (True, -sample, uniform("transcript", gen["idx"]))
-            transcript = {
-                **_place(gen, sample),
-                **{key: last[key] for key in ("correct", "status")},
-                "ending": "room" if last["out_of_room"] else last["finish_reason"],
-                "chain": [{key: each[key] for key in SHOWN_OF_A_ROUND} for each in chain],
-                "parts": {},
-                "junior": None,
-            }
-            self._keep((gen["benchmark"], last["correct"]), rank, transcript)
-
-    def offer_verified(self, gen: Mapping[str, Any]) -> None:
-        for sample, each in enumerate(gen["solutions"]):
-            label = each.get("first_error")
-            transcript = {
-                **_place(gen, sample),
-                **{key: each[key] for key in ("text", "correct", "verification")},
-                "gold": gen["gold"] or None,
-                "status": "graded",
-                "steps": judged_steps(each["step_spans"], each["step_verdicts"]),
-                "parts": {"verdict": VERDICTS[each["verdict"]]}
-                | ({} if label is None else {"first error": f"at step {label + 1}" if label >= 0 else "none"}),
-                "junior": None,
-            }
+    def offer_shown(self, gen: Mapping[str, Any], samples: Iterable[dict[str, Any]]) -> None:
+        """Offer a problem's samples, which a result's own reader has put into the page's form."""
+        for number, sample in enumerate(samples):
+            transcript = {**_place(gen, number), "parts": {}, "junior": None, **sample}
             self._keep(
-                (gen["benchmark"], each["correct"]), (True, -sample, uniform("transcript", gen["idx"])), transcript
+                (gen["benchmark"], sample["correct"]), (True, -number, uniform("transcript", gen["idx"])), transcript
             )
 
     def _keep(self, kind: tuple[str, bool], rank: Any, transcript: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ TRANSCRIPT_BYTES = 16 << 20
 
 
 def write_report(arms: Sequence[Arm], out: Path, figures: Path | None, tables: Path | None) -> Comparison:
-    """The first arm is the baseline."""
+    """Write the page, and any tables and figures that are asked for. The first arm is the baseline."""
     evaluated = [arm for arm in arms if arm.is_evaluated]
     if tables and not evaluated:
         raise TandemError("These runs have not been evaluated, so there are no tables to write.")

@@ -40,7 +40,7 @@ def require_packages() -> None:
 def engine_variables(
     device: hardware.Device, eager: bool, paired: bool, log: Path, loopback: bool = True
 ) -> dict[str, str]:
-    """What to add to os.environ. Tuning that the user has set stays as it is."""
+    """Return the variables to add to an engine's environment. Tuning that the user has set stays as it is."""
     defaults = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn", "TOKENIZERS_PARALLELISM": "false"}
     defaults |= LOOPBACK if loopback else {}
     search_path = [str(STARTUP_FOLDER), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
@@ -50,7 +50,7 @@ def engine_variables(
     if paired:
         required["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # the paired worker reads the V1 runner's batch
     if device == "gpu":
-        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # number the cards as nvidia-smi does
+        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # number the GPUs as nvidia-smi does
         defaults["VLLM_USE_FLASHINFER_SAMPLER"] = "0"  # FlashInfer compiles at first use, which takes a CUDA toolkit
         defaults["VLLM_USE_DEEP_GEMM"] = "0"  # it serves only FP8 models, and its import fails loudly without a toolkit
     else:

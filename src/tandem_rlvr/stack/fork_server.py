@@ -23,7 +23,10 @@ from tandem_rlvr.stack.startup.tandem_fork_client import ADDRESS, MOST_DESCRIPTO
 
 
 def start(folder: Path) -> None:
-    """Call it after the imports, and before Ray or any computation starts threads. It ends with the run's session."""
+    """Start the server, which ends with the run's session.
+
+    Call this after the imports, and before any thread starts.
+    """
     address = os.environ[ADDRESS] = str(folder / "fork-server")
     gc.freeze()  # or each collection would write to the pages that the forks share
     sys.stdout.flush()
@@ -58,7 +61,7 @@ class _RunProgram(socketserver.StreamRequestHandler):
 
 
 def _take_over(received: list[int], numbers: list[int], client: int) -> int:
-    """Gives each file the number that it had in the client. Returns the new number of the connection."""
+    """Give each received file the descriptor that it had in the client, and return the connection's new descriptor."""
     *files, client = (fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, max(numbers) + 1) for file in (*received, client))
     for file in received:
         os.close(file)
@@ -69,13 +72,16 @@ def _take_over(received: list[int], numbers: list[int], client: int) -> int:
 
 
 def _end_with(client: int) -> None:
-    """Whoever started the client knows only its process id, and kills that."""
+    """End this process when its client ends.
+
+    Whoever started the client knows only that process's id, and kills that one.
+    """
     os.read(client, 1)
     os._exit(1)
 
 
 def _run(program: list[str]) -> int:
-    """Returns the exit status."""
+    """Run the client's program in this process, and return its exit status."""
     try:
         if program[0] == "-c":
             sys.argv = ["-c", *program[2:]]

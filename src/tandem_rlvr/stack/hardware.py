@@ -1,4 +1,4 @@
-"""Which GPUs there are, found without importing torch."""
+"""Finding the machine's GPUs, without importing torch."""
 
 import os
 import shutil
@@ -24,21 +24,21 @@ class Gpu:
     driver: str
 
 
-_assumed: list[Gpu] = []  # in place of this machine's cards, while a command only plans a run
+_assumed: list[Gpu] = []  # in place of this machine's GPUs, while a command only plans a run
 
 
-def assumed_card(gigabytes: float) -> Gpu:
-    """Return a free card that is sold as that size. A driver reports a little less: 79.6 GiB for 80 GB."""
+def assumed_gpu(gigabytes: float) -> Gpu:
+    """Return a free GPU that is sold as that size. A driver reports a little less: 79.6 GiB for 80 GB."""
     return Gpu("", "", f"{gigabytes:g} GB", int(0.995 * gigabytes * 2**30), used_bytes=0, capability=9.0, driver="580")
 
 
-def assume_cards(cards: list[Gpu]) -> None:
-    """Have this process take these for the machine's cards. Only a command that starts no engine may call this."""
-    _assumed[:] = cards
+def assume_gpus(gpus: list[Gpu]) -> None:
+    """Have this process take these for the machine's GPUs. Only a command that starts no engine may call this."""
+    _assumed[:] = gpus
 
 
 def device() -> Device:
-    """The kind of hardware to install for and run on. TANDEM_DEVICE overrides what is detected."""
+    """Return the kind of hardware to install for and to run on. TANDEM_DEVICE overrides what is detected."""
     match os.environ.get("TANDEM_DEVICE") or "auto":
         case "cpu":
             return "cpu"
@@ -51,12 +51,15 @@ def device() -> Device:
 
 
 def compute_dtype(kind: Device) -> str:
-    """A processor without bf16 instructions emulates them, at a third of float32's speed."""
+    """Return the precision to compute in.
+
+    A CPU without bf16 instructions emulates them, at a third of float32's speed.
+    """
     return "bfloat16" if kind == "gpu" or "avx512_bf16" in Path("/proc/cpuinfo").read_text() else "float32"
 
 
 def usable_gpus() -> list[Gpu]:
-    """The cards that GPUS names, else those that CUDA_VISIBLE_DEVICES names, else all."""
+    """Return the GPUs that GPUS names, or else those that CUDA_VISIBLE_DEVICES names, or else all."""
     if device() == "cpu":
         return []
     if _assumed:
@@ -69,7 +72,7 @@ def usable_gpus() -> list[Gpu]:
         names = [name.strip() for name in os.environ[variable].split(",") if name.strip()]
         if set(names) - by_name.keys() or len(set(names)) < len(names):
             known = ", ".join(gpu.index for gpu in installed) or "none"
-            raise TandemError(f"{variable}={os.environ[variable]} must name distinct cards of this machine ({known}).")
+            raise TandemError(f"{variable}={os.environ[variable]} must name distinct GPUs of this machine ({known}).")
         chosen = [by_name[name] for name in names]
     if not chosen:
         raise TandemError("No GPU is visible. Check CUDA_VISIBLE_DEVICES, or set TANDEM_DEVICE=cpu to do without.")
@@ -90,7 +93,7 @@ def installed_gpus() -> list[Gpu]:
 
 
 def working_gpus() -> list[Gpu]:
-    """Return the installed cards, or none where nvidia-smi fails, as on a login node that has it without a driver."""
+    """Return the installed GPUs, or none where nvidia-smi fails, as on a login node that has it without a driver."""
     try:
         return installed_gpus()
     except TandemError:
@@ -104,5 +107,5 @@ def _gpu(line: str) -> Gpu:
         return Gpu(index, uuid, name, int(total_mib) << 20, used, float(capability), driver)
     except ValueError:
         raise TandemError(
-            f"nvidia-smi gives {line!r} for {QUERY}. MIG slices and cards without memory are not supported."
+            f"nvidia-smi gives {line!r} for {QUERY}. MIG slices and GPUs without memory are not supported."
         ) from None

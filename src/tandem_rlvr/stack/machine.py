@@ -10,12 +10,12 @@ OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def free_memory() -> int:
-    """No more than a container or a Slurm job is allowed, which can be far less than the machine has."""
+    """Return the free bytes of host memory, or the limit of a container or a Slurm job if that is lower."""
     return min([psutil.virtual_memory().available, *_group_limits()])
 
 
 def _group_limits() -> Iterator[int]:
-    """Of this process's control group and those above it, in version 2's layout or version 1's."""
+    """Yield the memory limits of this process's control group and of those above it, under cgroup v2 or v1."""
     for line in OWN_GROUPS.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers in ("", "memory"):
@@ -27,7 +27,7 @@ def _group_limits() -> Iterator[int]:
 
 
 def free_disk(folder: Path) -> int:
-    """Where the folder is or will be. A quota is not seen."""
+    """Return the free bytes on the disk where the folder is or will be. A quota is not taken into account."""
     return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
 
 

@@ -7,9 +7,9 @@ from torch.distributed import TCPStore
 
 
 def open_on_loopback(host: str, port: int) -> Any:
-    """Rank 0 calls this before `init_process_group`, which then shares this server. Keep the result until it has.
+    """Open the store on loopback alone. For a host that other machines must reach, do nothing.
 
-    Does nothing for a host that other machines must reach.
+    Rank 0 calls this before `init_process_group`, which then shares the store. Keep the result until that call is done.
     """
     if not host.startswith("127."):
         return None

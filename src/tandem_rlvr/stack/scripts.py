@@ -1,6 +1,6 @@
-"""What the Python scripts of the checkout do: run a `tandem` command in the project's environment.
+"""Running a `tandem` command in the project's environment, for the Python scripts of the checkout.
 
-Any Python 3 can import this, with nothing installed.
+Any Python 3 can import this module, with nothing installed.
 """
 
 import os
@@ -10,7 +10,9 @@ COMMON = os.path.join(os.path.dirname(os.path.realpath(__file__)), "..", "..", "
 
 
 def run_tandem(*command: str) -> None:
-    """In this environment if tandem is installed in it; else in TANDEM_ENV_BIN or .venv, installed if need be."""
+    """Run the command in this environment if it has tandem, or else in TANDEM_ENV_BIN or .venv, installing if
+    need be.
+    """
     here = os.path.dirname(sys.executable)
     if sys.prefix != sys.base_prefix and os.path.exists(os.path.join(here, "tandem")):
         os.environ.setdefault("TANDEM_ENV_BIN", here)

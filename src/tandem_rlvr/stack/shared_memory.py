@@ -11,7 +11,7 @@ PATTERNS = ("psm_*", "sem.mp-*", "verl_*", "*-cpushm*")
 
 
 def mapped_by(pids: Iterable[int]) -> set[Path]:
-    """By inode, since a semaphore is mapped under another name than the one that it keeps."""
+    """Return the files that these processes have mapped. They are matched by inode, as a semaphore changes its name."""
     inodes = set()
     for pid in pids:
         with suppress(FileNotFoundError, ProcessLookupError, PermissionError):  # it may be on its way out
@@ -25,12 +25,15 @@ def mapped_by(pids: Iterable[int]) -> set[Path]:
 
 
 def unlink_own(actor: object) -> None:
-    """Run in an actor that is up, whose files need names no more. On a cluster, nothing of ours outlives it."""
+    """Remove the names of this process's files once it is up, so that none outlives it on a cluster's node."""
     process = psutil.Process()
     unlink(mapped_by(each.pid for each in (process, *process.children(recursive=True))))
 
 
 def unlink(paths: Iterable[Path]) -> None:
-    """Processes that have one mapped keep it, and the memory is freed when the last of them ends."""
+    """Remove the files.
+
+    A process that has one mapped keeps it, and its memory is freed when the last such process ends.
+    """
     for path in paths:
         path.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ OLDEST_DRIVER, CUDA_VERSION = 580, 13000  # the locked torch and vLLM are built 
 
 
 def require_for_gpu() -> None:
-    """Names everything that is missing at once. A login node without a card has no driver to check."""
+    """Raise TandemError with everything that is missing. On a login node without a GPU, the driver is not checked."""
     if faults := [fault for fault in (_driver_fault(), _compiler_fault()) if fault]:
         raise TandemError("\n".join(faults))
 
@@ -24,12 +24,15 @@ def _driver_fault() -> str | None:
         return None
     return (
         f"The NVIDIA driver is {old[0]}, and CUDA 13 needs {OLDEST_DRIVER} or newer. Upgrade it, or on a data-centre "
-        "card put the libraries of NVIDIA's cuda-compat-13-0 on LD_LIBRARY_PATH, as in docs/CLUSTERS.md."
+        "GPU put the libraries of NVIDIA's cuda-compat-13-0 on LD_LIBRARY_PATH, as in docs/CLUSTERS.md."
     )
 
 
 def _loaded_cuda_version() -> int:
-    """That of the library which torch would load. A compatibility package makes it newer than the driver's own."""
+    """Return the version of the CUDA library that torch would load.
+
+    A compatibility package can make it newer than the driver.
+    """
     version = ctypes.c_int(0)
     try:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
@@ -39,7 +42,10 @@ def _loaded_cuda_version() -> int:
 
 
 def _compiler_fault() -> str | None:
-    """Finds the compiler and the headers as Triton does, which builds a C module when its first kernel runs."""
+    """Return why Triton could not build the C module that its first kernel needs, or None.
+
+    The search is Triton's own.
+    """
     compiler = shutil.which(os.environ["CC"]) if "CC" in os.environ else shutil.which("gcc") or shutil.which("clang")
     if not compiler:
         return "Triton needs a C compiler, and found none in CC or on PATH. Run: sudo apt-get install build-essential"

@@ -1,9 +1,12 @@
 """What is installed, and whether it is what the pins ask for."""
 
+import json
+import shutil
+import subprocess
 from importlib import metadata
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.locations import BUNDLE, command
+from tandem_rlvr.core.locations import BUNDLE, CHECKOUT, IN_CHECKOUT, command
 from tandem_rlvr.stack.hardware import Device
 
 INSTALL = command("bash env/install.sh", "setup")
@@ -16,7 +19,10 @@ def pins() -> dict[str, str]:
 
 
 def installed(package: str) -> str | None:
-    """The package's version. The community CPU build of vLLM goes by another name, and reads as `+cpu` here."""
+    """Return the package's version, or None.
+
+    The community CPU build of vLLM has another name, and is reported as `+cpu`.
+    """
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -26,6 +32,15 @@ def installed(package: str) -> str | None:
 
 def versions() -> dict[str, str | None]:
     return {package: installed(package) for package in ("tandem-rlvr", *pins(), "ray", "math-verify")}
+
+
+def commit() -> str | None:
+    """Return the commit of this program, with `-dirty` after it if its files have changed. A wheel may not know it."""
+    if IN_CHECKOUT and (CHECKOUT / ".git").exists() and shutil.which("git"):
+        describe = ["git", "-C", str(CHECKOUT), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(describe, capture_output=True, text=True).stdout.strip() or None
+    origin = json.loads(metadata.distribution("tandem-rlvr").read_text("direct_url.json") or "{}")
+    return origin.get("vcs_info", {}).get("commit_id")
 
 
 def require_pinned(package: str) -> None:

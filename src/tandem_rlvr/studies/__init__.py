@@ -1,1 +1,1 @@
-"""Programs that use the product as a researcher would: the miniature, benchmarks and the smoke check."""
+"""Programs that use the product as a researcher would: studies of several arms and seeds, and the smoke check."""

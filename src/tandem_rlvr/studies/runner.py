@@ -17,21 +17,27 @@ from typing import IO, Any
 from tandem_rlvr.core.errors import TandemError, note, printable
 from tandem_rlvr.core.files import exclusive, read_json, require_unused, sha256_of, write_json
 from tandem_rlvr.core.pins import PINS_FILE
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.core.registry import registry
 from tandem_rlvr.core.stray_variables import REFUSED
 from tandem_rlvr.core.user_code import blaming, load_file
-from tandem_rlvr.core.variables import VARIABLES
-from tandem_rlvr.report.arms import Arm, arrange
+from tandem_rlvr.core.variables import STUDY_VARIABLES, VARIABLES
+from tandem_rlvr.report.arms import Arm, arrange, by_files
 from tandem_rlvr.report.comparison import Comparison
-from tandem_rlvr.report.evaluations import evaluation_in
+from tandem_rlvr.report.folders import result_folder
 from tandem_rlvr.report.writing import write_report
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack.environment import CACHES
 from tandem_rlvr.studies.forecast import ArmForecast
 from tandem_rlvr.studies.study_file import OF_THE_MACHINE, OTHER_ARM, Cell, StudySpec, cells_of
 
 FORMAT_VERSION = 1
 PLACES = (*CACHES, "DATA_ROOT")  # which must not move with the commands' folder
-CHOICE_OF_PROBLEMS = ("BENCHMARKS", "LABELLED_STEPS", "PHASES", "REFINE_PROTOCOL")
+# Of evaluation's variables, these replace what a recipe's runs are evaluated on.
+CHOICE_OF_PROBLEMS = (
+    "BENCHMARKS",
+    "PHASES",
+    *(name for name, _, _ in registry().EVALUATION_VARIABLES if not name.endswith("_MODEL")),
+)
 
 
 @dataclass
@@ -78,28 +84,30 @@ class Study:
                     _function(self.spec.prepare)(self.folder)
             write_json(self.folder / "study.json", {"format_version": FORMAT_VERSION, **self.spec.model_dump()})
 
-    def check(self, card_flags: Sequence[str] = (), fetches: bool = False) -> list[ArmForecast]:
+    def check(self, gpu_flags: Sequence[str] = (), fetches: bool = False) -> list[ArmForecast]:
         """Make dry runs, so that a fault in the last arm does not wait for the first, and return what they found.
 
         They are of each arm's first seed, which if it has begun also shows any file that has changed under it.
-        `card_flags` describe the cards to plan for. With `fetches`, all that an arm needs is downloaded first.
+        `gpu_flags` describe the GPUs to plan for. With `fetches`, all that an arm needs is downloaded first.
         """
         forecasts, evaluation_hours = [], dict[str, float | None]()
         for cell in (cell for cell in self.cells if cell.seed in (None, self.spec.seeds[0])):
             print(printable(f"Checking {cell.arm}"), flush=True)
-            cards = [] if cell.train.get("PROFILE") == "cpu" else card_flags
+            gpus = [] if cell.train.get("PROFILE") == "cpu" else gpu_flags
             if fetches and cell.spec.recipe:
-                self._fetch_training(cell, cards)
-            training = json.loads(self._train(cell, "--dry-run", "--json", *cards)) if cell.spec.recipe else None
-            start = _senior_of(cell, self.spec.step, training["settings"]) if training else str(cell.spec.model)
+                self._fetch_training(cell, gpus)
+            training = json.loads(self._train(cell, "--dry-run", "--json", *gpus)) if cell.spec.recipe else None
+            start = _senior_of(cell, self.spec.step, training) if training else str(cell.spec.model)
             self._starts[cell.arm] = start
             self._arms_checked |= {cell.arm} if self._run_of(cell).has_begun() else set()
             runs_left = sum(not self.is_done(each) for each in self.cells if each.arm == cell.arm)
-            evaluation = sha256_of([start, cell.evaluate, cards])
+            evaluation = sha256_of([start, cell.evaluate, gpus])
             if runs_left and evaluation not in evaluation_hours and (not training or training["found_models"]):
                 if fetches:
-                    self._tandem(cell, ["fetch", "eval", *cards], _as_variables(cell.evaluate) | {"MODEL": start})
-                printed = self._evaluate(cell, start, "--dry-run", "--json", *cards)
+                    self._tandem(cell, ["fetch", "eval", *gpus], _as_variables(cell.evaluate) | {"MODEL": start})
+                # The starting model has no run, so it is told whose evaluations there are.
+                recipe = [f"--recipe={cell.spec.recipe}"] if training and training["has_own_episodes"] else []
+                printed = self._evaluate(cell, start, "--dry-run", "--json", *recipe, *gpus)
                 evaluation_hours[evaluation] = json.loads(printed)["gpu_hours"]
             forecasts.append(ArmForecast(cell.arm, runs_left, training, evaluation_hours.get(evaluation)))
         return forecasts
@@ -139,7 +147,10 @@ class Study:
             self._current.add(cell.name)
 
     def is_done(self, cell: Cell) -> bool:
-        """Whether its commands have run to their end. `_require_current` says whether their inputs still stand."""
+        """Say whether the cell's commands have run to their end.
+
+        `_require_current` checks that their inputs are unchanged.
+        """
         if cell.spec.recipe and not self._chosen_step(cell):
             return False
         folder = self.results_of(cell)
@@ -154,10 +165,10 @@ class Study:
         self._require_current(self.cells)
         arms: dict[str, Arm] = {}
         for cell in self.cells:
-            arms.setdefault(cell.arm, Arm(cell.label, [])).seeds.append(evaluation_in(self.results_of(cell)))
+            arms.setdefault(cell.arm, Arm(cell.label, [])).seeds.append(result_folder(self.results_of(cell)))
         on_other_runs = {cell.arm for cell in self.cells if cell.needs}  # which differ by seed, as they should
         for arm in (arm for name, arm in arms.items() if name not in on_other_runs):
-            if len({seed.origin.get("arm_sha256") for seed in arm.seeds}) > 1:
+            if len({seed.origin.get("arm_sha256") for seed in arm.seeds}) > 1 or by_files(arm.seeds)[1:]:
                 raise TandemError(f"The runs of {arm.name} differ in more than their seeds. `tandem diff` shows how.")
         named = self.spec.arms.get(self.spec.baseline or "")
         baseline = next((c.label for c in self.cells if c.arm == self.spec.baseline or c.spec is named), None)
@@ -181,7 +192,10 @@ class Study:
         raise TandemError(f"{self._run_of(cell).path} has no {self.spec.step} save to evaluate.")
 
     def _receipt(self, cell: Cell) -> dict[str, Any]:
-        """What was asked, and what came of it. While both stand, the cell's commands need not start again."""
+        """Return a record of what the cell asked for and what came of it.
+
+        While it matches, no command needs to start again.
+        """
         asked = [cell.spec.recipe, cell.spec.model, cell.train, cell.evaluate, self.spec.environment]
         run = self._run_of(cell)
         return {
@@ -200,11 +214,11 @@ class Study:
         overrides, variables = self._training(cell)
         return self._tandem(cell, ["train", str(cell.spec.recipe), *flags, *overrides], variables)
 
-    def _fetch_training(self, cell: Cell, card_flags: Sequence[str]) -> None:
-        """Of evaluation's variables it gets those that replace what the recipe's runs are evaluated on."""
+    def _fetch_training(self, cell: Cell, gpu_flags: Sequence[str]) -> None:
+        """Download what the cell's run needs, and the problems that the cell's variables choose for its evaluation."""
         overrides, variables = self._training(cell)
         chosen = {name: value for name, value in _as_variables(cell.evaluate).items() if name in CHOICE_OF_PROBLEMS}
-        self._tandem(cell, ["fetch", *card_flags, str(cell.spec.recipe), *overrides], variables | chosen)
+        self._tandem(cell, ["fetch", *gpu_flags, str(cell.spec.recipe), *overrides], variables | chosen)
 
     def _evaluate(self, cell: Cell, model: str, *flags: str, log: IO[str] | None = None) -> str:
         given = [key if value == "true" else f"{key}={value}" for key, value in cell.evaluate.items() if key[0] == "-"]
@@ -216,11 +230,14 @@ class Study:
     def _tandem(
         self, cell: Cell, arguments: Sequence[str], variables: Mapping[str, str], log: IO[str] | None = None
     ) -> str:
-        """Returns what a dry run printed."""
+        """Run a `tandem` command for the cell. For a dry run, return what it printed."""
         only_plans = "--dry-run" in arguments or arguments[0] == "fetch"
 
         def save_of(arm: re.Match[str]) -> str:
-            """In a dry run, its starting model stands in for one that is not trained yet."""
+            """Return the checkpoint of another arm.
+
+            In a dry run, an arm that is not trained yet gives its starting model.
+            """
             other = next(each for each in self.cells if (each.arm, each.seed) == (arm[1], cell.seed))
             if only_plans and not self._chosen_step(other):
                 return self._starts[other.arm]
@@ -232,6 +249,7 @@ class Study:
             return OTHER_ARM.sub(save_of, text).replace("{out}", str(self.folder))
 
         own = {name: filled(value) for name, value in (self.spec.environment | dict(variables)).items()}
+        own[STUDY_VARIABLES] = ",".join(own)
         own |= {PINS_FILE: str(self.folder / "pins.json")} if self.is_prepared else {}
         # The kernel stops the command when we end, even by SIGKILL, so that it frees its folder for the rerun.
         command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "tandem_rlvr"]
@@ -247,7 +265,7 @@ class Study:
 
     @cached_property
     def _environment(self) -> dict[str, str]:
-        """Set to nothing, a variable also overrules train/env.sh."""
+        """Return the environment of a cell's command. A variable that is set to nothing also overrules train/env.sh."""
         ours = [name for name in (*VARIABLES, *REFUSED) if name not in OF_THE_MACHINE]
         if ignored := [name for name in ours if os.environ.get(name) and name not in ("CKPT_ROOT", "RESULTS_ROOT")]:
             note(f"a study takes its settings from its file alone, and ignores {', '.join(ignored)}.")
@@ -268,8 +286,9 @@ def _function(name: str) -> Callable[[Path], None]:
     return getattr(load_file(Path(file), "study")[0], function) if file.endswith(".py") else pkgutil.resolve_name(name)
 
 
-def _senior_of(cell: Cell, step: str, settings: Mapping[str, Any]) -> str:
-    """The model that the run starts from, which stands in for it when its evaluation is checked."""
+def _senior_of(cell: Cell, step: str, training: Mapping[str, Any]) -> str:
+    """Return the model that the run starts from, which stands in for its result when its evaluation is checked."""
+    settings = training["settings"]
     trainer = settings["trainer"]
     if trainer["save_freq"] <= 0:
         raise TandemError(f"The arm {cell.arm} never saves, so there would be nothing to evaluate. Set SAVE_FREQ.")
@@ -277,9 +296,8 @@ def _senior_of(cell: Cell, step: str, settings: Mapping[str, Any]) -> str:
         raise TandemError(
             f"The arm {cell.arm} never validates, so it has no best step. Set TEST_FREQ, or `step: last`."
         )
-    own = "N" if settings["tandem"]["writes_steps"] else "REFINE_PROTOCOL"
-    unstated = [name for name in ("PHASES", own, "BENCHMARKS") if name not in cell.evaluate]
-    if (settings["tandem"]["refine_protocol"] or settings["tandem"]["writes_steps"]) and unstated:
+    unstated = [name for name in training["evaluation_variables"] if name not in cell.evaluate]
+    if unstated:
         raise TandemError(
             f"The recipe of {cell.arm} has its own defaults for evaluation. So that all arms get the same, set "
             f"{', '.join(unstated)} under evaluate."

@@ -37,7 +37,7 @@ echo "Submitted {tasks} task(s) as job ${{array%;*}}, and the report as job ${{r
 """
 
 
-def submit(study: Study, file: Path, options: Sequence[str], card_flags: Sequence[str]) -> None:
+def submit(study: Study, file: Path, options: Sequence[str], gpu_flags: Sequence[str]) -> None:
     """Fetch and check all that the tasks need, as their nodes will see it, and then submit them.
 
     `options` are sbatch's, for the array. The report's job gets those that say where and for whom it runs.
@@ -50,13 +50,13 @@ def submit(study: Study, file: Path, options: Sequence[str], card_flags: Sequenc
         study.spec.environment.get("TANDEM_DEVICE", read_variable("TANDEM_DEVICE")) == "cpu" or asked_gpus == 0
     )
     study.prepare()
-    planned = ["--gpu-count", str(asked_gpus or 0), *card_flags]  # not this node's cards, which may be none
+    planned = ["--gpu-count", str(asked_gpus or 0), *gpu_flags]  # not this node's GPUs, which may be none
     arms = [arm for arm in study.check([] if has_no_gpus else planned, fetches=True) if arm.runs_left]
     if not arms:
         study.report()
         return
     print_forecast(arms, study.folder)
-    requests = _requests(arms, 0 if has_no_gpus else asked_gpus, asked_memory, knows_cards=bool(card_flags))
+    requests = _requests(arms, 0 if has_no_gpus else asked_gpus, asked_memory, knows_gpus=bool(gpu_flags))
     script = _write_scripts(study, file, requests, options)
     if not shutil.which("sbatch"):
         print(f"This container has no sbatch. Outside it, run: bash {shlex.quote(str(script))}")
@@ -75,15 +75,15 @@ def _resources_in(options: Sequence[str]) -> tuple[int | None, float | None]:
     parser.add_argument("--mem", default="")
     parser.add_argument("--mem-per-cpu", "--mem-per-gpu", dest="memory_in_parts")
     given, _ = parser.parse_known_args(options)
-    cards = given.gpus or next((each for each in given.gres.split(",") if each.startswith("gpu")), None)
-    count = cards and cards.rpartition(":")[2]
+    asked = given.gpus or next((each for each in given.gres.split(",") if each.startswith("gpu")), None)
+    count = asked and asked.rpartition(":")[2]
     gpus = None if not count else int(count) if count.isdigit() else 1
     if size := re.fullmatch(r"([1-9]\d*)([KMGT]?)B?", given.mem, re.IGNORECASE):
         return gpus, int(size[1]) * 1024.0 ** ("KMGT".index(size[2].upper() or "M") - 2)
     return gpus, float("inf") if given.mem or given.memory_in_parts else None  # --mem=0 is all of a node's
 
 
-def _requests(arms: Sequence[ArmForecast], gpus: int | None, memory: float | None, knows_cards: bool) -> list[str]:
+def _requests(arms: Sequence[ArmForecast], gpus: int | None, memory: float | None, knows_gpus: bool) -> list[str]:
     """Refuse options that are too small for an arm. Return those to add for what the user has not stated."""
     trained = [(arm.arm, arm.training) for arm in arms if arm.training]
     for name, needs in trained:
@@ -93,13 +93,13 @@ def _requests(arms: Sequence[ArmForecast], gpus: int | None, memory: float | Non
             continue
         if memory is not None and needs["needs_gib"]["host memory"] > memory:
             raise TandemError(f"The arm {name} needs --mem={needs['job_memory_gib']}G, and a task has {memory:.0f}G.")
-        if knows_cards and needs["gpu_shortfalls"]:
-            raise TandemError(f"The arm {name} does not fit these cards. {' '.join(needs['gpu_shortfalls'])}")
+        if knows_gpus and needs["gpu_shortfalls"]:
+            raise TandemError(f"The arm {name} does not fit these GPUs. {' '.join(needs['gpu_shortfalls'])}")
     most_gpus = max((needs["gpus_per_node"] for _, needs in trained), default=USUAL_GPUS)
     most_memory = max([LEAST_MEMORY_GIB, *(needs["job_memory_gib"] for _, needs in trained)])
     # With one GPU a task would take another profile than the one that was checked.
-    cards = [f"--gpus-per-node={max(most_gpus, USUAL_GPUS)}"] if gpus is None and most_gpus else []
-    return cards + ([f"--mem={most_memory}G"] if memory is None else [])
+    for_gpus = [f"--gpus-per-node={max(most_gpus, USUAL_GPUS)}"] if gpus is None and most_gpus else []
+    return for_gpus + ([f"--mem={most_memory}G"] if memory is None else [])
 
 
 def _write_scripts(study: Study, file: Path, requests: Sequence[str], options: Sequence[str]) -> Path:

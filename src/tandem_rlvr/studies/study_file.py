@@ -12,7 +12,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.variables import KINDS, VARIABLES, Command, fits
+from tandem_rlvr.core.variables import KINDS, VARIABLES, Command, fits, kind_of_role_variable
 from tandem_rlvr.evaluation.folders import WITH_JUNIOR
 
 SET_BY_STUDY = ("SEED", "CKPT_DIR", "CKPT_ROOT", "EXP_NAME", "RESULTS_ROOT", "MODEL", "TAG")
@@ -40,7 +40,7 @@ Sweep = dict[str, Annotated[list[Value], Field(min_length=1)]]
 
 
 class TextLoader(yaml.BaseLoader):
-    """Every value stays as it was typed, where YAML would read 010 as 8 and `off` as false."""
+    """A YAML loader that keeps every value as it was typed. YAML itself would read 010 as 8, and `off` as false."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         for key, uses in Counter(str(key.value) for key, _ in node.value).items():
@@ -77,7 +77,7 @@ class StudySpec(BaseModel):
 
 @dataclass(frozen=True)
 class Cell:
-    """One model to evaluate, and how it is trained."""
+    """One cell of a study: a model to evaluate, and how it is trained."""
 
     arm: str  # with its swept values
     label: str
@@ -92,7 +92,7 @@ class Cell:
 
     @property
     def needs(self) -> list[str]:
-        """The arms whose saves it names."""
+        """The other arms whose checkpoints this cell's settings name."""
         return OTHER_ARM.findall(" ".join([*self.train.values(), *self.evaluate.values()]))
 
 
@@ -114,7 +114,7 @@ def read_study(file: Path) -> StudySpec:
 
 
 def cells_of(study: StudySpec) -> list[Cell]:
-    """Seed by seed, so that a study which is cut short has every arm."""
+    """Return the study's cells, seed by seed, so that a study which is cut short has every arm."""
     if len(set(study.seeds)) < len(study.seeds):
         raise TandemError("The study names a seed twice.")
     for name in study.environment.keys() & VARIABLES.keys():
@@ -146,17 +146,24 @@ def _slug(text: str) -> str:
 
 
 def _checked(given: dict[str, str], command: Command) -> dict[str, str]:
-    """A key with a dot is an override of training's, and one that begins with -- is a flag of evaluation's."""
+    """Check an arm's settings for a command.
+
+    A key with a dot is an override of training, and one with -- is a flag of eval.
+    """
     known = [name for name, variable in VARIABLES.items() if command in variable.commands]
     for key, value in given.items():
         _require_allowed(key)
         if "." in key if command == "train" else key.startswith("--"):
             continue
-        if key not in known:
-            near = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(key.upper(), known, n=1))
-            raise TandemError(f"`tandem {command}` does not read {key}.{near}")
-        if not fits(value, VARIABLES[key].kind):
-            raise TandemError(f"{key}={value} must be {KINDS[VARIABLES[key].kind]}.")
+        kind = VARIABLES[key].kind if key in known else kind_of_role_variable(key)
+        near = difflib.get_close_matches(key.upper(), known, n=1, cutoff=0.9 if kind else 0.6)
+        is_the_other_commands = key in VARIABLES and VARIABLES[key].settings
+        if kind is None or (key not in known and (near or is_the_other_commands)):
+            raise TandemError(
+                f"`tandem {command}` does not read {key}.{''.join(f' Did you mean {name}?' for name in near)}"
+            )
+        if not fits(value, kind):
+            raise TandemError(f"{key}={value} must be {KINDS[kind]}.")
     return given
 
 

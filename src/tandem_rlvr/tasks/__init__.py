@@ -1,1 +1,1 @@
-"""What is asked and how it is judged: problems, their prompts and verifiers, and rewards."""
+"""The tasks. A task says how a problem is asked, and how a response to it is judged."""

@@ -19,7 +19,10 @@ class Block:
 
 
 def fenced_blocks(text: str) -> Iterator[Block]:
-    """The closed ones outside the thinking. A fence may open after words, and close after code on its line."""
+    """Yield the closed blocks outside the response's thinking.
+
+    A fence may open after words, and close right after code.
+    """
     position = after_thinking(text)
     later_thoughts = thoughts(text)[bool(position) :][::-1]
     while opening := OPENING_FENCE.search(text, position):

@@ -1,1 +1,1 @@
-"""The verl recipe. `launch` and what it imports stay light; `driver` and what it imports need verl and Ray."""
+"""Training with verl. `launch` and what it imports stay light, and only `backend` needs verl and Ray."""

@@ -11,10 +11,10 @@ import pytest
 
 import tandem_rlvr as tr
 from tandem_rlvr.core.problem import content_hash
+from tandem_rlvr.data.reading.parquet import write_parquet
+from tandem_rlvr.data.reading.reader import read_problems
+from tandem_rlvr.data.sets import benchmarks, examples
 from tandem_rlvr.tasks.code.tests import Tests as Stored
-from tandem_rlvr.tasks.reading.parquet import write_parquet
-from tandem_rlvr.tasks.reading.reader import read_problems
-from tandem_rlvr.tasks.sets import benchmarks, examples
 from tests.support.commands import BIN, succeed, write_lines
 from tests.support.programs import fenced
 

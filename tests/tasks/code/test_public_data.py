@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tandem_rlvr as tr
+from tandem_rlvr.data.sets import audit
 from tandem_rlvr.tasks.code import task as code
 from tandem_rlvr.tasks.constraints import task as constraints
-from tandem_rlvr.tasks.sets import audit
-from tests.support.commands import BIN, read_lines, succeed
+from tests.support.commands import BIN, CASES, read_lines, succeed, write_lines
 from tests.support.programs import fenced, problem_with
 from tests.tasks.code.test_sandbox import busy_cores
 
@@ -26,16 +26,19 @@ def disagreements(cases):
     return {case[0]: verdict for case, verdict in zip(cases, verdicts, strict=True) if verdict.correct != case[3]}
 
 
-def test_the_cases_through_the_command(data):
-    graded = map(json.loads, succeed(BIN / "tandem", "grade", data / "cases.jsonl").splitlines())
-    assert [row["correct"] for row in graded] == [row["correct"] for row in read_lines(data / "cases.jsonl")]
+def test_the_cases_through_the_command(tmp_path):
+    """The command hands on the keys that it is given, so it must not be given the labels."""
+    cases = read_lines(CASES / "code_cases.jsonl")
+    labels = [case.pop("correct") for case in cases]
+    printed = succeed(BIN / "tandem", "grade", write_lines(tmp_path / "cases.jsonl", cases))
+    assert [json.loads(line)["correct"] for line in printed.splitlines()] == labels
 
 
 @pytest.mark.full
-def test_the_cases_with_busy_cores(data):
-    idle = succeed(BIN / "tandem", "grade", data / "cases.jsonl")
+def test_the_cases_with_busy_cores():
+    idle = succeed(BIN / "tandem", "grade", CASES / "code_cases.jsonl")
     with busy_cores():
-        assert succeed(BIN / "tandem", "grade", data / "cases.jsonl") == idle
+        assert succeed(BIN / "tandem", "grade", CASES / "code_cases.jsonl") == idle
 
 
 @pytest.mark.parametrize(

@@ -163,8 +163,8 @@ def test_time_is_cpu_time_for_each_test_and_follows_the_reference(pool, half_a_s
 
 def test_a_program_that_waits_is_tried_again_alone(pool, monkeypatch):
     monkeypatch.setattr(judge, "Trial", partial(Trial, cpu_seconds=0.1))
-    free, run_once = [], worker.Worker.run
-    monkeypatch.setattr(worker.Worker, "run", lambda *given: free.append(pool._idle.qsize()) or run_once(*given))
+    free, run_once = [], worker.Sandbox.run
+    monkeypatch.setattr(worker.Sandbox, "run", lambda *given: free.append(pool._idle.qsize()) or run_once(*given))
     assert judged("import time\ntime.sleep(999)", prints("7"), pool).status == "time_limit"
     assert free == [1, 0]
 
@@ -202,7 +202,7 @@ def test_a_fault_that_lasts_stops_the_judging(pool, monkeypatch):
         tries.append(self.process.pid)
         raise SandboxFault("no luck")
 
-    monkeypatch.setattr(worker.Worker, "run", failing)
+    monkeypatch.setattr(worker.Sandbox, "run", failing)
     with pytest.raises(TandemError, match=r"infrastructure_error.*no luck"):
         judged("print(7)", prints("7"), pool)
     assert len(set(tries)) == 3

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.data.reading.reader import read_problems
 from tandem_rlvr.tasks.math.grading.extract import final_answer
 from tandem_rlvr.tasks.math.grading.grader import MAX_ANSWER_CHARACTERS, Grader, Verdict, grade
-from tandem_rlvr.tasks.reading.reader import read_problems
-from tests.support.commands import read_lines, run, write_lines
+from tests.support.commands import CASES, read_lines, run, write_lines
 from tests.tasks.math import accounting_cases, cases, rule_cases
 
 SYMBOLIC = (r"\boxed{\sqrt{8}}", r"2\sqrt{2}")
@@ -131,8 +131,9 @@ def test_the_command_prints_each_row_in_order(tmp_path, capsys):
 
 @pytest.mark.stack
 @pytest.mark.parametrize("name", VERDICT_FILES)
-def test_published_verdicts(real_data, name):
-    rows = read_lines(real_data / f"{name}.jsonl")
+def test_published_verdicts(request, name):
+    folder = request.getfixturevalue("real_data") if name == "math_generations" else CASES
+    rows = read_lines(folder / f"{name}.jsonl")
     with ThreadPoolExecutor(2) as threads:
         verdicts = threads.map(lambda row: grade(row["response"], row["gold"]).correct, rows)
     assert [row for row, correct in zip(rows, verdicts, strict=True) if correct != row["correct"]] == []

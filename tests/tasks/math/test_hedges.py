@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from tandem_rlvr.data.reading.reader import read_problems
 from tandem_rlvr.tasks.math.grading.extract import final_answer
 from tandem_rlvr.tasks.math.grading.grader import grade, understands
-from tandem_rlvr.tasks.reading.reader import read_problems
 
 OTHER = "8191"  # in no gold that is used
 HEDGES = [

@@ -6,9 +6,8 @@ import pytest
 
 from tandem_rlvr.tasks.math.grading import compare, normalize, parser, symbolic
 from tandem_rlvr.tasks.math.grading.extract import final_answer
-from tests.support.commands import read_lines
+from tests.support.commands import CASES, read_lines
 from tests.tasks.math import accounting_cases, cases, rule_cases
-from tests.tasks.test_cases import CASES
 
 LABELLED = [
     (*pair, expected)

@@ -3,9 +3,11 @@ import asyncio
 import pytest
 
 from tandem_rlvr import Vote
+from tandem_rlvr.recipes.coverrl.dialogue import OneChat
+from tandem_rlvr.recipes.refining.reviews import Review
+from tandem_rlvr.recipes.stv.dialogue import Feedback
 from tandem_rlvr.tasks.math import vote as voting
-from tandem_rlvr.tasks.math.reviews import Feedback, OneChat, Review
-from tandem_rlvr.tasks.math.task import INSTRUCTION
+from tandem_rlvr.tasks.math.task import MATH_INSTRUCTION
 from tandem_rlvr.tasks.verdict import Verdict
 from tests.support.episodes import PROBLEM, response
 from tests.support.scripted import FAIL, PASS, box
@@ -91,7 +93,7 @@ def test_stvs_revision_has_three_messages_and_a_notice_where_feedback_is_missing
 
 
 def test_an_echo_of_the_prompts_example_casts_no_vote():
-    assert Vote.of_texts([INSTRUCTION, INSTRUCTION, f"{box(7)} {INSTRUCTION}"]).counts == {"7": 1}
+    assert Vote.of_texts([MATH_INSTRUCTION, MATH_INSTRUCTION, f"{box(7)} {MATH_INSTRUCTION}"]).counts == {"7": 1}
 
 
 def test_an_answer_that_lost_the_vote_does_not_agree_with_the_label():

@@ -1,4 +1,4 @@
-"""What the method asks of an inference engine."""
+"""The protocol of an inference engine, with its requests and its completions."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,6 +9,8 @@ from tandem_rlvr.core.errors import TandemError
 
 @dataclass(frozen=True)
 class Sampling:
+    """How tokens are drawn, and how many a response may have."""
+
     temperature: float
     top_p: float = 1.0
     top_k: int = -1
@@ -25,6 +27,7 @@ class Sampling:
                 raise TandemError(f"Bad sampling: {rule}.")
 
 
+CONTEXT_MARGIN = 8  # A prompt and its response stay this many tokens below a model's context.
 # The paper's decoding, for evaluation and for training's validation alike.
 EVALUATION_SAMPLING = Sampling(temperature=0.7, top_p=0.8, top_k=20, max_tokens=3000)
 
@@ -49,7 +52,10 @@ class Completion:
 class Engine(Protocol):
     @property
     def cache_tokens(self) -> int:
-        """How many tokens the engine's KV cache holds."""
+        """The number of tokens that the engine's KV cache holds."""
 
     async def generate(self, request: Request) -> Completion:
         """Continue the prompt. A request that is aborted raises."""
+
+    async def score(self, prompt_ids: list[int], token_ids: list[int], body: int = 0) -> list[float]:
+        """Return each token's log-probability after the prompt, at temperature 1. `body` picks one model of a pair."""

@@ -28,7 +28,10 @@ def is_own(name: str) -> bool:
 
 
 def pinned(name: str) -> tuple[str, str]:
-    """The name with an absolute path, and the file's hash. A plain fault shows here, before any engine starts."""
+    """Return the schedule's name with an absolute path, and its file's hash.
+
+    The function is called once, so that a plain fault in it shows before any engine starts.
+    """
     file, _, function = name.rpartition(":")
     path = Path(file).expanduser().absolute()
     if not path.is_file():

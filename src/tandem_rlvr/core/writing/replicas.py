@@ -34,7 +34,9 @@ class Replicas:
         prompt = tuple(prompt_ids)
 
         def cost(index: int) -> int:
-            """The cache holds a prompt once, however many rollouts share it."""
+            """Return the tokens that the rollout would add to a replica's cache, which holds a shared prompt
+            only once.
+            """
             return max_tokens + (0 if prompt in self._prompts[index] else len(prompt))
 
         def room_left(index: int) -> float:

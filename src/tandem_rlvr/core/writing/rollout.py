@@ -1,6 +1,6 @@
 """The record that a response travels in, from the engines to the loss and the result files."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal, Protocol
 
@@ -19,6 +19,7 @@ class Rollout:
     cached_tokens: int = 0  # the part of those that came from a prefix cache
     forwarded_tokens: int = 0  # token positions that went through a model
     junior: int | None = None  # its number, from 1, if it was drawn from a pool
+    prefix_length: int = 0  # the first so many of `token_ids` were given, and not sampled
     replica: int | None = field(default=None, compare=False)  # the engine that wrote it, if one did alone
 
     def append(self, request: Request, completion: Completion, senior_mask: list[int]) -> None:
@@ -35,12 +36,35 @@ class Rollout:
         if completion.finish_reason == "stop":
             self.finish_reason = "stop"
 
+    def after_prefix(self, length: int) -> "Rollout":
+        """Return this rollout with the last `length` tokens of its prompt moved to the start of its response."""
+        cut = len(self.prompt_ids) - length
+        return replace(
+            self,
+            prompt_ids=self.prompt_ids[:cut],
+            token_ids=self.prompt_ids[cut:] + self.token_ids,
+            senior_mask=[0] * length + self.senior_mask,
+            logprobs=[0.0] * length + self.logprobs,
+            prefix_length=length,
+        )
+
+    @property
+    def sampled_mask(self) -> list[int]:
+        """The part of `senior_mask` that follows any prefix."""
+        return self.senior_mask[self.prefix_length :]
+
     @property
     def handoffs(self) -> int:
-        return sum(before != after for before, after in pairwise(self.senior_mask))
+        return sum(before != after for before, after in pairwise(self.sampled_mask))
 
 
 class Writer(Protocol):
-    """One model, or a team of two."""
+    """What writes a response: one model, or a team of two."""
 
     async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout: ...
+
+
+class SoleWriter(Writer, Protocol):
+    """A writer that is one model, and so can also give the log-probabilities of a response."""
+
+    async def score(self, prompt_ids: list[int], token_ids: list[int], seed: int) -> list[float]: ...

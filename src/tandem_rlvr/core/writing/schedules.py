@@ -1,4 +1,7 @@
-"""Who writes the next token: a pure function of the rollout's seed and its response so far."""
+"""The schedules, which say who writes the next token.
+
+That depends only on the rollout's seed and its response so far.
+"""
 
 import re
 from dataclasses import asdict, dataclass
@@ -48,7 +51,7 @@ class Schedule:
 
     @property
     def idle_fields(self) -> list[str]:
-        """Those that this schedule does not read."""
+        """The names of the fields that this schedule does not read."""
         reads = {
             "senior_probability": self.is_random,
             "max_gap_tokens": self.name == "word",
@@ -61,7 +64,7 @@ class Schedule:
         return self.is_random or (self.name == "chunk" and self.chunk_size < 16)
 
     def identity(self) -> dict[str, Any]:
-        """What a result records. A user's file counts by its content."""
+        """The schedule as a result records it. A user's file is identified by its content, and not by its path."""
         stated = {name: value for name, value in asdict(self).items() if value is not None}
         return stated | {"name": self.name.rpartition(":")[2]}
 
@@ -141,7 +144,7 @@ class Baton:
         return uniform("author", self.seed, self.position) < self.schedule.senior_probability
 
     def to_state(self) -> dict[str, Any]:
-        """Plain data from which an engine can follow on. Valid between turns, where no other state is held."""
+        """Return plain data from which an engine can go on following the schedule. Call this only between turns."""
         place = {"at": self.position, "turn": self.turn, "senior": self.with_senior}
         return {"schedule": asdict(self.schedule), "seed": self.seed, **place}
 

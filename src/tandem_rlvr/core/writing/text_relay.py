@@ -25,7 +25,7 @@ class Reply:
 
 class TextWriter(Protocol):
     async def carry_on(self, messages: Messages, text: str, sampling: Sampling, seed: int) -> Reply:
-        """What follows `text`, which is a half-written answer to the chat."""
+        """Return the continuation of `text`, which is a half-written answer to the chat."""
 
 
 @dataclass
@@ -49,7 +49,7 @@ class TextRelay:
         return rollout
 
     async def _juniors_turn(self, rollout: Rollout, baton: Baton, sampling: Sampling) -> bool:
-        """Returns whether the senior is next."""
+        """Have the junior write one turn, and return whether the senior writes next."""
         piece = FIRST_SHORT_PIECE if self.schedule.has_short_turns else FIRST_PIECE
         while room := sampling.max_tokens - baton.position:
             reply = await self.junior.carry_on(

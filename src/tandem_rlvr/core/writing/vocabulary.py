@@ -23,11 +23,11 @@ class Vocabulary:
         return self._texts[token_id]
 
     def text_of(self, token_ids: list[int]) -> str:
-        """What these tokens add to a response."""
+        """Return the text that these tokens add to a response."""
         return self._tokenizer.decode([*self._anchor_ids, *token_ids], skip_special_tokens=True)[self._anchor_length :]
 
     def ids(self, text: str) -> list[int]:
-        """The tokens that continue a response with this text. The name of a special token in it stays text."""
+        """Return the tokens that continue a response with this text. The name of a special token in it stays text."""
         for opening in ("", "\n"):  # SentencePiece would open it with a space
             skipped, ids = len(self._encode(opening)), self._encode(opening + text)
             spelt = self._tokenizer.decode([*self._anchor_ids, *ids[skipped:]])[self._anchor_length :]
@@ -40,7 +40,7 @@ class Vocabulary:
 
     @cached_property
     def word_starts(self) -> frozenset[int]:
-        """The paper's boundary tokens: entries whose raw form begins with the space marker."""
+        """The ids of the tokens that begin a word, which are those whose raw form begins with the space marker."""
         initials = {piece[0] for piece in self._tokenizer.tokenize("a a 1")}
         for marker in SPACE_MARKERS:
             if marker in initials:

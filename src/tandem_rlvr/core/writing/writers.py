@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.seeds import derive_seed, request_seed
 from tandem_rlvr.core.writing.generation import Engine, Request, Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.rollout import Rollout, Writer
+from tandem_rlvr.core.writing.rollout import Rollout
 from tandem_rlvr.core.writing.schedules import Baton, Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 
@@ -18,7 +19,9 @@ SENIOR_BODY, JUNIOR_BODY = 0, 1
 
 
 @dataclass
-class Solo:
+class Alone:
+    """One model writes the whole response."""
+
     engines: Replicas
     by_senior: bool = True
     replica: int | None = None  # by default the one with the most room
@@ -35,9 +38,34 @@ class Solo:
         rollout.append(request, completion, [int(self.by_senior)] * len(completion.token_ids))
         return rollout
 
+    async def score(self, prompt_ids: list[int], token_ids: list[int], seed: int) -> list[float]:
+        return await _scored(self.engines, prompt_ids, token_ids, SENIOR_BODY)
+
+
+@dataclass
+class PairedJunior:
+    """The junior of a paired engine writes the whole response."""
+
+    engines: Replicas
+    vocabulary: Vocabulary
+
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+        never_the_senior = Schedule("bernoulli", senior_probability=0)
+        return await Paired(self.engines, never_the_senior, self.vocabulary).write(prompt_ids, sampling, seed)
+
+    async def score(self, prompt_ids: list[int], token_ids: list[int], seed: int) -> list[float]:
+        return await _scored(self.engines, prompt_ids, token_ids, JUNIOR_BODY)
+
+
+async def _scored(engines: Replicas, prompt_ids: list[int], token_ids: list[int], body: int) -> list[float]:
+    async with engines.reserve(prompt_ids, len(token_ids), wait_for_room=False) as engine:
+        return await engine.score(prompt_ids, token_ids, body)
+
 
 @dataclass
 class Relay:
+    """Two models take turns, each in an engine of its own, with one request for each turn."""
+
     seniors: Replicas
     juniors: Replicas
     schedule: Schedule
@@ -82,6 +110,8 @@ async def take_turn(engine: Engine, rollout: Rollout, baton: Baton, sampling: Sa
 
 @dataclass
 class Paired:
+    """Two models take turns inside one engine that holds both, with one request for the whole response."""
+
     engines: Replicas
     schedule: Schedule
     vocabulary: Vocabulary
@@ -102,13 +132,19 @@ class Paired:
 
 @dataclass
 class Pool:
-    """A writer for each junior, of which every rollout draws one."""
+    """Holds a writer for each of several juniors. Every rollout draws one of them by its seed."""
 
-    writers: Sequence[Writer]
+    writers: Sequence[Any]
 
     async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
-        drawn = derive_seed("junior", seed) % len(self.writers)
+        drawn = self._drawn_by(seed)
         return replace(await self.writers[drawn].write(prompt_ids, sampling, seed), junior=drawn + 1)
+
+    async def score(self, prompt_ids: list[int], token_ids: list[int], seed: int) -> list[float]:
+        return await self.writers[self._drawn_by(seed)].score(prompt_ids, token_ids, seed)
+
+    def _drawn_by(self, seed: int) -> int:
+        return derive_seed("junior", seed) % len(self.writers)
 
 
 def _require_schedule_kept(written: list[int], baton: Baton, token_ids: list[int]) -> None:

@@ -1,1 +1,1 @@
-"""Who a senior takes turns with in the handoff evaluation."""
+"""The juniors with which a senior can take turns in the handoff evaluation."""

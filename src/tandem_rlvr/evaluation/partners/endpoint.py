@@ -35,7 +35,7 @@ class Endpoint:
 
     @property
     def revision(self) -> str:
-        """An endpoint does not say what weights it has."""
+        """The name stands in for a revision, as an endpoint does not say what weights it has."""
         return self.name
 
     def identity(self) -> dict[str, Any]:
@@ -54,7 +54,10 @@ class Endpoint:
         await self._client.close()
 
     async def check(self) -> None:
-        """An endpoint that ends a half-written answer and begins another shows it in the length of its prompt."""
+        """Raise TandemError unless the endpoint can continue a half-written answer.
+
+        One that closes the answer and begins another gives itself away by the length of its prompt.
+        """
 
         async def prompt_tokens(text: str, **extra: Any) -> int:
             usage = (await self._ask(QUESTION, text, Sampling(1.0, max_tokens=1), 0, extra)).usage

@@ -8,7 +8,7 @@ from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.text_relay import Reply
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
-from tandem_rlvr.core.writing.writers import Solo
+from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.models.model import Model
 
 
@@ -30,5 +30,5 @@ class OwnTokens:
                 f"A response outgrew the {self.context_tokens} tokens of {self.model.name}. Lower MAX_TOKENS."
             )
         sampling = replace(sampling, max_tokens=min(sampling.max_tokens, room))
-        turn = await Solo(self.engines).write(prompt + written, sampling, seed)
+        turn = await Alone(self.engines).write(prompt + written, sampling, seed)
         return Reply(self._vocabulary.text_of(turn.token_ids), turn.finish_reason == "stop")

@@ -25,7 +25,10 @@ class Person:
         return {"name": self.name, "revision": self.revision}
 
     async def carry_on(self, messages: Messages, text: str, sampling: Sampling, seed: int) -> Reply:
-        """It blocks, since a person writes one response at a time."""
+        """Show the text so far, and read the person's turn.
+
+        This blocks, since a person writes one response at a time.
+        """
         if self._shown and self._shown[0] == messages and text.startswith(self._shown[1]):
             print(printable(text.removeprefix(self._shown[1])), end="")
         else:

@@ -59,14 +59,14 @@ const textOf = (t) => t.text ?? t.chain.map((round) => `${round.text}\n${round.v
 function conversation(chain) {
   const turn = (who, text, ...heading) => element("li", `turn ${who}`, element("p", "note", ...heading), element("pre", "", text));
   const turns = chain.flatMap((round, n) => {
-    const attempt = turn("generator", round.text, `${n ? "Revision" : "First attempt"}, round ${n} `, badgeOf(round));
+    const attempt = turn("attempt", round.text, `${n ? "Revision" : "First attempt"}, round ${n} `, badgeOf(round));
     const said = `Verifier: ${round.accepted ? "accepts" : "rejects"}${round.verdict === null ? ", by default, as it states no verdict" : ""}`;
-    return round.verification === null ? [attempt] : [attempt, turn("verifier", round.verification, said)];
+    return round.verification === null ? [attempt] : [attempt, turn("verification", round.verification, said)];
   });
   return element("ul", "", ...turns);
 }
 
-function card(t) {
+function GPU(t) {
   if (!t) return element("article", "note", "This arm has no such transcript in the page.");
   const numbered = ["seed", "step"].map((name) => t[name] != null && `${name} ${t[name]}`);
   const parts = Object.entries(t.parts).map(([name, value]) => `${name} ${typeof value === "number" ? +value.toPrecision(3) : value}`);
@@ -108,7 +108,7 @@ function showTranscripts() {
   const shown = matching.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
   const others = data.transcripts.filter((t) => t.arm === beside);
   const list = Object.assign(document.getElementById("list"), { className: beside ? "beside" : "" });
-  list.replaceChildren(...shown.flatMap((t) => (beside ? [t, counterpart(t, others)] : [t])).map(card));
+  list.replaceChildren(...shown.flatMap((t) => (beside ? [t, counterpart(t, others)] : [t])).map(GPU));
   const isAbsent = problem && !data.transcripts.some((t) => t.idx === Number(problem));
   const position = `${page * PAGE_SIZE + 1} to ${page * PAGE_SIZE + shown.length} of ${matching.length}`;
   document.getElementById("position").textContent = shown.length ? position : isAbsent ? `problem ${problem} is not in this page` : "none match";

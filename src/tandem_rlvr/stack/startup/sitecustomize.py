@@ -1,4 +1,4 @@
-"""On the PYTHONPATH of the processes that we start, each of which imports torch and vLLM or verl."""
+"""Start-up code for the processes that we start, through their PYTHONPATH. Each imports torch, and vLLM or verl."""
 
 import gc
 import os

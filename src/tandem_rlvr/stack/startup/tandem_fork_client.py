@@ -10,19 +10,24 @@ MOST_DESCRIPTORS = 250  # in one message, by Linux's limit
 
 
 def is_wanted(arguments: "list[str]") -> bool:
-    """Ray's workers, and the processes that vLLM spawns. Ray's own daemons import little, and start as they are."""
+    """Say whether this process should run as a fork.
+
+    Ray's workers and vLLM's processes do, and Ray's light daemons do not.
+    """
     is_worker = len(arguments) > 1 and os.path.basename(program(arguments)[0]) == "default_worker.py"
     return is_worker or "--multiprocessing-fork" in arguments
 
 
 def program(arguments: "list[str]") -> "list[str]":
-    """A command line without the interpreter and its flags: a script, or `-c` and code, and then the arguments."""
+    """Return a command line without the interpreter and its flags: a script, or `-c` and code, and then the
+    arguments.
+    """
     start = next((n for n, word in enumerate(arguments) if n and (word == "-c" or not word.startswith("-"))), 0)
     return arguments[start:]
 
 
 def run_there(address: str) -> None:
-    """Has the server run this process's program, and ends as that does."""
+    """Have the server run this process's program, and exit with that program's status."""
     descriptors = [
         number for number in map(int, os.listdir("/proc/self/fd")) if os.path.exists(f"/proc/self/fd/{number}")
     ]

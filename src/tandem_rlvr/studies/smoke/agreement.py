@@ -16,13 +16,15 @@ REMEDY = "Remove the environment and install it again. If that does not help, do
 
 @dataclass(frozen=True)
 class Bound:
-    """On the gap between log-probabilities, in nats, for the tiny models. docs/INSTALL.md has what was measured."""
+    """The largest gaps allowed between log-probabilities, in nats, on the tiny models. docs/INSTALL.md has the measured
+    ones.
+    """
 
     worst: float
     mean: float
 
     def require(self, gaps: torch.Tensor, what: str) -> str:
-        """Returns the gaps in words."""
+        """Raise TandemError if the gaps are over the bound. Otherwise describe them."""
         found = f"worst {gaps.max():.2g}, mean {gaps.mean():.2g}"
         if not (gaps.max() <= self.worst and gaps.mean() <= self.mean):
             raise TandemError(f"{what} ({found}; allowed {self.worst} and {self.mean}). {REMEDY}")
@@ -33,7 +35,7 @@ BOUNDS = {"float32": Bound(worst=1e-3, mean=1e-4), "bfloat16": Bound(worst=0.3, 
 
 
 def check_rollouts(rollouts: Sequence[Rollout], schedule: Schedule, senior: Model, junior: Model, dtype: str) -> str:
-    """Each greedy token must have the scheduled author, be its choice, and have its log-probability."""
+    """Check that each greedy token has the scheduled author, is that author's choice, and has its log-probability."""
     pair, known, bound = [oracle.load(model) for model in (junior, senior)], len(senior.tokenizer), BOUNDS[dtype]
     shortfalls, gaps, seen_writing = [], [], set()
     for rollout in rollouts:
@@ -58,7 +60,9 @@ def check_rollouts(rollouts: Sequence[Rollout], schedule: Schedule, senior: Mode
 def check_scores(
     rollouts: Sequence[Rollout], scores: Sequence[list[float]], model: Model, dtype: str, known: int | None = None
 ) -> str:
-    """`scores` are the model's log-probabilities of the rollouts' tokens, among the first `known` ids or all."""
+    """Check an engine's log-probabilities of the rollouts' tokens against Transformers, over the first `known` ids or
+    all.
+    """
     reference = oracle.load(model)
     rows = (oracle.logits(reference, rollout.prompt_ids, rollout.token_ids)[:, :known] for rollout in rollouts)
     expected = [oracle.chosen(row.log_softmax(-1), r.token_ids) for row, r in zip(rows, rollouts, strict=True)]

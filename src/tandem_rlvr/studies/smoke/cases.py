@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.recipes import BUILT_IN, CONTROL, HEADLINE
+from tandem_rlvr.core.registry import registry
 
 STAGES = ("engines", "run", "recipes", "size")
 PASSED, FAILED = "ok  ", "FAILED: "  # how the lines of a case's outcome begin
@@ -33,9 +33,13 @@ CASES = (
         for engine in ("relay", "scoring")
         for version in (1, 2)
     ),
-    Case("run", HEADLINE, "tandem"),
-    Case("run", CONTROL, "grpo"),
-    *(Case("recipes", recipe, recipe) for recipe in BUILT_IN if recipe not in (HEADLINE, CONTROL)),
+    Case("run", registry().HEADLINE, "tandem"),
+    Case("run", registry().CONTROL, "grpo"),
+    *(
+        Case("recipes", recipe, recipe)
+        for recipe in registry().BUILT_IN
+        if recipe not in (registry().HEADLINE, registry().CONTROL)
+    ),
     Case("size", "tandem_and_control"),
 )
 

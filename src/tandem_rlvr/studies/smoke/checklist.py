@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import checkpoint_root
-from tandem_rlvr.recipes.loading import find_recipe
+from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.stack import environment, hardware, versions
 from tandem_rlvr.studies.smoke.cases import PASSED
 from tandem_rlvr.studies.smoke.report import CasesFailed, reported
@@ -65,7 +65,7 @@ def _check_installation() -> None:
     print(f"    {platform.platform()}, Python {platform.python_version()}, {len(os.sched_getaffinity(0))} cores")
     print("    " + ", ".join(f"{name} {version}" for name, version in versions.versions().items()))
     for gpu in hardware.usable_gpus():
-        print(f"    card {gpu.index}: {gpu.name}, {gpu.memory_bytes / 2**30:.1f} GiB, driver {gpu.driver}")
+        print(f"    GPU {gpu.index}: {gpu.name}, {gpu.memory_bytes / 2**30:.1f} GiB, driver {gpu.driver}")
     environment.require_stack(hardware.device())
     _print_ok("versions and patches")
     if not grade(r"\boxed{\frac{6}{\sqrt{3}}}", r"2\sqrt{3}").correct:

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from omegaconf import DictConfig
 
@@ -11,7 +12,7 @@ from tandem_rlvr.core.writing.rollout import Rollout, Writer
 from tandem_rlvr.studies.smoke.training import STEPS
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.job import Job
-from tandem_rlvr.training.backend.learner import Metrics, Rows
+from tandem_rlvr.training.backend.learner import Metrics, QueuedRows
 from tandem_rlvr.training.backend.trainer import Trainer
 
 BRIEF_TOKENS = 64
@@ -19,7 +20,7 @@ BRIEF_TOKENS = 64
 
 @dataclass
 class FullLength:
-    """Random tokens up to the budget, all but the last of them the senior's."""
+    """A writer of random tokens that fills the whole budget. All its tokens but the last count as the senior's."""
 
     vocabulary: int
 
@@ -48,11 +49,14 @@ class SmokeTrainer(Trainer):
 
     def on_init_end(self) -> None:
         super().on_init_end()
-        self._real_writers = Brief(self.team.solo), Brief(self.team.in_turns)
+        self._real_alone, self._real_in_turns = self.engines.members[self.role].writer, dict(self.engines.in_turns)
 
     def prepare_step(self) -> Metrics:
-        made_up = FullLength(len(self.model.tokenizer))
-        self.team.solo, self.team.in_turns = (made_up, made_up) if self.global_steps == 1 else self._real_writers
+        def in_place_of(writer: Writer) -> Any:
+            return FullLength(self.model.token_count) if self.global_steps == 1 else Brief(writer)
+
+        self.engines.members[self.role] = replace(self.engines.members[self.role], writer=in_place_of(self._real_alone))
+        self.engines.in_turns = {roles: in_place_of(writer) for roles, writer in self._real_in_turns.items()}
         return super().prepare_step()
 
     # No model wrote the first step's tokens, so there is nothing to compare in it.
@@ -60,7 +64,7 @@ class SmokeTrainer(Trainer):
     def _check_juniors(self) -> Metrics:
         return super()._check_juniors() if self.global_steps > 1 else {}
 
-    def _measure_gap(self, rows: Rows, metrics: Metrics) -> None:
+    def _measure_gap(self, rows: QueuedRows, metrics: Metrics) -> None:
         if self.global_steps > 1:
             super()._measure_gap(rows, metrics)
 

@@ -13,7 +13,7 @@ from tandem_rlvr.core.writing.generation import Completion, Engine, Request, Sam
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.rollout import Rollout
 from tandem_rlvr.core.writing.schedules import SCHEDULES, Schedule
-from tandem_rlvr.core.writing.writers import Paired, Solo
+from tandem_rlvr.core.writing.writers import Alone, Paired
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.tiny import tiny_model
@@ -48,7 +48,7 @@ async def check_team(kind: str, folder: Path, passed: Passed) -> None:
             passed(f"{name}, {schedule.name}: {agreement.check_rollouts(rollouts, schedule, senior, junior, dtype)}")
         if not (preemptions := await _preemptions(engines.started)):
             raise TandemError(f"The {kind} engine preempted no request, so that has not been checked.")
-        alone = Solo(team.engines if isinstance(team, Paired) else team.seniors)
+        alone = Alone(team.engines if isinstance(team, Paired) else team.seniors)
         rollouts = await _together(alone.write(ids, GREEDY, 0) for ids in prompts)
         found = agreement.check_scores(rollouts, [r.logprobs for r in rollouts], senior, dtype, len(senior.tokenizer))
         passed(f"{name}, the senior alone, after {preemptions} preemptions: {found}")
@@ -59,7 +59,7 @@ async def check_scoring(folder: Path, passed: Passed) -> None:
     senior, _, prompts = _models_and_prompts(folder)
     with LocalEngines(folder / "engines.log", CONTEXT_TOKENS, GPU_SHARE, True, CRAMPED) as engines:
         scorer = await engines.start(senior, scoring=True)
-        rollouts = await _together(Solo(Replicas([scorer])).write(ids, GREEDY, 0) for ids in prompts)
+        rollouts = await _together(Alone(Replicas([scorer])).write(ids, GREEDY, 0) for ids in prompts)
         scores = await asyncio.gather(*(scorer.score(rollout.prompt_ids, rollout.token_ids) for rollout in rollouts))
         found = agreement.check_scores(rollouts, scores, senior, hardware.compute_dtype(hardware.device()))
         passed(f"scoring engine ({_mode_of(scorer)}): {found}")
@@ -77,7 +77,7 @@ async def _together(rollouts: Iterable[Awaitable[Rollout]]) -> list[Rollout]:
 
 
 async def _sleep_as_in_training(engine: "VllmEngine") -> None:
-    """On a GPU this sleep discards every weight. The senior's come back from disk, where a trainer would send them."""
+    """Put the engine through the sleep and waking of a training step. The senior's weights come back from disk."""
     await engine.llm.sleep(level=2)
     await engine.llm.wake_up(["weights"])
     await engine.call_workers("reload_senior")
@@ -85,7 +85,7 @@ async def _sleep_as_in_training(engine: "VllmEngine") -> None:
 
 
 async def _preemptions(engines: Iterable["VllmEngine"]) -> int:
-    """Count those since the last call."""
+    """Return the number of preemptions since the last call."""
     return sum([(await engine.call_workers("take_work_counts"))[0].get("preemptions", 0) for engine in engines])
 
 
@@ -97,13 +97,16 @@ def _mode_of(engine: "VllmEngine") -> str:
 
 @dataclass
 class _Unrationed:
-    """An engine that claims room for everything, as a relay would otherwise admit too few rollouts to crowd it."""
+    """Wraps an engine and claims room for everything, so that a relay admits enough rollouts to crowd its cache."""
 
     engine: Engine
     cache_tokens: int = 1 << 30
 
     async def generate(self, request: Request) -> Completion:
         return await self.engine.generate(request)
+
+    async def score(self, prompt_ids: list[int], token_ids: list[int], body: int = 0) -> list[float]:
+        return await self.engine.score(prompt_ids, token_ids, body)
 
 
 def _unrationed(replicas: Replicas) -> Replicas:

@@ -1,4 +1,4 @@
-"""Starting training and evaluation as a user does, with none of the user's own settings, on one card or the CPU."""
+"""Starting training and evaluation as a user does, with none of the user's own settings, on one GPU or the CPU."""
 
 import os
 import subprocess
@@ -9,17 +9,17 @@ from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import CHECKOUT, IN_CHECKOUT
-from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.stray_variables import REFUSED
 from tandem_rlvr.core.variables import VARIABLES
+from tandem_rlvr.runs.folder import RunFolder
 
 OF_THE_STAGES = ("TANDEM_DEVICE", "GPUS", "GPU_CACHE_MB")  # which stages.py sets for a case
-SMALL_SHARE = 0.2  # of the card, for the engines of a tiny model
+SMALL_SHARE = 0.2  # of the GPU, for the engines of a tiny model
 
 
 @dataclass(frozen=True)
 class FrontDoor:
-    """Commands whose runs, data and results all go into `folder`."""
+    """Runs the launchers, with all their runs, data and results in `folder`."""
 
     folder: Path
 

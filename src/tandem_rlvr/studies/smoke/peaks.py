@@ -1,4 +1,4 @@
-"""The most memory that a process and its descendants hold, and the most that is in use on the card meanwhile."""
+"""The most memory that a process and its descendants hold, and the most that is in use on the GPU meanwhile."""
 
 import re
 import threading
@@ -15,11 +15,14 @@ GIB = 1 << 30
 
 
 class Peaks:
-    """A context that watches from a thread. Both peaks are in bytes, and the card's counts from its use before."""
+    """Watches memory from a thread, within a `with` block.
+
+    Both peaks are in bytes, and the GPU's leaves out earlier use.
+    """
 
     def __init__(self, pid: int) -> None:
-        self.host = self.card = 0
-        self._pid, self._card_before = pid, _card_bytes()
+        self.host = self.gpu = 0
+        self._pid, self._gpu_before = pid, _gpu_bytes()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
@@ -32,14 +35,14 @@ class Peaks:
         self._thread.join()
 
     def __str__(self) -> str:
-        return f"{self.host / GIB:.1f} GiB of host memory" + f", {self.card / GIB:.1f} on the card" * bool(self.card)
+        return f"{self.host / GIB:.1f} GiB of host memory" + f", {self.gpu / GIB:.1f} on the GPU" * bool(self.gpu)
 
     def _watch(self) -> None:
         while not self._done.wait(SECONDS_BETWEEN_LOOKS):
             with suppress(psutil.NoSuchProcess, TandemError):  # it has ended, or a busy driver did not answer
                 root = psutil.Process(self._pid)
                 self.host = max(self.host, sum(own_memory(each.pid) for each in (root, *root.children(recursive=True))))
-                self.card = max(self.card, _card_bytes() - self._card_before)
+                self.gpu = max(self.gpu, _gpu_bytes() - self._gpu_before)
 
 
 def own_memory(pid: int, kinds: str = "Anon|Shmem") -> int:
@@ -50,5 +53,5 @@ def own_memory(pid: int, kinds: str = "Anon|Shmem") -> int:
     return 0
 
 
-def _card_bytes() -> int:
-    return sum(card.used_bytes for card in hardware.usable_gpus()[:1])
+def _gpu_bytes() -> int:
+    return sum(gpu.used_bytes for gpu in hardware.usable_gpus()[:1])

@@ -18,7 +18,7 @@ MOST_LOGS = 2
 
 
 class _Copy(io.StringIO):
-    """Keeps what is printed through it in the report, but not while an engine's noise is sent to its log."""
+    """A stream that also keeps what is printed in the report, except while an engine's output is sent to its log."""
 
     def __init__(self, terminal: TextIO, report: Path) -> None:
         super().__init__()
@@ -30,7 +30,9 @@ class _Copy(io.StringIO):
         return self.terminal.write(text)
 
     def add_to_report(self, text: str) -> None:
-        """The file is written at once, so that a check which is killed leaves what it had found."""
+        """Add text to the report, and write the file at once, so that a check which is killed leaves what it
+        had found.
+        """
         super().write(text)
         with replacing(self.report) as whole:
             whole.write_text(self.getvalue().replace(f"{Path.home()}/", "~/"), errors="backslashreplace")

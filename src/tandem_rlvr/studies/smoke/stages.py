@@ -20,7 +20,7 @@ from tandem_rlvr.studies.smoke.peaks import GIB, Peaks
 from tandem_rlvr.studies.smoke.report import end_of_logs
 
 CASE_SECONDS = 1200  # after which a case is taken to hang
-CORES, HOST_GIB, CARD_GIB = 4, 16, 10  # that a small case is given on a GPU machine
+CORES, HOST_GIB, GPU_GIB = 4, 16, 10  # that a small case is given on a GPU machine
 MOST_AT_ONCE = 4
 SMALL_CACHE_MB = 256
 
@@ -59,11 +59,11 @@ def run_stages(stages: Sequence[str], folder: Path, show: Callable[[str], None])
 
 
 def _cases_at_once() -> int:
-    cards = hardware.usable_gpus()
-    if not cards:
+    gpus = hardware.usable_gpus()
+    if not gpus:
         return 1
-    free_on_card = cards[0].memory_bytes - cards[0].used_bytes
-    room = len(os.sched_getaffinity(0)) / CORES, machine.free_memory() / GIB / HOST_GIB, free_on_card / GIB / CARD_GIB
+    free_on_gpu = gpus[0].memory_bytes - gpus[0].used_bytes
+    room = len(os.sched_getaffinity(0)) / CORES, machine.free_memory() / GIB / HOST_GIB, free_on_gpu / GIB / GPU_GIB
     return max(1, int(min(MOST_AT_ONCE, *room)))
 
 
@@ -92,8 +92,8 @@ def _run(case: Case, folder: Path, stopping: threading.Event) -> Outcome:
 
 
 def _environment(case: Case) -> dict[str, str]:
-    """None of the user's settings reaches a case, which gets the first of the usable cards."""
-    own = {"TANDEM_DEVICE": hardware.device(), "GPUS": "".join(card.index for card in hardware.usable_gpus()[:1])}
+    """Return a case's environment, which has the first usable GPU and none of the user's settings."""
+    own = {"TANDEM_DEVICE": hardware.device(), "GPUS": "".join(gpu.index for gpu in hardware.usable_gpus()[:1])}
     own |= {} if case.stage == "size" else {"GPU_CACHE_MB": str(SMALL_CACHE_MB)}
     others = {name: value for name, value in os.environ.items() if name not in VARIABLES}
     return others | own | {"PYTHONUNBUFFERED": "1", **case.variables}

@@ -9,10 +9,10 @@ from typing import Any
 from transformers import AutoModelForCausalLM
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.variables import REWARD
+from tandem_rlvr.rewards import reward as rewards
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.studies.smoke.agreement import REMEDY
-from tandem_rlvr.tasks import rewards
 from tandem_rlvr.training.launch import launcher
 from tandem_rlvr.training.progress.sampler_gap import JUNIOR_GAP, SAMPLER_GAP
 
@@ -20,7 +20,9 @@ STEPS = 2
 
 
 def check_training(arm: str, folder: Path, passed: Callable[[str], None]) -> None:
-    """With the models, data and sizes that the caller's variables give this arm."""
+    """Train this arm for two steps, with the models, data and sizes that the caller's variables give, and check the
+    run.
+    """
     overrides = [
         f"trainer.default_local_dir={json.dumps(str(folder), ensure_ascii=False)}",
         "trainer.logger=[console]",

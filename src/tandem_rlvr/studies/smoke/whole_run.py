@@ -9,9 +9,9 @@ import torch
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import exclusive, read_json
 from tandem_rlvr.core.locations import BUNDLE
-from tandem_rlvr.core.runs import RunFolder, validation_score
+from tandem_rlvr.core.registry import registered, registry
+from tandem_rlvr.runs.folder import RunFolder, validation_score
 from tandem_rlvr.stack import hardware
-from tandem_rlvr.studies.miniature import pretraining
 from tandem_rlvr.studies.smoke.engines import Passed
 from tandem_rlvr.studies.smoke.front_door import SMALL_SHARE, FrontDoor, printed_by
 from tandem_rlvr.studies.smoke.training import gaps_in_words
@@ -24,11 +24,11 @@ EVALUATED_PROBLEMS = 64
 
 
 def check_whole_run(arm: str, folder: Path, passed: Passed) -> None:
-    """`arm` is one of studies/miniature.yaml's, whose settings the run takes."""
+    """Train, kill, resume and evaluate an arm of studies/miniature.yaml, with that study's settings."""
     study, miniature = read_study(BUNDLE / "studies/miniature.yaml"), folder.parent / "miniature"
     steps, teaching_device = STEPS[hardware.device()], torch.device("cuda" if hardware.device() == "gpu" else "cpu")
     with exclusive(miniature / ".lock", "Waiting for the miniature's models", wait=True), teaching_device:
-        pretraining.prepare(miniature, with_stranger=False)
+        registered(registry().SMOKE).prepare_team(miniature)
 
     def placed(settings: dict[str, str]) -> dict[str, object]:
         return {name: value.replace("{out}", str(miniature)) for name, value in settings.items()}

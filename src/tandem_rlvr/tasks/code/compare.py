@@ -19,7 +19,7 @@ LONGEST_INTEGER = 4000  # digits. Python refuses to convert more, as that takes 
 
 
 class LongInteger(str):
-    """Compared by its digits."""
+    """An integer that is too long to convert quickly, and is compared by its digits."""
 
 
 VALUES = json.JSONDecoder(
@@ -28,7 +28,10 @@ VALUES = json.JSONDecoder(
 
 
 def same_output(printed: bytes, expected: bytes, tolerance: float) -> bool:
-    """Line by line and token by token, blank lines aside. In a drawing the spaces count too."""
+    """Say whether two outputs agree, token by token on each line.
+
+    Blank lines do not count, nor spaces outside a drawing.
+    """
     if printed.rstrip() == expected.rstrip():
         return True
     if _is_a_drawing(expected) or _is_a_drawing(printed):
@@ -46,7 +49,7 @@ def same_output(printed: bytes, expected: bytes, tolerance: float) -> bool:
 
 
 def _is_a_drawing(output: bytes) -> bool:
-    """Whether its lines are indented differently, or it has several lines and wide gaps between signs."""
+    """Say whether an output is a drawing: its lines are indented differently, or have wide gaps between their signs."""
     indents = {indent[1] for indent in islice(INDENT.finditer(output), MOST_LINES_LOOKED_AT)}
     return len(indents) > 1 or (b"\n" in output.strip() and bool(WIDE_GAP.search(output)))
 
@@ -75,7 +78,7 @@ def _last_place(number: bytes) -> float:
 
 
 def same_value(got: Any, wanted: Any, tolerance: float) -> bool:
-    """Of two values from JSON, in which tuples have become lists and keys text."""
+    """Say whether two values agree. Both have come through JSON, which turns tuples into lists and keys into text."""
     if isinstance(wanted, list):
         fits = isinstance(got, list) and len(got) == len(wanted)
         return fits and all(same_value(one, other, tolerance) for one, other in zip(got, wanted, strict=True))
@@ -88,9 +91,10 @@ def same_value(got: Any, wanted: Any, tolerance: float) -> bool:
 
 
 def _is_close(got: float, wanted: float, tolerance: float, rounding: float = 0) -> bool:
-    """Within the tolerance, absolute or relative. `rounding` is what the written digits leave open.
+    """Say whether two numbers agree within the tolerance, which may be absolute or relative.
 
-    A tolerance that the tests did not ask for is narrowed, so that it swallows no tiny value and no large one's cents.
+    `rounding` is the error that the written digits leave open. A tolerance that the tests did not ask for is narrowed,
+    so that it hides neither a tiny value nor the cents of a large one.
     """
     size = abs(wanted)
     room = tolerance * max(1, size)

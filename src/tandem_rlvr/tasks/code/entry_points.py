@@ -1,4 +1,7 @@
-"""Which names a suite takes from the program. All else is the suite's own, so a program cannot redefine `abs`."""
+"""Finding the names that a suite takes from the program.
+
+All others are the suite's, so a program cannot redefine `abs`.
+"""
 
 import ast
 import builtins

@@ -9,7 +9,10 @@ PYTHON = ("python", "py", "python3")
 
 
 def program_block(text: str, functions: Sequence[str] = ()) -> Block | None:
-    """The last block that defines what the tests call, as a later one often only shows its use. Else the last."""
+    """Return the last block that defines what the tests call, or else the last block.
+
+    A later one often only shows a call.
+    """
     blocks = [block for block in fenced_blocks(text) if block.content.strip()]
     tagged, untagged = ([block for block in blocks if block.language in tags] for tags in (PYTHON, ("",)))
     names = "|".join(map(re.escape, functions))

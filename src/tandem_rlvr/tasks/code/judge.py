@@ -28,7 +28,7 @@ _reference_seconds: dict[int, float] = {}  # by the hash of its trial, whose inp
 
 
 class BrokenTests(TandemError):
-    """They fail before the program has a part in it."""
+    """A problem's tests fail before the program has any part in them."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _trial(code: str, tests: Tests, number: int) -> Trial:
 
 
 def _run(code: str, tests: Tests, number: int, pool: Pool) -> Outcome:
-    """The reference is timed only once a program has run out of time, which few do."""
+    """Run one test. If the program runs out of time, the reference solution is timed, and a slow one earns it more."""
     outcome = pool.run(trial := _trial(code, tests, number))
     if outcome.exceeded != "time" or not tests.reference:
         return outcome
@@ -82,7 +82,10 @@ def _run(code: str, tests: Tests, number: int, pool: Pool) -> Outcome:
 
 
 def _by_cases(code: str, tests: Tests, pool: Pool) -> Failure | None:
-    """The held-out ones first, so that the first failure also tells whether they pass."""
+    """Run the program on each input, and return its first failure.
+
+    Held-out tests go first, so that their verdict is known.
+    """
     for number in (*tests.held_out, *tests.visible):
         outcome, expected = _run(code, tests, number, pool), tests.outputs[number]
         if not (fault := _fault(outcome)):
@@ -134,7 +137,7 @@ def _by_asserts(code: str, tests: Tests, pool: Pool) -> Failure | None:
 
 
 def _fault(outcome: Outcome) -> tuple[str, str] | None:
-    """The verdict and its cause, unless the program ended well."""
+    """Return the verdict and its cause if the program crashed or passed a limit, and None if it ended well."""
     if outcome.exceeded:
         return EXCEEDED[outcome.exceeded]
     if outcome.status < 0:
@@ -146,7 +149,7 @@ def _fault(outcome: Outcome) -> tuple[str, str] | None:
 
 
 def _report(outcome: Outcome) -> dict[str, Any]:
-    """Empty if it is garbled, which is the program's doing."""
+    """Return what the program's process reported. A garbled report is the program's doing, and counts as empty."""
     try:
         report = VALUES.decode(outcome.report.decode())
     except (ValueError, RecursionError):

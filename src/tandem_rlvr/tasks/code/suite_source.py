@@ -32,7 +32,7 @@ def require_judgeable(setup: str, asserts: Sequence[str], entry_points: Sequence
 
 
 def _is_always_true(test: ast.expr) -> bool:
-    """As `assert (x == 2, "why")` and `assert (x > 0 for x in found)` are."""
+    """Say whether an assert can never fail, like `assert (x == 2, "why")` or `assert (x > 0 for x in found)`."""
     return (isinstance(test, ast.Tuple | ast.List) and bool(test.elts)) or isinstance(
         test, ast.GeneratorExp | ast.Lambda
     )
@@ -89,7 +89,10 @@ def _bound_by(statement: ast.stmt) -> set[str]:
 
 
 def _holds_data(definition: ast.stmt, called: set[str]) -> bool:
-    """A class that asserts, whose methods the tests call, or that has no instances to fill, may be a checker."""
+    """Say whether a definition of the suite's only holds data, so that the program may have it.
+
+    A class may be a checker instead if it asserts, if the tests call its methods, or if it has no fields.
+    """
     if not isinstance(definition, ast.ClassDef):
         return bool(re.match(r"\w+ = (?:\w+\.)?(?:namedtuple|NamedTuple|TypeVar)\(", ast.unparse(definition)))
     methods = {each.name for each in definition.body if isinstance(each, ast.FunctionDef)}

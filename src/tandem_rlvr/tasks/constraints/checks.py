@@ -16,7 +16,10 @@ WORD_WITH_PARTS = re.compile(r"\w+(?:[-./]\w+)*")
 
 @cache
 def _detectors() -> Any:
-    """Seeded, and with its languages in one order, or a verdict could differ from run to run."""
+    """Return the factory of language detectors.
+
+    It is seeded and its languages are sorted, so that verdicts are repeatable.
+    """
     from importlib.resources import files
 
     from langdetect import DetectorFactory
@@ -33,7 +36,7 @@ def languages() -> set[str]:
 
 
 def response_language(text: str, language: str) -> bool:
-    """IFEval passes a text without letters as any language, which a policy would learn."""
+    """Say whether the text is in this language. One without letters is not, though IFEval passes it as any language."""
     from langdetect import LangDetectException
 
     (detector := _detectors().create()).append(text)
@@ -68,7 +71,7 @@ def number_paragraphs(text: str, num_paragraphs: int) -> bool:
 
 
 def _parts(text: str, divider: str) -> list[str]:
-    """None if two dividers have nothing between them."""
+    """Split the text at the divider. The list is empty if two dividers have nothing between them."""
     parts = [part.strip() for part in text.split(divider)]
     return list(filter(None, parts)) if all(parts[1:-1]) else []
 

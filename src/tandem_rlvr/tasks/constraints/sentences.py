@@ -26,6 +26,6 @@ MARKS = re.compile(
 
 
 def count_sentences(text: str) -> int:
-    """A sentence has a letter or a digit in it, so a row of full stops is none."""
+    """Count the text's sentences. A sentence has a letter or a digit in it, so a row of full stops is not one."""
     edges = [0, *(mark.end() for mark in MARKS.finditer(text) if mark["end"]), len(text)]
     return sum(any(map(str.isalnum, text[start:end])) for start, end in pairwise(edges))

@@ -18,7 +18,10 @@ Instruction = tuple[str, dict[str, Any]]
 
 
 def instructions(names: Any, arguments: Any) -> list[Instruction]:
-    """From `instruction_id_list` and `kwargs`. IFEval would make up a missing argument; here that is a ValueError."""
+    """Return a row's instructions, from its `instruction_id_list` and its `kwargs`.
+
+    A missing argument raises ValueError, where IFEval would make one up.
+    """
     if not isinstance(names, list) or not names:
         raise ValueError("its instruction_id_list is not a list of instructions.")
     arguments = [{}] * len(names) if arguments is None else arguments
@@ -54,7 +57,11 @@ def _parameters(name: str) -> dict[str, TypeAdapter[Any]]:
 
 
 def followed(listed: Sequence[Instruction], text: str) -> list[bool]:
-    """Only an opening thought is skipped. What other marks enclose can neither hide a fault nor meet a demand."""
+    """Say for each instruction whether the text follows it.
+
+    Only a thought that opens the response is skipped. What later thinking marks enclose can neither hide a fault nor
+    meet a demand.
+    """
     start = after_thinking(text)
     readings = {text[start:].lstrip() if start else text}
     if (unmarked := without_thoughts(text)) != text[start:]:

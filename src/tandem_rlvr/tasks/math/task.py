@@ -9,7 +9,7 @@ from tandem_rlvr.tasks.math.grading.grader import grader_identity as identity
 from tandem_rlvr.tasks.verdict import Verdict
 
 __all__ = [
-    "INSTRUCTION",
+    "MATH_INSTRUCTION",
     "answer_span",
     "identity",
     "key_of",
@@ -20,19 +20,24 @@ __all__ = [
     "verify",
 ]
 
-INSTRUCTION = f"Solve the following math problem step by step. Put your final answer {EXAMPLE}."
+MATH_INSTRUCTION = f"Solve the following math problem step by step. Put your final answer {EXAMPLE}."
 
 
 def prompt(question: str) -> Messages:
-    return [{"role": "user", "content": question if question.endswith(INSTRUCTION) else f"{question} {INSTRUCTION}"}]
+    return [
+        {
+            "role": "user",
+            "content": question if question.endswith(MATH_INSTRUCTION) else f"{question} {MATH_INSTRUCTION}",
+        }
+    ]
 
 
 def question_of(messages: Messages) -> str:
-    return messages[-1]["content"].removesuffix(INSTRUCTION).strip()
+    return messages[-1]["content"].removesuffix(MATH_INSTRUCTION).strip()
 
 
 def key_of(messages: Messages) -> str:
-    """The `Problem.key` of the problem that this chat asks."""
+    """Return the `Problem.key` of the problem that this chat asks."""
     return "".join(question_of(messages).split())
 
 

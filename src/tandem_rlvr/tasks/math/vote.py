@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tandem_rlvr.core.problem import require_task
 from tandem_rlvr.core.responses import Response
 from tandem_rlvr.tasks.math.grading.extract import final_answer
 from tandem_rlvr.tasks.math.grading.grader import grade
-from tandem_rlvr.tasks.rewards import grade_of
-from tandem_rlvr.tasks.verdict import Verdict
+from tandem_rlvr.tasks.verdict import Verdict, grade_of
 
 # An answer that the grader cannot evaluate would cost its time limit against every other.
 MOST_FAILURES = 2
@@ -26,6 +26,7 @@ class Vote:
 
     @classmethod
     async def among(cls, responses: Sequence[Response]) -> "Vote":
+        require_task("math", (each.problem for each in responses), "A vote")
         return await asyncio.to_thread(cls.of_texts, [each.text for each in responses])
 
     @classmethod
@@ -56,11 +57,11 @@ class Vote:
         return cls(label, most / max(1, len(answers)), {each: votes[leaders[each]] for each in uses}, spellings)
 
     def count(self, response: Response) -> int:
-        """How many voted for this response's answer."""
+        """Return the number of votes for this response's answer."""
         return self.counts.get(final_answer(response.text) or "", 0)
 
     async def agreements(self, responses: Sequence[Response]) -> list[bool]:
-        """Whether each gives the label. That also becomes its `agreement`."""
+        """Say for each response whether it gives the label, and record that verdict as its `agreement`."""
         answers = [final_answer(each.text) for each in responses]
         texts = {answer: each.text for answer, each in zip(answers, responses, strict=True)}
         verdicts = await asyncio.to_thread(lambda: {answer: self._judge(text) for answer, text in texts.items()})

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from tandem_rlvr.core.episodes import Group, is_mixed
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Problem
-from tandem_rlvr.core.recipe import Row
 from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.rows import Group, Row, is_mixed
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.training.config.checks import NEEDS_PLAIN_LOSS
 
@@ -22,12 +21,14 @@ MOST_WEIGHTS = 8  # distinct ones in a step, each of which takes the loss once m
 
 
 def mask_of_weight(position: int) -> str:
-    """The field that marks the tokens of the step's largest weight, its second largest, and so on."""
+    """Return the name of the field that marks the tokens with the step's largest weight, its second largest,
+    and so on.
+    """
     return f"tandem_weight_mask_{position}"
 
 
 def _evenly(groups: Sequence[list[str]], count: int) -> list[list[str]]:
-    """The rows are cut into equal parts, and a group goes to the one that holds its middle."""
+    """Deal whole groups into `count` parts of nearly equal size. A group goes to the part that holds its middle row."""
     parts: list[list[str]] = [[] for _ in range(count)]
     ends = list(accumulate(map(len, groups)))
     for group, end in zip(groups, ends, strict=True):
@@ -36,7 +37,7 @@ def _evenly(groups: Sequence[list[str]], count: int) -> list[list[str]]:
 
 
 class Batch:
-    """A mini-batch is whole groups, in data order, so it does not depend on the ranks or on what ended first."""
+    """The rows of one step. A mini-batch is whole groups in data order, whatever the ranks and whatever ended first."""
 
     def __init__(self, groups: Mapping[str, Group], settings: Settings, ranks: int) -> None:
         self.settings, self.ranks = settings, ranks
@@ -73,8 +74,10 @@ class Batch:
         return [[key for group in groups[start:end] for key in group] for start, end in pairwise(cuts)]
 
     def _padded(self, mini_batches: list[list[str]]) -> list[list[str]]:
-        """verl cuts mini-batches of one size, which each rank's micro-batches must divide. Its own padding copies
-        further fields at the wrong length."""
+        """Pad the mini-batches with blank rows to one size, which each rank's micro-batches divide, as verl requires.
+
+        verl's own padding would copy our further fields at the wrong length.
+        """
         actor, rollout = self.settings.actor, self.settings.rollout
         micro = (actor.ppo_micro_batch_size_per_gpu or 1, rollout.log_prob_micro_batch_size_per_gpu or 1)
         unit = self.ranks * (1 if actor.use_dynamic_bsz else math.lcm(*micro))
@@ -89,13 +92,19 @@ class Batch:
 
     @property
     def may_skip_equal_groups(self) -> bool:
-        """Only while the loss is advantage times something, token by token."""
+        """Whether groups with equal rewards can skip the update.
+
+        They can only if each token's loss is a multiple of its advantage.
+        """
         settings, actor = self.settings, self.settings.actor
         other_terms = actor.use_kl_loss or actor.entropy_coeff or actor.calculate_sum_pi_squared or settings.distills
         return settings.tandem.savings and settings.loss_is_plain and actor.use_dynamic_bsz and not other_terms
 
     def keys_with_a_gradient(self) -> list[str]:
-        """The mixed groups', and enough others to divide among the ranks. Never none, so that the KL is measured."""
+        """Return the keys of the mixed groups, and of enough others to divide among the ranks.
+
+        At least one group is kept.
+        """
         chosen = {name for name, keys in self._groups.items() if is_mixed([self.rows[key] for key in keys])}
         for name in self._groups:
             if chosen and not sum(len(self._groups[each]) for each in chosen) % self.ranks:
@@ -107,7 +116,10 @@ class Batch:
         return torch.tensor(self.rows[key].token_weights, dtype=torch.float32 if self.is_weighted else torch.long)
 
     def fields(self) -> dict[str, dict[str, Any]]:
-        """By key. verl normalises within a `uid`; its loss applies `response_mask` and divides by `loss_mask`."""
+        """Return each row's fields by its key.
+
+        verl normalises rewards within a `uid`. Its loss applies `response_mask`, and divides by the sum of `loss_mask`.
+        """
         return {key: {"uid": name, **self._fields(key)} for name, keys in self._groups.items() for key in keys}
 
     def _fields(self, key: str) -> dict[str, Any]:
@@ -137,7 +149,7 @@ class Batch:
         return fields
 
     def tags(self, keys: Sequence[str], step: int) -> list[dict[str, Any]]:
-        """What verl reads of a row without fetching it."""
+        """Return the rows' tags, which are what verl reads of a row without fetching it."""
         versions = {"global_steps": step, "min_global_steps": step - 1, "max_global_steps": step - 1}
         lengths = {
             key: (len(self.rows[key].response.prompt_ids), len(self.rows[key].response.token_ids)) for key in keys

@@ -16,8 +16,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import RunFolder, models_of
 from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.runs.folder import RunFolder, models_of
 from tandem_rlvr.stack import environment, hardware
 from tandem_rlvr.training.launch.processes import WORKER_VARIABLES
 
@@ -47,16 +47,17 @@ def _with_users(settings: Settings, ours: dict[str, Any]) -> Any:
 
 
 def _start_private(settings: Settings, scratch: Path, runtime: dict[str, Any], say: Say) -> None:
-    """Even with usage statistics off, Ray asks cloud metadata addresses unless its home holds a cluster file.
+    """Start a Ray cluster for this run alone.
 
-    So its daemons get a home that does. Our own actors, and this process, keep the user's.
+    Even with usage statistics off, Ray asks cloud metadata addresses unless its home holds a cluster file. So its
+    daemons get a home that does. Our own actors, and this process, keep the user's.
     """
     home = runtime["env_vars"]["HOME"] = str(Path.home())
     arguments = {
         "address": "local",
         "include_dashboard": False,
         "num_cpus": CPUS_PER_TRAINER * settings.trainer.n_gpus_per_node + 8,  # logical; too few would hang
-        "num_gpus": settings.cards_needed,
+        "num_gpus": settings.gpus_needed,
         "object_store_memory": OBJECT_STORE_BYTES,
         "_temp_dir": str(scratch),
         "runtime_env": runtime,
@@ -72,7 +73,10 @@ def _start_private(settings: Settings, scratch: Path, runtime: dict[str, Any], s
 
 
 def _start_patiently(arguments: dict[str, Any], say: Say) -> None:
-    """Ray gives its node 30 seconds to start, and has no setting for that. A later try finds Ray's files cached."""
+    """Start Ray, and try again if it times out.
+
+    Its limit of 30 seconds has no setting, and a later try finds files cached.
+    """
     others = set(psutil.Process().children(recursive=True))
     for attempt in range(1, START_ATTEMPTS + 1):
         try:
@@ -93,7 +97,10 @@ def _start_patiently(arguments: dict[str, Any], say: Say) -> None:
 
 
 def _join(settings: Settings, run: RunFolder, runtime: dict[str, Any]) -> None:
-    """Its workers have their node's environment and not ours, so what the engines need travels with the job."""
+    """Join the cluster at RAY_ADDRESS.
+
+    Its workers have their node's environment, so the engines' variables go with the job.
+    """
     runtime["env_vars"] |= {name: os.environ[name] for name in json.loads(os.environ[WORKER_VARIABLES])}
     ray.init(**_with_users(settings, {"runtime_env": runtime}))
     deadline = time.monotonic() + SETTLING_SECONDS
@@ -103,38 +110,38 @@ def _join(settings: Settings, run: RunFolder, runtime: dict[str, Any]) -> None:
         time.sleep(1)
     paths = [str(run.description_file), *(model["folder"] for model in models_of(run.description()).values())]
     check = ray.remote(num_cpus=0)(_check_node)
-    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in ray.nodes() if _has_cards(node))
+    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in ray.nodes() if _has_gpus(node))
     ray.get([check.options(scheduling_strategy=place).remote(settings.device, paths) for place in places])
 
 
-def _has_cards(node: dict[str, Any]) -> bool:
+def _has_gpus(node: dict[str, Any]) -> bool:
     return node["Alive"] and "GPU" in node["Resources"]
 
 
 def _obstacle(settings: Settings) -> str | None:
     if QUEUE_ACTOR in ray.util.list_named_actors(all_namespaces=True):
         return "is running another verl job. A cluster has one TransferQueue, so the two would mix their rollouts."
-    hosts = {node["NodeManagerAddress"] for node in ray.nodes() if _has_cards(node)}
+    hosts = {node["NodeManagerAddress"] for node in ray.nodes() if _has_gpus(node)}
     if settings.on_loopback and len(hosts) > 1 and not all(host.startswith("127.") for host in hosts):
         return "spans several machines, and a loopback address keeps a run to one. Give the head's own address."
     return shortage(settings, list(ray._private.state.available_resources_per_node().values()))
 
 
 def shortage(settings: Settings, free_by_node: list[dict[str, float]]) -> str | None:
-    """Ray would wait for ever for what a cluster lacks."""
+    """Return what the cluster lacks for this run, or None. Ray itself would wait for it for ever."""
     trainers, groups = settings.trainer.n_gpus_per_node, settings.trainer.nnodes
     junior_size, juniors = settings.rollout.tensor_model_parallel_size, settings.frozen_engines
     nodes = [(int(node.get("GPU", 0)), int(node.get("CPU", 0))) for node in free_by_node]
     unplaced, room_for_juniors = groups, 0
-    for cards, cpus in nodes:
-        placed = min(unplaced, min(cards, cpus // CPUS_PER_TRAINER) // trainers)
+    for gpus, cpus in nodes:
+        placed = min(unplaced, min(gpus, cpus // CPUS_PER_TRAINER) // trainers)
         unplaced -= placed
-        room_for_juniors += (cards - placed * trainers) // junior_size
+        room_for_juniors += (gpus - placed * trainers) // junior_size
     cpus_needed = CPUS_PER_TRAINER * trainers * groups + QUEUE_CPUS
     if not unplaced and room_for_juniors >= juniors and sum(cpus for _, cpus in nodes) >= cpus_needed:
         return None
-    frozen = "frozen models" if settings.served_helpers else "juniors"
-    found = ", ".join(f"{cards} GPU(s) and {cpus} CPU(s)" for cards, cpus in nodes)
+    frozen = "frozen models" if settings.served_roles else "juniors"
+    found = ", ".join(f"{gpus} GPU(s) and {cpus} CPU(s)" for gpus, cpus in nodes)
     return (
         f"has too little free. Its nodes have {found}. "
         f"The run needs {trainers} GPU(s) and {CPUS_PER_TRAINER * trainers} CPUs on each of {groups} node(s), "

@@ -59,15 +59,18 @@ def _train(launcher: LauncherLink, make_trainer: Callable[..., Any] | None) -> N
     queue_started = ThreadPoolExecutor().submit(tq.init, config.transfer_queue)
     RolloutReplicaRegistry.register("vllm", lambda: SeniorReplica)
     trainer = (make_trainer or Trainer)(config, job, launcher.say)
-    threading.Thread(target=_watch, args=(trainer.team.check_health, launcher), daemon=True).start()
+    threading.Thread(target=_watch, args=(trainer.engines.check_health, launcher), daemon=True).start()
     trainer.init()
     queue_started.result()
-    trainer.fit(trainer.agent_loop)
+    trainer.fit(trainer.sampler)
     trainer.logger.finish()
 
 
 def _watch(check_health: Callable[[], None], launcher: LauncherLink) -> None:
-    """verl waits for ever for an engine that dies during a weight sync."""
+    """Check the engines' health until one fails, and then end the run.
+
+    verl would wait for ever for one that dies in a sync.
+    """
     try:
         while True:
             time.sleep(HEALTH_CHECK_SECONDS)

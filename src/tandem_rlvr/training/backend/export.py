@@ -1,4 +1,4 @@
-"""The precision and the chat template of what a save leaves in hf/."""
+"""Setting the precision and the chat template of a checkpoint in hf/."""
 
 from pathlib import Path
 
@@ -9,7 +9,10 @@ from tandem_rlvr.core.files import read_json, replacing, write_json
 
 
 def set_precision(folder: Path, dtype: str) -> None:
-    """verl writes the trainer's float32 weights under a config that says bfloat16, which `from_pretrained` obeys."""
+    """Round a checkpoint to `dtype`, and say so in its config.
+
+    verl writes float32 weights under a config that says bfloat16.
+    """
     if dtype != "float32":
         for file in list(folder.glob("*.safetensors")):
             weights = {
@@ -22,7 +25,7 @@ def set_precision(folder: Path, dtype: str) -> None:
 
 
 def set_template(folder: Path, template: str | None) -> None:
-    """Transformers prefers this file to a template in the tokenizer's config."""
+    """Give a checkpoint this chat template. Transformers prefers the file to a template in the tokenizer's config."""
     if template:
         with replacing(folder / "chat_template.jinja") as file:
             file.write_text(template, encoding="utf-8")

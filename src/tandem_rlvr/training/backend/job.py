@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from tandem_rlvr.core.recipe import Recipe
-from tandem_rlvr.core.runs import RunFolder, models_of
 from tandem_rlvr.core.settings import Settings
-from tandem_rlvr.recipes.loading import find_recipe
-from tandem_rlvr.tasks.rewards import Reward, rewards_of
+from tandem_rlvr.rewards.reward import Reward, rewards_of
+from tandem_rlvr.runs.folder import RunFolder, models_of
+from tandem_rlvr.sampling.loading import find_recipe
+from tandem_rlvr.sampling.recipe import Recipe
+from tandem_rlvr.tasks.task import load_task
 from tandem_rlvr.training.config.trees import plain, typed
 
 
@@ -21,8 +22,9 @@ class Job:
 
     @classmethod
     def of(cls, run: RunFolder) -> "Job":
-        """A user's recipe or reward that has changed since the launcher checked it is refused."""
+        """Load the run's recipe, task and rewards. A file that has changed since the launcher checked it is refused."""
         description, (settings, recipe) = run.description(), settings_and_recipe(run)
+        load_task(settings.tandem.task, (description["task"] or {}).get("sha256"))
         return cls(
             run,
             settings,

@@ -10,9 +10,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.rewards.reward import verify_here
 from tandem_rlvr.tasks.code import task as code
 from tandem_rlvr.tasks.code.sandbox.pool import RETRIES, chosen_mode, shared_pool
-from tandem_rlvr.tasks.rewards import verify_here
 from tandem_rlvr.tasks.verdict import Verdict
 
 MOST_THREADS = 256  # of a node's judge; its pool lets one program run on each core
@@ -40,7 +40,10 @@ class Node:
 
 
 class ClusterJudges:
-    """Every node must pass the probe. A judge that dies starts again, and is given its programs again."""
+    """A judge of programs on each node.
+
+    Every node must pass the probe, and a judge that dies is restarted with its work.
+    """
 
     def __init__(self) -> None:
         remote = ray.remote(num_cpus=0, max_concurrency=MOST_THREADS, max_restarts=-1, max_task_retries=RETRIES)

@@ -1,4 +1,4 @@
-"""Holding what a junior's engine recorded against plain Transformers, which reads the same tokens on the CPU.
+"""Checking the log-probabilities that a junior's engine recorded, against plain Transformers on the CPU.
 
 No trainer ever passes over a junior's tokens with the junior's weights, so nothing else would notice a wrong one.
 """
@@ -22,18 +22,20 @@ TOKENS = 256  # of each response, from the junior's first one on
 class JuniorCheck:
     """Checks each junior once in a launch, in the first step in which it writes."""
 
-    def __init__(self, settings: Settings, say: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, junior_role: str | None, say: Callable[[str], None]) -> None:
         self._settings, self._say = settings, say
-        self._roles = list(settings.team.juniors) if settings.team else []
-        self._unchecked = set(self._roles)
+        juniors = settings.team.juniors if settings.team else ()
+        # Each model's key in run.json, by the role that it writes as and its number in a pool.
+        self._unchecked = {(junior_role, number): name for number, name in enumerate(juniors, 1)}
+        self._unchecked |= {(name, 1): name for name, role in settings.roles.items() if role.kind == "frozen"}
 
     def require_agreement(self, responses: Sequence[Response], folders: Mapping[str, str]) -> dict[str, float]:
-        """Stop the run if a junior is not the checkpoint that `folders` has for its role. Return metrics to record."""
-        gaps = []
-        for number, role in enumerate(self._roles, 1):
-            own = [each for each in responses if (each.junior or 1) == number and 0 in each.senior_mask]
-            if role in self._unchecked and own:
-                self._unchecked.remove(role)
+        """Stop the run if a junior is not the checkpoint that `folders` has for it. Return metrics to record."""
+        gaps, temperature = [], self._settings.rollout.temperature
+        usable = [each for each in responses if 0 in each.sampled_mask and each.temperature == temperature]
+        for writer, role in list(self._unchecked.items()):
+            if own := [each for each in usable if (each.writers[1], each.junior or 1) == writer]:
+                del self._unchecked[writer]
                 junior = Model.find(folders[role]).with_template(self._settings.tandem.chat_template)
                 if junior.config.get("quantization_config"):
                     self._say(f"  warning: the {role} is quantised, so its tokens cannot be checked on the CPU")
@@ -57,7 +59,7 @@ def gap_of(junior: Model, responses: Sequence[Response], sampling: Sampling) -> 
     network, known = oracle.load_as_stored(junior), len(junior.tokenizer)
     recorded, recomputed = [], []
     for response in responses:
-        start = response.senior_mask.index(0)
+        start = response.senior_mask.index(0, response.prefix_length)
         context, tokens = response.prompt_ids + response.token_ids[:start], response.token_ids[start : start + TOKENS]
         logprobs = (oracle.logits(network, context, tokens)[:, :known] / sampling.temperature).log_softmax(-1)
         by_junior = torch.tensor(response.senior_mask[start : start + TOKENS]) == 0

@@ -15,8 +15,8 @@ from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_partitions
 from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 
-from tandem_rlvr.core.episodes import Group
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.rows import Group
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.training.backend.batch import SENIOR_MASK, Batch
 from tandem_rlvr.training.backend.worker.fsdp_engine import (
@@ -31,13 +31,14 @@ from tandem_rlvr.training.backend.worker.teacher import DISTILL_LOSS
 from tandem_rlvr.training.progress import health, sampler_gap
 
 Metrics = dict[str, Any]
-Rows = Any  # TransferQueue's KVBatchMeta: the keys and tags of some rows
+QueuedRows = Any  # TransferQueue's KVBatchMeta: the keys and tags of some rows
 
 
 class Learner(PPOTrainerSync):
     role_worker_mapping: dict[Any, Any]
     resource_pool_manager: Any
     batch: Batch
+    further_role: str | None = None  # its role's name, unless it is the first trained one
 
     def __init__(self, config: DictConfig, settings: Settings, role: str) -> None:
         super().__init__(config)
@@ -56,19 +57,19 @@ class Learner(PPOTrainerSync):
         self.role_worker_mapping = dict.fromkeys(roles, ray.remote(PolicyWorker))
 
     def plan_updates(self, steps: int) -> None:
-        """Its schedule of learning rates runs over its own steps."""
+        """Tell the optimizer how many steps this model trains for, over which its schedule of learning rates runs."""
         self.config.actor_rollout_ref.actor.optim.total_training_steps = max(1, steps)
 
-    def enqueue(self, groups: Mapping[str, Group], partition_id: str) -> Rows:
-        """Puts a step's rows into verl's queue."""
+    def enqueue(self, groups: Mapping[str, Group], partition_id: str) -> QueuedRows:
+        """Put a step's rows into verl's queue."""
         self.batch = Batch(groups, self.settings, self.settings.data_parallel_ranks)
         fields = self.batch.fields()
         tags = self.batch.tags(list(fields), self.global_steps)
         tq.kv_batch_put(list(fields), partition_id, list_of_dict_to_tensordict(list(fields.values())), tags)
         return self._spread(self.batch.mini_batches, partition_id, self.forward_savings)
 
-    def _spread(self, mini_batches: list[list[str]], partition_id: str, extra_info: dict[str, Any]) -> Rows:
-        """Those rows, ordered so that each rank's slice holds an even share of each mini-batch in turn."""
+    def _spread(self, mini_batches: list[list[str]], partition_id: str, extra_info: dict[str, Any]) -> QueuedRows:
+        """Return the rows in an order in which each rank's slice holds an even share of each mini-batch in turn."""
         by_rank: list[list[str]] = [[] for _ in range(self.batch.ranks)]
         for keys in mini_batches:
             work = calculate_workload(
@@ -80,17 +81,20 @@ class Learner(PPOTrainerSync):
         tags = self.batch.tags(keys, self.global_steps)
         return tq.KVBatchMeta(keys=keys, tags=tags, partition_id=partition_id, extra_info=dict(extra_info))
 
-    def _balance_batch(self, rows: Rows, metrics: Metrics) -> Rows:
-        """verl would balance across mini-batches, so that what each holds would depend on the number of ranks."""
+    def _balance_batch(self, rows: QueuedRows, metrics: Metrics) -> QueuedRows:
+        """Leave the rows as they are.
+
+        verl would balance across mini-batches, whose content would then depend on the ranks.
+        """
         return rows
 
-    def _needing_a_pass(self, rows: Rows) -> Rows:
-        """Those that must go through the model: whole groups, so their advantages are unchanged."""
+    def _needing_a_pass(self, rows: QueuedRows) -> QueuedRows:
+        """Return the rows that must go through the model. They are whole groups, so their advantages are unchanged."""
         if not self.batch.may_skip_equal_groups:
             return rows
         return self._spread([self.batch.keys_with_a_gradient()], rows.partition_id, rows.extra_info)
 
-    def _compute_old_log_prob(self, rows: Rows, metrics: Metrics) -> Rows:
+    def _compute_old_log_prob(self, rows: QueuedRows, metrics: Metrics) -> QueuedRows:
         needed = self._needing_a_pass(rows)
         super()._compute_old_log_prob(needed, metrics)
         self._measure_gap(needed, metrics)
@@ -102,7 +106,7 @@ class Learner(PPOTrainerSync):
             tq.kv_batch_put(skipped, rows.partition_id, TensorDict(zeros | {"old_log_probs": logprobs}, len(skipped)))
         return rows
 
-    def _measure_gap(self, rows: Rows, metrics: Metrics) -> None:
+    def _measure_gap(self, rows: QueuedRows, metrics: Metrics) -> None:
         """Compare the trainer's log-probabilities with the engine's, on the trained tokens that this model wrote."""
         recomputed = tq.kv_batch_get(rows.keys, rows.partition_id, ["old_log_probs"])["old_log_probs"]
         responses = [self.batch.rows[key].response for key in rows.keys]
@@ -114,7 +118,7 @@ class Learner(PPOTrainerSync):
             metrics[sampler_gap.SAMPLER_GAP] = found = sampler_gap.gap(*pair, self.settings.training_sampling)
             self.gap_watch.add(found)
 
-    def _compute_advantage(self, rows: Rows, metrics: Metrics) -> Rows:
+    def _compute_advantage(self, rows: QueuedRows, metrics: Metrics) -> QueuedRows:
         needed = self._needing_a_pass(rows)
         super()._compute_advantage(needed, metrics)
         if own := {key: row for key in needed.keys if (row := self.batch.rows[key]).advantage is not None}:
@@ -133,7 +137,7 @@ class Learner(PPOTrainerSync):
                 metrics |= {f"rollout_corr/{name}": value for name, value in gaps.items()}
         return rows
 
-    def _update_actor(self, rows: Rows, metrics: Metrics) -> Rows:
+    def _update_actor(self, rows: QueuedRows, metrics: Metrics) -> QueuedRows:
         self._read_back(rows)
         rows.extra_info[SKIP_ZERO_ADVANTAGE] = self.batch.may_skip_equal_groups
         rows.extra_info[TOKEN_WEIGHTS] = json.dumps(self.batch.weights if self.batch.is_weighted else [])
@@ -146,8 +150,8 @@ class Learner(PPOTrainerSync):
             self.actor_rollout_wg.require_teacher_intact()
         return rows
 
-    def _read_back(self, rows: Rows) -> None:
-        """Checks the masks that the loss is about to read, and keeps its advantages for the step's records."""
+    def _read_back(self, rows: QueuedRows) -> None:
+        """Check the masks that the loss is about to read, and keep its advantages for the step's records."""
         names = ["response_mask", "loss_mask", "advantages"]
         data = tq.kv_batch_get(rows.keys, rows.partition_id, names)
         may_reject = self.settings.algorithm.rollout_correction.rollout_rs

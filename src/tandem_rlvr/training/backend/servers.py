@@ -12,12 +12,15 @@ from tandem_rlvr.engines.vllm_engine import VllmEngine
 
 
 class ServesEngine:
-    """The actor's side. Only a pool of juniors has more than one `member`."""
+    """The methods of a Ray actor that holds engines. Only a pool of juniors has more than one `member`."""
 
     served: list[VllmEngine]
 
     async def complete(self, request: Request, member: int = 0) -> Completion:
         return await self.served[member].generate(request)
+
+    async def score(self, prompt_ids: list[int], token_ids: list[int], body: int, member: int = 0) -> list[float]:
+        return await self.served[member].score(prompt_ids, token_ids, body)
 
     async def cache_tokens(self, member: int = 0) -> int:
         return self.served[member].cache_tokens
@@ -33,15 +36,15 @@ class ServesEngine:
 
 
 class FrozenServer(ServesEngine):
-    """Loads its weights from disk, and has no route by which the trainer's could arrive."""
+    """Holds engines that load their weights from disk. It has no route by which the trainer's could arrive."""
 
     async def start(self, members: list[EngineOptions]) -> None:
-        """One after another, since each measures the free memory of the cards that they share."""
+        """Start the engines one after another, since each measures the free memory of the GPUs that they share."""
         self.served = [await VllmEngine.start(options) for options in members]
 
 
 class RemoteEngine:
-    """The driver's side."""
+    """An engine in a Ray actor, as the driver sees it."""
 
     def __init__(self, role: str, actor: Any, member: int = 0) -> None:
         self.role, self.actor = role, actor
@@ -49,8 +52,14 @@ class RemoteEngine:
         self.cache_tokens = self.call("cache_tokens")
 
     async def generate(self, request: Request) -> Completion:
+        return await self._awaited(self.actor.complete, request)
+
+    async def score(self, prompt_ids: list[int], token_ids: list[int], body: int = 0) -> list[float]:
+        return await self._awaited(self.actor.score, prompt_ids, token_ids, body)
+
+    async def _awaited(self, method: Any, *arguments: Any) -> Any:
         try:
-            return await self.actor.complete.remote(request, **self._which)
+            return await method.remote(*arguments, **self._which)
         except RayError as error:
             raise failure_of(self.role, error) from error
 

@@ -17,7 +17,6 @@ from verl.utils import tensordict_utils as tu
 
 from tandem_rlvr.core.files import json_line, read_journal, read_json, write_jsonl
 from tandem_rlvr.stack import hardware, rendezvous
-from tandem_rlvr.tasks.math import steps
 from tandem_rlvr.training.backend import export
 from tandem_rlvr.training.backend.worker.fsdp_engine import FORWARD_SAVINGS
 from tandem_rlvr.training.warm_up.folder import WarmUpFolder
@@ -70,7 +69,9 @@ def _config(folder: WarmUpFolder) -> DictConfig:
 
 
 class Demonstrations:
-    """All passes as one epoch, since verl loses an epoch that it resumes at the end of."""
+    """The demonstrations, with all passes over them as one epoch, since verl skips an epoch if it resumes at
+    its end.
+    """
 
     def __init__(self, file: Path, reads: int, seed: int) -> None:
         self._table, self._reads = pq.read_table(file, columns=["tokens", "prompt"]), reads
@@ -126,5 +127,5 @@ class WarmUp(SFTTrainer):
         self.engine.save_checkpoint(str(self.folder.state / "last"), global_step=step)
         if self.rank == 0:
             export.set_precision(model := self.folder.state / "last/huggingface", "float32")
-            export.set_template(model, steps.GENERATOR_TEMPLATE)
+            export.set_template(model, read_json(self.folder.description)["job"]["chat_template"])
             model.rename(self.folder.model)

@@ -1,4 +1,4 @@
-"""The processes of a warm-up, one to a card."""
+"""The processes of a warm-up, with one for each GPU."""
 
 import multiprocessing
 import os
@@ -17,11 +17,11 @@ HOST = "127.0.0.1"
 def main() -> None:
     launcher = LauncherLink()
     folder = WarmUpFolder(launcher.run.path)
-    cards = read_json(folder.description)["asked"]["cards"]
+    gpus = read_json(folder.description)["asked"]["gpus"]
     with socket.create_server((HOST, 0)) as unused:
-        os.environ |= {"MASTER_ADDR": HOST, "MASTER_PORT": str(unused.getsockname()[1]), "WORLD_SIZE": str(cards)}
+        os.environ |= {"MASTER_ADDR": HOST, "MASTER_PORT": str(unused.getsockname()[1]), "WORLD_SIZE": str(gpus)}
     fork = multiprocessing.get_context("fork")  # nothing here has imported torch
-    ranks = [fork.Process(target=_rank, args=(rank, folder, launcher)) for rank in range(cards)]
+    ranks = [fork.Process(target=_rank, args=(rank, folder, launcher)) for rank in range(gpus)]
     for process in ranks:
         process.start()
     while running := [process.sentinel for process in ranks if process.exitcode is None]:

@@ -4,7 +4,9 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import ray
 from omegaconf import DictConfig
@@ -13,21 +15,21 @@ from verl.utils.debug import marked_timer
 
 from tandem_rlvr.core.files import read_json, write_json
 from tandem_rlvr.core.problem import Problem
-from tandem_rlvr.core.responses import Response, Sampler
-from tandem_rlvr.core.runs import RECORDED, VALIDATION_OWED
-from tandem_rlvr.core.settings import VERIFIER
+from tandem_rlvr.core.responses import Response
+from tandem_rlvr.data.reading.reader import read_stored
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.runs.folder import RECORDED, VALIDATION_OWED
+from tandem_rlvr.sampling.graded import own_answer, plain_answer
+from tandem_rlvr.sampling.recipe import HANDOFF
 from tandem_rlvr.stack import shared_memory
-from tandem_rlvr.tasks.reading.reader import read_problems
-from tandem_rlvr.tasks.reading.rows import stored_problem
-from tandem_rlvr.tasks.reading.tables import Checked
 from tandem_rlvr.training.backend import export
-from tandem_rlvr.training.backend.agent_loop import AgentLoop
+from tandem_rlvr.training.backend.further_trainer import FurtherTrainer
 from tandem_rlvr.training.backend.job import Job
 from tandem_rlvr.training.backend.junior_check import JuniorCheck
-from tandem_rlvr.training.backend.learner import Learner, Metrics, Rows
-from tandem_rlvr.training.backend.second_trainer import SecondTrainer
-from tandem_rlvr.training.backend.team import Team
+from tandem_rlvr.training.backend.learner import Learner, Metrics, QueuedRows
+from tandem_rlvr.training.backend.positions import POSITION
+from tandem_rlvr.training.backend.run_engines import RunEngines
+from tandem_rlvr.training.backend.step_sampler import StepSampler
 from tandem_rlvr.training.config.trees import plain
 from tandem_rlvr.training.progress import console, health, model_card, time_limit
 from tandem_rlvr.training.progress.metrics import validation_metrics
@@ -36,7 +38,7 @@ from tandem_rlvr.training.progress.recorder import Recorder
 
 @dataclass
 class EagerPools(ResourcePoolManager):
-    """Takes the trainer's cards at once, so that whatever starts next gets the ones after them."""
+    """verl's resource pools, which take the trainer's GPUs at once, so that whatever starts next gets the others."""
 
     then: Callable[[], None] = lambda: None
 
@@ -49,53 +51,54 @@ class EagerPools(ResourcePoolManager):
 
 class Trainer(Learner):
     def __init__(self, config: DictConfig, job: Job, say: Callable[[str], None]) -> None:
-        super().__init__(config, job.settings, job.recipe.trained_role)
+        super().__init__(config, job.settings, job.recipe.senior_role)
         self.run, self.recipe, ours = job.run, job.recipe, job.settings.tandem
         self.model = (
             Model.find(job.model_folders["senior"]).with_template(ours.chat_template).with_thinking(ours.thinking)
         )
-        self.team = Team(job.settings, job.model_folders)
-        self.verifier = SecondTrainer(self, job) if ours.trains_verifier else None
-        self.learner: Learner = self  # of the step in hand
-        samplers = Sampler(self.model, job.reward), Sampler(self.model, job.validation_reward)
-        second = self.verifier and (self.verifier.settings, Sampler(self.verifier.model, job.reward))
-        self.agent_loop = AgentLoop(job.settings, job.recipe, self.team, *samplers, second or None)
-        self.recorder = Recorder(job.run, job.settings, job.recipe, self.model, say)
-        self.junior_check = JuniorCheck(job.settings, say)
+        self.problems = read_stored(job.run.problems_file("train", ours.builds_rows))
+        self.engines = RunEngines(job.settings, job.recipe, job.model_folders)
+        self.further = {role: FurtherTrainer(self, job, role) for role in job.settings.further_trained}
+        self.learner: Learner = self  # the trainer of the step in hand
+        self.sampler = StepSampler(job.settings, job.recipe, self.engines, job.reward, job.validation_reward)
+        self.recorder = Recorder(job.run, job.settings, job.recipe, say)
+        self.junior_check = JuniorCheck(job.settings, job.recipe.junior_role, say)
         self._is_training = False  # until then, verl asks only for the validation of the starting model
 
     @property
     def learners(self) -> list[Learner]:
-        return [self, self.verifier] if self.verifier else [self]
+        return [self, *self.further.values()]
 
     # Starting
 
     def _build_replay_buffer(self) -> "Trainer":
-        """verl's would poll for rows, expect n of them for each problem, and refill without a bound. See `sample`."""
+        """Stand in for verl's replay buffer, which would poll, expect n rows a problem, and refill without a bound."""
         return self
 
     def _init_dataloader(self) -> None:
         super()._init_dataloader()
-        if self.verifier:
-            its_steps = self.recipe.verifier_steps(self.total_training_steps, self.settings)
-            self.plan_updates(self.total_training_steps - its_steps)
-            self.verifier.plan_updates(its_steps)
+        for each in self.learners if self.further else ():
+            each.plan_updates(self.recipe.steps_of(each.role, self.total_training_steps, self.settings))
 
     def _init_resource_pool_mgr(self) -> None:
         super()._init_resource_pool_mgr()
         stock = self.resource_pool_manager
-        self.resource_pool_manager = EagerPools(stock.resource_pool_spec, stock.mapping, then=self.team.start_junior)
+        self.resource_pool_manager = EagerPools(
+            stock.resource_pool_spec,
+            stock.mapping,
+            max_colocate_count=max(stock.max_colocate_count, len(self.learners)),
+            then=self.engines.start_frozen_models,
+        )
 
     def _load_checkpoint(self) -> None:
         super()._load_checkpoint()
         if self.global_steps and self.recipe.advantages:
-            self.agent_loop.state = plain(read_json(self.run.recipe_state(self.global_steps)))
+            self.sampler.state = plain(read_json(self.run.recipe_state(self.global_steps)))
 
     def on_init_end(self) -> None:
-        if self.verifier:  # while our own engine is asleep, as each measures the free memory
-            self.verifier._setup()
-            self.team.seat_verifier(self.verifier.llm_server_manager.server_handles)
-        self.team.assemble(self.llm_server_manager.server_handles, self.model.tokenizer)
+        for each in self.further.values():  # Each engine measures the free memory, so it starts while the others sleep.
+            each._setup()
+        self.engines.assemble({each.role: each.llm_server_manager.server_handles for each in self.learners}, self.model)
         self._sync()
         if self.settings.distills:
             self.actor_rollout_wg.appoint_teacher(str(self.run.path))
@@ -103,9 +106,9 @@ class Trainer(Learner):
         # A team's validation that a restart cut short must meet the junior that it would have met.
         is_behind = self.run.owes_validation() and bool(self.settings.team and self.settings.team.validates)
         if step := self._junior_step(self.global_steps - is_behind):
-            self.team.refresh_junior(self.run.weights(step), is_present_senior=step == self.global_steps)
+            self.engines.refresh_junior(self.run.weights(step), is_present_senior=step == self.global_steps)
         workers = [worker for each in self.learners for worker in each.actor_rollout_wg.workers]
-        actors = [*workers, *(engine.actor for engine in self.team.engines)]
+        actors = [*workers, *(engine.actor for engine in self.engines.all)]
         ray.get([actor.__ray_call__.remote(shared_memory.unlink_own) for actor in actors])
 
     def on_train_begin(self) -> None:
@@ -119,7 +122,7 @@ class Trainer(Learner):
         self.recorder.begin(self.global_steps, self.total_training_steps)
 
     def _make_up_validation(self) -> None:
-        """Validate the save that the run resumes from, as the last launch ended before it could."""
+        """Validate the checkpoint that the run resumes from, as the last launch ended before it could."""
         if self.settings.trainer.test_freq <= 0:  # the user has since turned validation off
             self.run.add_validation({})
             return self._refresh_junior_if_due()
@@ -135,42 +138,33 @@ class Trainer(Learner):
     def prepare_step(self) -> Metrics:
         return {}
 
-    def _step_once(self, metrics: Metrics, timing_raw: Metrics, batch_size: int) -> Rows:
-        if self.verifier and self.recipe.role_at(self.global_steps, self.settings) == VERIFIER:
-            self.learner = self.verifier
-            self.verifier.global_steps = self.global_steps
-            return self.verifier._step_once(metrics, timing_raw, batch_size)
+    def _step_once(self, metrics: Metrics, timing_raw: Metrics, batch_size: int) -> QueuedRows:
+        if further := self.further.get(self.recipe.role_at(self.global_steps, self.settings)):
+            self.learner, further.global_steps = further, self.global_steps
+            return further._step_once(metrics, timing_raw, batch_size)
         self.learner = self
         return super()._step_once(metrics, timing_raw, batch_size)
 
-    def sample(self, global_steps: int, partition_id: str, batch_size: int) -> tuple[Rows, Metrics]:
-        """Runs the step's episodes."""
-        self.episodes, self.sampled = self.agent_loop.draw(global_steps, self._next_problems)
+    def sample(self, global_steps: int, partition_id: str, batch_size: int) -> tuple[QueuedRows, Metrics]:
+        """Run the step's episodes, and put their rows into verl's queue."""
+        self.episodes, self.sampled = self.sampler.draw(global_steps, self._next_problems)
         self.recorder.require_grader_works(self.sampled)
         groups = {name: group for episode in self.episodes for name, group in episode.groups.items()}
         return self.learner.enqueue(groups, partition_id), self._check_juniors()
 
     def _check_juniors(self) -> Metrics:
-        responses = [each for episode in self.sampled for each in episode.responses if each.tokenizer is self.model]
+        responses = [each for episode in self.sampled for each in episode.responses]
         step = self._junior_step(self.global_steps - 1)
-        folders = {"junior": str(self.run.weights(step))} if step else self.team.model_folders
+        folders = {**self.engines.model_folders, **({"junior": str(self.run.weights(step))} if step else {})}
         return self.junior_check.require_agreement(responses, folders)
 
     def _next_problems(self, count: int) -> list[Problem]:
-        data = self._next_train_batch(count)
-        names = {
-            "data_source": "data_source",
-            "prompt": "raw_prompt",
-            "reward_model": "reward_model",
-            "extra_info": "extra_info",
-        }
-        rows = zip(*(data[column] for column in names.values()), strict=True)
-        return [stored_problem(Checked(zip(names, row, strict=True))) for row in rows]
+        return [self.problems[position] for position in self._next_train_batch(count)[POSITION]]
 
     def on_sample_end(self) -> None:
         super().on_sample_end()
-        if self.verifier:
-            self.verifier.checkpoint_manager.sleep_replicas()
+        for each in self.further.values():
+            each.checkpoint_manager.sleep_replicas()
 
     def on_step_end(self) -> None:
         if time_limit.calls_for_save(self.settings.trainer, self.global_steps, self.timing_raw, self.run):
@@ -181,21 +175,26 @@ class Trainer(Learner):
         self._verify_engines()
 
     def _sync(self) -> None:
-        """The idle model's too, as on a GPU its sleep has discarded them. They share a socket, so they take turns."""
+        """Send each trained model's weights to its engines, one model after another, as they share a socket.
+
+        A model that did not learn in this step needs them too, since on a GPU an engine's sleep discards its weights.
+        """
         for each in self.learners:
             each.checkpoint_manager.update_weights(self.global_steps)
 
     def _verify_engines(self) -> None:
-        self.team.verify(self.global_steps)
+        self.engines.verify(self.global_steps)
         if not self.settings.quantizes_engine:
-            self.team.verify_trained({each.role: each.actor_rollout_wg.sent_checksums()[0] for each in self.learners})
+            self.engines.verify_trained(
+                {each.role: each.actor_rollout_wg.sent_checksums()[0] for each in self.learners}
+            )
 
     def _junior_step(self, steps_done: int) -> int:
         return self.settings.team.refreshed_at(steps_done) if self.settings.team else 0
 
     def _refresh_junior_if_due(self) -> None:
         if self._junior_step(self.global_steps) == self.global_steps < self.total_training_steps:
-            self.team.refresh_junior(self.run.weights(self.global_steps), is_present_senior=True)
+            self.engines.refresh_junior(self.run.weights(self.global_steps), is_present_senior=True)
 
     # Recording
 
@@ -203,13 +202,16 @@ class Trainer(Learner):
         for each in self.learners:
             each.gap_watch.require_fit_to_save()
         super()._save_checkpoint()
-        if self.verifier:
-            self.verifier.save(self.global_steps)
+        for further in self.further.values():
+            further.save(self.global_steps)
         if self.recipe.advantages:
-            write_json(self.run.recipe_state(self.global_steps), self.agent_loop.state)
+            write_json(self.run.recipe_state(self.global_steps), self.sampler.state)
 
     def _validate(self) -> Metrics:
-        """verl validates a step before it records it. That waits for `_compute_metrics`, which commits a save first."""
+        """Validate before training begins.
+
+        Later validations wait for `_compute_metrics`, which first commits the checkpoint.
+        """
         if self._is_training:
             return {}
         metrics = self._sample_validation()
@@ -218,25 +220,27 @@ class Trainer(Learner):
         return metrics
 
     def _validate_step(self) -> Metrics:
-        """Validate the latest step, and add the outcome to its line of metrics and to its save."""
+        """Validate the latest step, and add the outcome to its line of metrics and to its checkpoint."""
         began = time.perf_counter()
         metrics = self._sample_validation() | {"timing_s/testing": time.perf_counter() - began}
         self.run.add_validation(metrics)
         if self.run.has_weights(self.global_steps):
             for each in self.learners:
-                self._write_model_card(each, self.run.weights(self.global_steps, verifier=each is not self))
+                self._write_model_card(each, self.run.weights(self.global_steps, each.further_role))
         return metrics
 
     def _sample_validation(self) -> Metrics:
-        file = self.run.problems_file("validation", self.settings.tandem.builds_rows)
-        problems = read_problems(str(file), answers_optional=True)
-        groups = self.agent_loop.validate(problems, self.team.solo)
+        problems = read_stored(self.run.problems_file("validation", self.settings.tandem.builds_rows))
+        evaluation, team = self.recipe.evaluations_for(self.settings)[0], (self.role, str(self.recipe.junior_role))
+        writers = team if evaluation.name == HANDOFF else team[:1]
+        play = partial(own_answer, evaluation) if evaluation.episode else partial(plain_answer, writers)
+        groups = self.sampler.validate(problems, play)
         responses = [response for group in groups for response in group]
         health.GraderWatch(self.settings.tandem.max_grader_failure_share).require_working(responses)
-        metrics = validation_metrics(groups)
+        metrics = validation_metrics(groups, evaluation=evaluation)
         as_team = []
         if self.settings.team and self.settings.team.validates:
-            as_team = self.agent_loop.validate(problems, self.team.in_turns)
+            as_team = self.sampler.validate(problems, partial(plain_answer, team))
             metrics |= validation_metrics(as_team, "val-team", "val-team")
         metrics[RECORDED[True]] = len(responses) + sum(map(len, as_team))
         self.recorder.record_validation(self.global_steps, responses, [each for group in as_team for each in group])
@@ -246,22 +250,25 @@ class Trainer(Learner):
             self._dump(responses, scores, self.settings.trainer.validation_data_dir)
         return metrics
 
-    def _log_rollout_data(self, rows: Rows, timing_raw: Metrics, folder: str) -> None:
+    def _log_rollout_data(self, rows: QueuedRows, timing_raw: Metrics, folder: str) -> None:
         trained = [row for key, row in self.learner.batch.rows.items() if key not in self.learner.batch.padding]
         self._dump([row.response for row in trained], [row.reward for row in trained], folder)
 
     def _dump(self, responses: Sequence[Response], scores: list[float], folder: str | None) -> None:
-        """In verl's own format, for its settings that ask for that."""
+        """Write responses in verl's own format, if one of its settings has named a folder for that."""
         if folder:
             texts, golds = [each.text for each in responses], [each.problem.answer for each in responses]
             self._write_generations(self._prompts(responses), texts, golds, scores, {}, folder, self.global_steps)
 
     def _prompts(self, responses: Sequence[Response]) -> list[str]:
-        model = self.verifier.model if self.verifier and responses[0].tokenizer is not self.model else self.model
-        return model.tokenizer.decode([each.prompt_ids for each in responses], skip_special_tokens=True)
+        models: list[Any] = [each.tokenizer for each in responses]
+        return [
+            model.tokenizer.decode(each.prompt_ids, skip_special_tokens=True)
+            for model, each in zip(models, responses, strict=True)
+        ]
 
     def _compute_metrics(
-        self, rows: Rows, metrics: Metrics, timing_raw: Metrics, global_steps: int, epoch: int
+        self, rows: QueuedRows, metrics: Metrics, timing_raw: Metrics, global_steps: int, epoch: int
     ) -> None:
         validates = timing_raw.pop("testing", None) is not None  # verl has timed its call of `_validate`
         super()._compute_metrics(rows, metrics, timing_raw, global_steps, epoch)
@@ -281,18 +288,21 @@ class Trainer(Learner):
 
     def _commit_save(self) -> None:
         for each in self.learners:
-            folder = self.run.unfinished_weights(self.global_steps, verifier=each is not self)
+            folder = self.run.unfinished_weights(self.global_steps, each.further_role)
             export.set_precision(folder, self.settings.tandem.export_dtype)
             export.set_template(folder, each.settings.tandem.chat_template)
             self._write_model_card(each, folder)
         self.run.commit_save(self.global_steps, self.settings.trainer.max_actor_ckpt_to_keep)
 
     def _write_model_card(self, learner: Learner, folder: Path) -> None:
-        model_card.write(self.run, self.settings, self.global_steps, folder, is_second=learner is not self)
+        model_card.write(self.run, self.settings, self.global_steps, folder, learner.further_role)
 
     def _commit_resume_state(self) -> None:
-        """No weights of a save out of turn go to hf/, so a run has the same ones however its jobs are cut."""
+        """Commit a checkpoint that a time limit forced.
+
+        Its weights do not go to hf/, which is the same however jobs are cut.
+        """
         for each in self.learners:
-            shutil.rmtree(self.run.unfinished_weights(self.global_steps, verifier=each is not self))
+            shutil.rmtree(self.run.unfinished_weights(self.global_steps, each.further_role))
         self.run.commit_save(self.global_steps, self.settings.trainer.max_actor_ckpt_to_keep)
         self.recorder.say(f"Saved step {self.global_steps} to resume from, as the job's time limit is near.")

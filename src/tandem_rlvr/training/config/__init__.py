@@ -1,1 +1,1 @@
-"""From defaults, variables and overrides to the checked settings of a run."""
+"""Resolving a run's defaults, variables and overrides into its checked settings."""

@@ -1,15 +1,17 @@
 """Refusing, before Ray starts, settings and hardware under which a run would fail or be silently wrong."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.recipe import Recipe
+from tandem_rlvr.core.registry import registry
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.core.variables import ACTOR, ROLLOUT, TEAM
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.tasks.rewards import CORRECTNESS
+from tandem_rlvr.rewards.reward import CORRECTNESS
+from tandem_rlvr.sampling.recipe import HANDOFF, Recipe
+from tandem_rlvr.training.config.recipe_defaults import require_valid_options
 from tandem_rlvr.training.config.trees import flattened
 
 # These sum a response's rewards before they apply the mask, and give a group of equal rewards no advantage.
@@ -26,6 +28,7 @@ FIXED = {
     "trainer.v1.trainer_mode": ("sync", "a rollout must be written by one version of the weights"),
     "trainer.resume_mode": ("auto", "a run resumes from its own folder; for a fresh one set EXP_NAME"),
     "data.apply_chat_template_kwargs": ({}, "training and evaluation build prompts alike; see THINKING"),
+    "data.custom_cls.path": (None, "our own reader prepares the problems; for other rows, see a recipe's build_rows"),
     "data.prompt_key": ("prompt", "problem files are converted to one schema"),
     "reward.reward_model.enable": (False, OWN_REWARD),
     "reward.reward_manager.name": ("naive", OWN_REWARD),
@@ -59,7 +62,8 @@ FOR_A_TEACHER = {
 OUR_ENGINE_ARGUMENTS = ("scheduler_cls", "worker_cls", "hf_overrides", "additional_config", "speculative_config")
 
 
-def check_settings(settings: Settings, recipe: Recipe) -> None:
+def check_settings(settings: Settings, recipe: Recipe, defaults: Mapping[str, Any]) -> None:
+    """Raise TandemError for the first setting that cannot stand. `defaults` are the recipe's for this run."""
     values = dict(flattened(settings.as_tree()))
     for key, (value, reason) in FIXED.items():
         if values.get(key) != value:
@@ -76,7 +80,8 @@ def check_settings(settings: Settings, recipe: Recipe) -> None:
             f"gae and reinforce_plus_plus lose it when that token is masked. Use {', '.join(GROUP_ESTIMATORS)}.",
         ),
         (
-            bool(settings.team) == bool(recipe.frozen_role) or (recipe.frozen_role and recipe.frozen_role.optional),
+            bool(settings.team) == bool(recipe.junior_role)
+            or (recipe.junior_role and recipe.roles[recipe.junior_role].optional),
             f"tandem.team follows from a recipe's roles. Without a junior, {recipe.name} would be plain GRPO.",
         ),
         (
@@ -96,19 +101,22 @@ def check_settings(settings: Settings, recipe: Recipe) -> None:
             f"Tandem's engine plugin owns these vLLM arguments: {', '.join(OUR_ENGINE_ARGUMENTS)}.",
         ),
         ("hf_model" in actor.checkpoint.save_contents, f"{ACTOR}.checkpoint.save_contents must keep hf_model."),
-        *_option_rules(settings, recipe),
+        *_option_rules(settings, recipe, defaults),
         *(_teachers_rules(settings, values) if settings.distills else ()),
     ):
         if not valid:
             raise TandemError(message)
     _ = settings.training_sampling, settings.validation_sampling  # each refuses bad values when it is made
+    require_valid_options(recipe, settings)
+    if recipe.evaluations_for(settings)[0].name == HANDOFF and not settings.team:
+        raise TandemError(f"The recipe {recipe.name} validates by handoff, so it needs a junior.")
     with blaming(f"The check of the recipe {recipe.name} failed"):
         recipe.check(settings)
     if actor.use_kl_loss and actor.kl_loss_coef is None:
         raise TandemError("A KL term needs its weight. Set KL_COEF.")
 
 
-def _option_rules(settings: Settings, recipe: Recipe) -> Iterator[tuple[object, str]]:
+def _option_rules(settings: Settings, recipe: Recipe, defaults: Mapping[str, Any]) -> Iterator[tuple[object, str]]:
     actor, team, filtering, address = (
         settings.actor,
         settings.team,
@@ -116,26 +124,31 @@ def _option_rules(settings: Settings, recipe: Recipe) -> Iterator[tuple[object, 
         settings.cluster_address,
     )
     yield (
-        bool(settings.tandem.label_free) == bool(recipe.defaults.get("tandem.label_free")),
+        bool(settings.tandem.label_free) == bool(defaults.get("tandem.label_free")),
         f"tandem.label_free follows from a recipe's defaults, and cannot be changed for {recipe.name}.",
     )
     yield (
         not settings.tandem.label_free or settings.reward.custom_reward_function == CORRECTNESS,
         f"REWARD would have no effect, as {recipe.name} makes its own without answers. For a control with another "
-        "reward, take vanilla_grpo.",
+        f"reward, take {registry().CONTROL}.",
     )
     yield (
         not (recipe.advantages and settings.algorithm.use_kl_in_reward),
         f"algorithm.use_kl_in_reward would have no effect, as {recipe.name} makes its own advantages. See KL_COEF.",
     )
     yield (
-        not (settings.tandem.trains_verifier and settings.quantizes_engine),
-        "Two trained models are told apart by a checksum of their engines' weights, which quantization would change.",
+        not (settings.further_trained and settings.quantizes_engine),
+        "Several trained models are told apart by a checksum of their engines' weights, which quantization "
+        "would change.",
     )
     yield (
         not (settings.engine == "paired" and settings.quantizes_engine),
         f"{ROLLOUT}.quantization cannot go with the paired engine, which loads its junior unquantised after every "
         "sleep. Leave it out, or set ENGINE=relay.",
+    )
+    yield (
+        bool(team) or not any(role.kind == "frozen" for role in settings.roles.values()),
+        "A further Frozen() takes turns by the junior's SCHEDULE, so the first Frozen() must take part too.",
     )
     if address and address != "auto":
         host, _, port = address.rpartition(":")
@@ -164,7 +177,7 @@ def _option_rules(settings: Settings, recipe: Recipe) -> Iterator[tuple[object, 
             "JUNIOR_REPLICAS is for ENGINE=relay. The paired engine holds a junior beside every senior.",
         )
         yield (
-            not settings.junior_weight or f"{TEAM}.junior_token_weight" in recipe.defaults,
+            not settings.junior_weight or f"{TEAM}.junior_token_weight" in defaults,
             f"JR_TKN_WEIGHT would have no effect, as the recipe {recipe.name} does not have it among its defaults.",
         )
         yield (

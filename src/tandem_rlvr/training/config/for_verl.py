@@ -9,23 +9,26 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.core.settings import VERIFIER, Settings
+from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.variables import ROLLOUT
 from tandem_rlvr.engines.options import extension_arguments
+from tandem_rlvr.runs.folder import RunFolder
 
 SERVER_ROLE = "tandem_role"
 
 
 def verl_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, str]) -> DictConfig:
-    """`model_folders` has, by role, the very files that the launcher checked."""
+    """Return the settings as verl takes them.
+
+    `model_folders` has, by role, the very files that the launcher checked.
+    """
     config = OmegaConf.create(settings.as_tree())
     OmegaConf.set_struct(config, True)
     models, trainer, saved = config.actor_rollout_ref, config.trainer, run.saved_steps()
     models.model.path = model_folders["senior"]
-    config.data.train_files, config.data.val_files = (
-        str(run.problems_file(name, settings.tandem.builds_rows)) for name in ("train", "validation")
-    )
+    # verl's loader only deals out the positions of problems (backend/positions.py). The driver holds the problems.
+    config.data.train_files = config.data.val_files = str(run.problems_file("train", settings.tandem.builds_rows))
+    config.data.custom_cls = {"path": "pkg://tandem_rlvr.training.backend.positions", "name": "Positions"}
     trainer.resume_mode = "resume_path" if saved else "disable"
     trainer.resume_from_path = str(run.resume_state(saved[-1])) if saved else None
     trainer.max_actor_ckpt_to_keep = None  # verl prunes the old save before the new one is whole; the run folder after
@@ -43,21 +46,21 @@ def verl_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, 
     return config
 
 
-def verifiers_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, str]) -> DictConfig:
-    """For the trainer of a second model, whose servers need names of their own."""
-    config = verl_config(settings.of_verifier(), run, {"senior": model_folders[VERIFIER]})
-    OmegaConf.update(config, f"{ROLLOUT}.custom.{SERVER_ROLE}", VERIFIER, force_add=True)
+def further_config(settings: Settings, run: RunFolder, role: str, model_folder: str) -> DictConfig:
+    """Return verl's settings for the trainer of a further trained role, whose servers need names of their own."""
+    config = verl_config(settings.of_role(role), run, {"senior": model_folder})
+    OmegaConf.update(config, f"{ROLLOUT}.custom.{SERVER_ROLE}", role, force_add=True)
     return config
 
 
 def server_prefix(rollout_config: Any) -> str:
-    """verl finds an engine by name. Were two named alike, one would get the other's weights."""
+    """Return the prefix of an engine's name. verl finds engines by name, and two with one name would swap weights."""
     role = (rollout_config.custom or {}).get(SERVER_ROLE)
     return f"vllm_{role}_" if role else "vllm_"
 
 
 def require_verl_accepts(config: DictConfig) -> None:
-    """Runs verl's own checks, which take importing it."""
+    """Run verl's own checks of the settings. This is slow, as it imports verl."""
     with redirect_stdout(StringIO()), redirect_stderr(StringIO()):  # its import lists all the backends that it lacks
         from verl.trainer.ppo.utils import need_critic, need_reference_policy
         from verl.utils.config import omega_conf_to_dataclass, validate_config

@@ -1,11 +1,11 @@
-"""What makes two runs one run, or two seeds of one arm."""
+"""Deciding whether two descriptions are of the same run, or of two seeds of one arm."""
 
 from typing import Any
 
-from tandem_rlvr.core.runs import models_of
-from tandem_rlvr.core.settings import HELPERS
+from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.variables import ACTOR, REWARD, ROLLOUT, TEAM
 from tandem_rlvr.models.model import CONFIGS
+from tandem_rlvr.runs.folder import models_of
 from tandem_rlvr.training.config import stored
 
 # A run may go on for longer, in another place, or with other logging and saving. Any other change is another run.
@@ -37,28 +37,33 @@ MAY_CHANGE = (
     "tandem.max_grader_failure_share",
     "tandem.max_troubled_steps",
     "tandem.max_sampler_gap",
-    "tandem.refine_protocol",
+    "tandem.only_task",
+    "tandem.accept_changed_recipe",
     "ray_kwargs.",
     *stored.MEMORY_FOR_TIME,
     *(f"actor_rollout_ref.{part}.log_prob_max_token_len_per_gpu" for part in ("ref", "rollout")),  # copies of the first
     *(f"{ACTOR}.fsdp_config.{part}_offload" for part in ("param", "optimizer")),
 )
-BY_CONTENT: tuple[str, ...] = (
+BY_CONTENT = (
     "actor_rollout_ref.model.path",
     f"{TEAM}.junior",
     f"{TEAM}.pool",
     "data.train_files",
     "data.val_files",
     "tandem.test_files",
+    "tandem.task",
 )
-BY_CONTENT += tuple(f"tandem.{role}" for role in HELPERS)
+THE_RECIPE = "the recipe"
+OF_FILES = ("config.json and generation_config.json", " imports")  # how the keys end that not every run has recorded
 
 
 def identity(description: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
-    """What must not change. A hash counts only if the `other` description has one too, as an early one may not."""
-    fixed = stored.settings_in(description).items()
+    """Return what must not change when a run resumes. A hash counts only if the `other` description has it too."""
+    by_content = {*BY_CONTENT, *(f"roles.{name}.model" for name in description["role_models"])}
     found = {
-        key: value for key, value in fixed if not key.startswith(MAY_CHANGE) and key not in BY_CONTENT and value != {}
+        key: value
+        for key, value in stored.settings_in(description).items()
+        if not key.startswith(MAY_CHANGE) and key not in by_content and value != {}
     }
     found |= {f"the {role}'s weights": model["revision"] for role, model in models_of(description).items()}
     theirs = models_of(other)
@@ -75,16 +80,22 @@ def identity(description: dict[str, Any], other: dict[str, Any]) -> dict[str, An
     for key, name in ((f"{REWARD}.path", "reward_sha256"), ("tandem.val_reward.path", "val_reward_sha256")):
         if description.get(name) and other.get(name):
             found[key] = f"a file with hash {description[name][:16]}"
-    if file := description.get("recipe"):
-        found["the recipe"] = f"a file with hash {file['sha256'][:16]}"
+    if task := description["task"]:
+        found["the task"] = f"{task['name']}, in a file with hash {task['sha256'][:16]}"
+    if file := description["recipe"]:
+        found[THE_RECIPE] = f"a file with hash {file['sha256'][:16]}"
     if found.get(f"{TEAM}.schedule.sha256"):
         found[f"{TEAM}.schedule.name"] = found[f"{TEAM}.schedule.name"].rpartition(":")[2]
     return found
 
 
-def arm_identity(description: dict[str, Any]) -> dict[str, Any]:
-    """What the seeds of an arm share."""
+def arm_hashes(description: dict[str, Any]) -> dict[str, str | None]:
+    """Return two hashes of what the seeds of an arm share. The second is None if the run did not record those files."""
     seed, steps = description["settings"]["tandem"]["seed"], description["settings"]["trainer"]["total_training_steps"]
     found = {key: value for key, value in identity(description, description).items() if value is not None}
-    from_seed = [key for key in found if key.endswith(".seed") and found[key] == seed]
-    return {key: found[key] for key in found.keys() - from_seed} | {"trainer.total_training_steps": steps}
+    shared = {key: value for key, value in found.items() if not (key.endswith(".seed") and value == seed)}
+    of_files = {key: shared.pop(key) for key in list(shared) if key.endswith(OF_FILES)}
+    return {
+        "arm_sha256": sha256_of(shared | {"trainer.total_training_steps": steps}),
+        "arm_files_sha256": sha256_of(of_files) if "imports_sha256" in description else None,
+    }

@@ -1,13 +1,14 @@
 """Settings that a run would not act on, so that one which the user gave is never ignored in silence."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from tandem_rlvr.core.errors import TandemError, note
+from tandem_rlvr.core.registry import registry
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.variables import ACTOR, MODEL, ROLLOUT, TEAM, read_variable, variable_for
-from tandem_rlvr.recipes import BUILT_IN
-from tandem_rlvr.tasks.rewards import COMPOSITE
+from tandem_rlvr.rewards.reward import COMPOSITE
 
 # A reason, and how the keys that it covers begin.
 ALWAYS_IDLE = {
@@ -22,7 +23,7 @@ ALWAYS_IDLE = {
         data.mm_ data.tool_ data.function_ data.trust_remote_code""",
     "it resumes from its own folder": "trainer.resume_from_path",
     "MAX_PROMPT and MAX_RESPONSE take their place": f"{ROLLOUT}.prompt_length {ROLLOUT}.response_length",
-    "the optimiser's clip_grad takes its place": f"{ACTOR}.grad_clip",
+    "the optimizer's clip_grad takes its place": f"{ACTOR}.grad_clip",
     "that is for another of verl's trainers or engines": f"""trainer.v1.colocate_async trainer.v1.separate_async
         trainer.esi_redundant_time trainer.ray_wait_register algorithm.use_pf_ppo algorithm.pf_ppo
         {MODEL}.lora. {MODEL}.mtp.speculative {ROLLOUT}.mtp.speculative {ROLLOUT}.multi_stage_wake_up
@@ -37,7 +38,7 @@ LOSS_MODES = {  # and the keys that each alone reads
 
 
 def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
-    """Each reason that holds for this run, and how the keys that it covers begin."""
+    """Yield each reason why some settings have no effect in this run, with the beginnings of their keys."""
     yield from ALWAYS_IDLE.items()
     actor, algorithm, trainer = settings.actor, settings.algorithm, settings.trainer
     if not settings.team:
@@ -52,8 +53,6 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "it has no KL term", f"{ACTOR}.kl_loss_"
     if not algorithm.use_kl_in_reward:
         yield "use_kl_in_reward is off", "algorithm.kl_ctrl algorithm.kl_penalty"
-    if settings.tandem.trains_verifier is False:
-        yield "it has no verifier", "tandem.verifier_"
     if not settings.distills:
         yield "it does not distil", "tandem.distill_top_k tandem.max_teacher_prompt"
     if not settings.has_reference_model:
@@ -61,7 +60,7 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
     if not algorithm.filter_groups.enable:
         yield "DYNAMIC_SAMPLING is off", "algorithm.filter_groups.metric algorithm.filter_groups.max_inflight"
         if (
-            settings.tandem.arm in BUILT_IN and not settings.tandem.label_free
+            settings.tandem.arm in registry().BUILT_IN and not settings.tandem.label_free
         ):  # another recipe may return no rows, and so sample again
             yield "DYNAMIC_SAMPLING is off", "algorithm.filter_groups.max_num"
     for switch, keys in (("rollout_is", "rollout_is_"), ("rollout_rs", "rollout_rs_"), ("bypass_mode", "loss_type")):
@@ -84,12 +83,14 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
 
 
 def why_idle(key: str, settings: Settings) -> str | None:
-    """None if the setting has an effect."""
+    """Return why the setting has no effect in this run, or None if it has one."""
+    if key.startswith("roles.") and (role := key.split(".")[1]) not in settings.roles:
+        return f"it has no {role}"
     return next((why for why, starts in idle_keys(settings) if key.startswith(tuple(starts.split()))), None)
 
 
 def point_out(asked: Collection[str], settings: Settings) -> None:
-    """A note for each idle one. Only a KL term that would be missing makes the run another than was asked for."""
+    """Print a note for each idle setting that the user gave. A KL term that would be missing is refused instead."""
     if read_variable("KL_COEF") and not settings.actor.use_kl_loss:
         raise TandemError(
             f"KL_COEF is set, but {settings.tandem.arm} has no KL term. Run a recipe that has one, or unset it."
@@ -100,7 +101,8 @@ def point_out(asked: Collection[str], settings: Settings) -> None:
         note(f"the run ends before JUNIOR_REFRESH={settings.team.refresh_every} takes effect.")
     by_reason = defaultdict(list)
     for key in sorted(asked):
-        if (why := why_idle(key, settings)) and (key != f"{TEAM}.junior" or read_variable("JUNIOR_MODEL")):
+        is_from_base_model = key.endswith(".model") and not os.environ.get(variable_for(key) or key)
+        if (why := why_idle(key, settings)) and not is_from_base_model and not key.endswith(".takes_part"):
             by_reason[why].append(variable_for(key) or key)
     for why, names in by_reason.items():
         note(f"this run has no use for {', '.join(names)}: {why}.")

@@ -1,49 +1,62 @@
-"""Which of a recipe's defaults a run takes. That depends on its profile, and on what the user has named."""
+"""A recipe's defaults and options, as one run takes them."""
 
-from collections.abc import Sequence, Set
-from pathlib import Path
+import json
+from collections.abc import Mapping
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from pydantic import ValidationError
 
-from tandem_rlvr.core.recipe import Recipe
-from tandem_rlvr.core.variables import ACTOR, GENERATOR, MODEL, TEAM, read_variable
-from tandem_rlvr.training import miniature
-from tandem_rlvr.training.config.requests import key_of
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.user_code import blaming
+from tandem_rlvr.core.variables import ACTOR
+from tandem_rlvr.sampling.recipe import Recipe
+from tandem_rlvr.training.config import roles
 
-
-def has_junior(recipe: Recipe, overrides: Sequence[str]) -> bool:
-    """BASE_MODEL names a junior too, but does not call for one."""
-    named = any(map(read_variable, ("JUNIOR_MODEL", "JUNIOR_POOL")))
-    named |= any(key_of(override) in (f"{TEAM}.junior", f"{TEAM}.pool") for override in overrides)
-    return recipe.frozen_role is not None and (named or not recipe.frozen_role.optional)
+MINI_BATCH, MINI_BATCH_ROWS = f"{ACTOR}.ppo_mini_batch_size", "tandem.mini_batch_rows"
 
 
-def for_run(recipe: Recipe, config: DictConfig, asked: Set[str]) -> dict[str, Any]:
-    """`config` has what the user asked for, over the recipe's `defaults` alone."""
-    defaults, model = dict(recipe.defaults), config.actor_rollout_ref.model.path
-    if config.tandem.profile != "cpu":
-        defaults |= recipe.gpu_defaults
-        if f"{MODEL}.path" in asked and model != recipe.gpu_defaults.get(f"{MODEL}.path", model):
-            defaults.pop("tandem.thinking", None)  # it went with the recipe's own model
-    elif recipe.miniature_defaults is not None and _leaves_room_for_miniature(config, asked):
-        kind = miniature.IN_STEPS if config.tandem.writes_steps else miniature.SOLVER
-        kind = miniature.VERIFIER if "generator" in recipe.helpers else kind
-        defaults |= miniature.settings(kind, recipe.has_second_trained) | dict(recipe.miniature_defaults)
-    for (key, value), further in recipe.defaults_with.items():
-        defaults |= further if OmegaConf.select(config, key) == value else {}
-    if defaults.get("tandem.mini_batch_rows") and f"{ACTOR}.ppo_mini_batch_size" in {*asked, *recipe.defaults}:
-        del defaults["tandem.mini_batch_rows"]
-    elif defaults.get("tandem.mini_batch_rows") or config.tandem.mini_batch_rows:
-        defaults[f"{ACTOR}.ppo_mini_batch_size"] = 1  # which any TRAIN_BATCH is a multiple of
+def for_run(recipe: Recipe, device: str, asked: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the recipe's defaults under their true keys, given the settings that the user has asked for."""
+    true_keys = roles.aliases(recipe)
+    defaults = {true_keys.get(key, key): value for key, value in recipe.defaults_for(device, asked).items()}
+    if not all(isinstance(key, str) for key in defaults):
+        raise TandemError(f"The recipe {recipe.name} needs `defaults` to be a dict of settings, by dotted key.")
+    for key in (key for key in defaults if recipe.Options and key.startswith("recipe.")):
+        if recipe.Options and key.split(".")[1] not in recipe.Options.model_fields:
+            raise TandemError(f"The recipe {recipe.name} has a default for {key}, which is none of its Options.")
+    # A mini-batch is counted in problems or in rows. If both have a value, the count in problems is the one meant.
+    if defaults.get(MINI_BATCH_ROWS) and MINI_BATCH in {*asked, *defaults}:
+        del defaults[MINI_BATCH_ROWS]
+    elif defaults.get(MINI_BATCH_ROWS) or asked.get(MINI_BATCH_ROWS):
+        defaults[MINI_BATCH] = 1  # Any TRAIN_BATCH is a multiple of this.
     return defaults
 
 
-def _leaves_room_for_miniature(config: DictConfig, asked: Set[str]) -> bool:
-    """It reads no other problems, and no other model reads its tokens."""
-    team = config.tandem.team
-    named = {f"{MODEL}.path": config.actor_rollout_ref.model.path, "data.train_files": config.data.train_files}
-    named |= {GENERATOR: config.tandem.generator}
-    named |= {"tandem.verifier": config.tandem.verifier} if config.tandem.trains_verifier else {}
-    named |= {f"{TEAM}.junior": team.junior, f"{TEAM}.pool": team.pool} if team else {}
-    return all(miniature.holds(Path(str(value))) for key, value in named.items() if key in asked)
+def require_valid_options(recipe: Recipe, settings: Settings) -> None:
+    """Check the run's `recipe.*` settings against the types and bounds in the recipe's `Options`."""
+    if not recipe.Options:
+        return
+    with blaming(f"The Options of the recipe {recipe.name} failed"):
+        try:
+            recipe.Options.model_validate_json(json.dumps(settings.recipe), strict=True)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            cause = fault["msg"].replace("Input should", "it should").removeprefix("Value error, ")
+            if not fault["loc"]:
+                raise TandemError(f"The options of {recipe.name} do not go together: {cause}.") from None
+            value = "null" if fault["input"] is None else str(fault["input"])[:80]
+            raise TandemError(f"recipe.{fault['loc'][0]} cannot be {value}: {cause}.") from None
+
+
+def help_for_recipe(recipe: Recipe) -> list[tuple[str, str]]:
+    """Return the recipe's options and its roles' variables, each with its meaning, for --help."""
+    fields, rows = recipe.Options.model_fields if recipe.Options else {}, []
+    on_cpu = recipe.defaults_for("cpu", {})
+    for key, value in recipe.defaults_for("gpu", {}).items():
+        if key.startswith("recipe."):
+            field = fields.get(key.removeprefix("recipe."))
+            other = f", on a CPU {json.dumps(on_cpu[key])}" if on_cpu.get(key, value) != value else ""
+            meaning = f"{field.description}; " if field and field.description else ""
+            rows.append((key, f"{meaning}default: {json.dumps(value)}{other}"))
+    return rows + [(each.name, each.meaning) for each in roles.variables_of(recipe)]

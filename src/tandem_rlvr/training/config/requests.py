@@ -2,18 +2,19 @@
 
 import difflib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from hydra import compose, initialize
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.variables import BOOLEANS, REWARD, VARIABLES, read_variable
-from tandem_rlvr.tasks import rewards
+from tandem_rlvr.rewards import reward as rewards
 from tandem_rlvr.training.config.trees import flattened
 
 # verl passes what is added under these on to other libraries, so it cannot know their keys.
@@ -29,7 +30,7 @@ SAME_AS_TRAINING = "${reward.custom_reward_function}"
 
 
 def from_variables() -> dict[str, Any]:
-    """The settings that the variables give, by dotted key."""
+    """Return the settings that the base's own variables give, by dotted key."""
     given = {name: read_variable(name) for name, each in VARIABLES.items() if "train" in each.commands}
     given = {name: value for name, value in given.items() if value is not None}
     for name in given:
@@ -59,6 +60,22 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def with_true_keys(overrides: Sequence[str], true_keys: Mapping[str, str]) -> list[str]:
+    """Return the overrides with each key that is another name of a setting replaced by that setting's own."""
+    return [each.replace(key_of(each), true_keys.get(key_of(each), key_of(each)), 1) for each in overrides]
+
+
+def values_of(overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the value that each override gives, by its key, as Hydra reads it."""
+    for override in overrides:
+        if "=" not in override:
+            raise TandemError(f"{override!r} is no override. Write KEY=VALUE.")
+    try:
+        return {each.key_or_group: each.value() for each in OverridesParser.create().parse_overrides(list(overrides))}
+    except HydraException as error:
+        raise TandemError(f"Bad setting: {error}") from error
+
+
 def require_known(key: str, known: Collection[str], may_add: bool, where: str = "") -> None:
     is_open = bool(set(key.split(".")) & OPEN_SECTIONS)
     if key in known or any(name.startswith(f"{key}.") for name in known) or (may_add and is_open):
@@ -70,8 +87,6 @@ def require_known(key: str, known: Collection[str], may_add: bool, where: str = 
 def overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
     known = dict(flattened(_plain(config)))
     for override in overrides:
-        if "=" not in override:
-            raise TandemError(f"{override!r} is no override. Write KEY=VALUE.")
         require_known(key_of(override), known, may_add=override.startswith("+"))
     try:
         if overrides:  # composing takes most of a second

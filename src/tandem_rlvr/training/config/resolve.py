@@ -13,19 +13,20 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import checkpoint_root
-from tandem_rlvr.core.recipe import Recipe
-from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.variables import ACTOR, MODEL, ROLLOUT, TEAM, read_variable
 from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING
+from tandem_rlvr.data.sets import arithmetic
 from tandem_rlvr.models.model import base_model
 from tandem_rlvr.models.shapes import Shape
+from tandem_rlvr.rewards.composite import Weights
+from tandem_rlvr.rewards.reward import COMPOSITE
+from tandem_rlvr.runs.folder import RunFolder
+from tandem_rlvr.sampling.recipe import BuiltOnDemand, Recipe
 from tandem_rlvr.stack import hardware, versions
 from tandem_rlvr.stack.install import has_flash_attention
-from tandem_rlvr.tasks.composite import Weights
-from tandem_rlvr.tasks.rewards import COMPOSITE
-from tandem_rlvr.tasks.sets import arithmetic
-from tandem_rlvr.training.config import helpers, older_names, recipe_defaults, requests, stored
+from tandem_rlvr.tasks import own
+from tandem_rlvr.training.config import recipe_defaults, requests, roles, stored, verl_names
 from tandem_rlvr.training.config.trees import flattened, require_valid, typed
 
 OVERLAYS = Path(__file__).parent / "profiles"
@@ -34,7 +35,7 @@ CPU_MAX_RESPONSE = 256  # for problems other than the built-in ones
 CPU_MICRO_BATCH_TOKENS = 4096  # many of them are a prompt that rollouts share, which passes the model once
 CPU_SHORT_RUN_STEPS = 30
 MAX_GEN_BATCHES = 10
-ENGINE_SHARE_BESIDE_TRAINER = 0.65  # of a card, when the trainer's state stays on it
+ENGINE_SHARE_BESIDE_TRAINER = 0.65  # of a GPU, when the trainer's state stays on it
 # Null here means that the value follows from other settings.
 DERIVED = (
     "trainer.default_local_dir",
@@ -47,30 +48,37 @@ DERIVED = (
 
 
 class Draft:
-    """Settings of which a few still depend on the models and the problems. Nothing else can change one."""
+    """A run's settings while a few of them still depend on its models and problems. Nothing else can change one."""
 
     def __init__(self, recipe: Recipe, overrides: Sequence[str]) -> None:
-        given = helpers.by_role(recipe, requests.from_variables())
-        self.asked = frozenset(given) | {requests.key_of(override) for override in overrides}  # by the user
-        profile, has_junior = _profile(), recipe_defaults.has_junior(recipe, overrides)
-        plain = _composed(recipe, profile, has_junior, recipe.defaults, given, overrides)
-        defaults = recipe_defaults.for_run(recipe, plain, self.asked)
-        same = defaults == recipe.defaults
-        self._config = plain if same else _composed(recipe, profile, has_junior, defaults, given, overrides)
-        self.asked |= older_names.carry_over(self._config, self.asked)
-        self.chosen = self.asked | defaults.keys()  # as against our own defaults
+        overrides = requests.with_true_keys(overrides, roles.aliases(recipe))
+        given = requests.from_variables() | roles.from_variables(recipe)
+        asked, profile = given | requests.values_of(overrides), _profile()
+        has_junior = _has_junior(recipe, overrides)
+        if not has_junior and not read_variable("JUNIOR_MODEL"):
+            asked.pop(f"{TEAM}.junior", None)  # BASE_MODEL names a junior too, but does not call for one.
+        defaults = recipe_defaults.for_run(recipe, "cpu" if profile == "cpu" else "gpu", asked)
+        self.on_demand = {str(each.path): each for each in defaults.values() if isinstance(each, BuiltOnDemand)}
+        self.defaults = {
+            key: str(each.path) if isinstance(each, BuiltOnDemand) else each for key, each in defaults.items()
+        }
+        self._config = _composed(recipe, profile, has_junior, self.defaults, given, overrides)
+        self.asked = frozenset(asked) | verl_names.carry_over(self._config, asked)  # the keys that the user has set
+        self.chosen = self.asked | defaults.keys()  # the keys that the user or the recipe has set
+        roles.require_consistent(recipe, self._config)
         require_valid(self._tree(), DERIVED)
-        helpers.require_consistent(recipe, self._config)
         trainer = self._config.trainer
         folder = trainer.default_local_dir or checkpoint_root() / str(trainer.experiment_name)
         self.run = RunFolder(Path(folder).expanduser().absolute())
         kept = stored.defaults_to_keep(self.run, self._config.tandem.profile)
-        _update(self._config, {key: value for key, value in kept.items() if key not in self.chosen})
+        # A run that began on another set of the built-in task keeps it, even if the user names the task.
+        is_free = {key: key not in self.chosen or asked.get(key) == arithmetic.NAME for key in kept}
+        _update(self._config, {key: value for key, value in kept.items() if is_free[key]})
         self._eager_by_engine = self._config.actor_rollout_ref.rollout.enforce_eager is None
         self._derive()
 
     def settings(self) -> Settings:
-        """A frozen copy of them as they stand."""
+        """Return a frozen copy of the settings as they stand."""
         return typed(self._tree())
 
     def settle_models(self, engine: str | None, *trained: Shape) -> None:
@@ -78,8 +86,9 @@ class Draft:
         if engine:
             config.tandem.team.engine = engine
         if "trainer.n_gpus_per_node" not in self.chosen:
-            cards = 1 if engine == "relay" or config.tandem.online else config.trainer.n_gpus_per_node
-            config.trainer.n_gpus_per_node = max(cards, rollout.tensor_model_parallel_size)
+            needs_other_gpus = engine == "relay" or self.settings().served_roles
+            gpus = 1 if needs_other_gpus else config.trainer.n_gpus_per_node
+            config.trainer.n_gpus_per_node = max(gpus, rollout.tensor_model_parallel_size)
         if self._eager_by_engine:
             rollout.enforce_eager = engine == "paired"  # its CUDA graphs have not been checked on a GPU
         # Weights travel to the engine in fp32, and a bucket must hold the largest, which is the embedding.
@@ -90,7 +99,10 @@ class Draft:
         self._config.data.val_files = val_files
 
     def settle_length(self, training_problems: int) -> None:
-        """verl stops at whichever of steps and epochs comes first, and without a last save if it is the epochs."""
+        """Set the run's steps and epochs.
+
+        verl stops at whichever comes first, and saves no last checkpoint if it is the epochs.
+        """
         trainer, steps_per_epoch = self._config.trainer, training_problems // self._config.data.train_batch_size
         if "trainer.total_epochs" in self.chosen:
             limit = trainer.total_training_steps if "trainer.total_training_steps" in self.chosen else math.inf
@@ -98,7 +110,8 @@ class Draft:
         trainer.total_epochs = max(trainer.total_epochs, math.ceil(trainer.total_training_steps / steps_per_epoch))
 
     def _tree(self) -> Any:
-        return OmegaConf.to_container(self._config, resolve=True)
+        tree: Any = OmegaConf.to_container(self._config, resolve=True)
+        return tree | {"roles": roles.taking_part(tree["roles"])}
 
     def _derive(self) -> None:
         config, chosen = self._config, self.chosen
@@ -107,7 +120,7 @@ class Draft:
             config.trainer,
             *(config.actor_rollout_ref[part] for part in ("model", "actor", "rollout")),
         )
-        on_cpu, built_in = config.tandem.profile == "cpu", data.train_files == arithmetic.NAME
+        on_cpu, built_in = config.tandem.profile == "cpu", str(data.train_files) in arithmetic.SETS
         trainer.default_local_dir = str(self.run.path)
         if on_cpu and "data.max_response_length" not in chosen:
             data.max_response_length = arithmetic.MAX_TOKENS if built_in else CPU_MAX_RESPONSE
@@ -134,7 +147,31 @@ class Draft:
         reward = config.reward.custom_reward_function
         if (reward.path, reward.name) == (COMPOSITE.path, COMPOSITE.name):  # all of them, for the record
             config.tandem.reward_weights = str(Weights.parse(config.tandem.reward_weights))
-        stored.state_what_is_implied(config)
+        if config.tandem.task:
+            config.tandem.task = None if config.tandem.task == "built-in" else own.located(config.tandem.task)
+        _state_precision_and_fusing(config)
+
+
+def _state_precision_and_fusing(config: DictConfig) -> None:
+    """Make the trainer compute in float32 if the engine does, and have it use torch's fused optimizer."""
+    models = config.actor_rollout_ref
+    for engine in (models.actor.fsdp_config, models.ref.fsdp_config):
+        if models.rollout.dtype == "float32" and "mixed_precision" not in engine:
+            OmegaConf.update(engine, "mixed_precision.param_dtype", "fp32", force_add=True)
+    # Unfused, AdamW makes a further float32 copy of the weights on a GPU, and several passes on a CPU.
+    optim = models.actor.optim
+    users = dict(optim.override_optimizer_config or {})
+    if optim.optimizer_impl == "torch.optim" and optim.optimizer in ("AdamW", "Adam") and not users.get("foreach"):
+        optim.override_optimizer_config = {"fused": True} | users
+
+
+def _has_junior(recipe: Recipe, overrides: Sequence[str]) -> bool:
+    """Say whether the run has a junior. An optional junior takes part only if the user names a model for it."""
+    if recipe.junior_role is None:
+        return False
+    keys = {*map(requests.key_of, overrides), *roles.from_variables(recipe)}
+    is_named = keys & {f"{TEAM}.junior", f"{TEAM}.pool"} or any(map(read_variable, ("JUNIOR_MODEL", "JUNIOR_POOL")))
+    return bool(is_named) or not recipe.roles[recipe.junior_role].optional
 
 
 def _composed(
@@ -150,11 +187,10 @@ def _composed(
     config.merge_with(*(OmegaConf.load(OVERLAYS / f"{name}.yaml") for name in overlays))
     OmegaConf.set_struct(config, True)
     _update(config, _defaults(recipe.name, profile))
-    _update(config, helpers.defaults(recipe, config.actor_rollout_ref.model.path))
+    _update(config, roles.defaults(recipe, config.actor_rollout_ref.model.path))
     known = dict(flattened(OmegaConf.to_container(config)))  # type: ignore[arg-type]
-    conditional = (key for (when, _), further in recipe.defaults_with.items() for key in (when, *further))
-    for key in (*recipe.defaults, *recipe.gpu_defaults, *(recipe.miniature_defaults or ()), *conditional):
-        if not key.startswith("recipe.") and (has_junior or not (recipe.frozen_role and key.startswith(TEAM))):
+    for key in defaults:
+        if not key.startswith("recipe.") and (has_junior or not (recipe.junior_role and key.startswith(TEAM))):
             requests.require_known(key, known, may_add=True, where=f", which the recipe {recipe.name} sets")
     _update(config, {**defaults, **given})
     return requests.overridden(config, overrides)
@@ -191,14 +227,15 @@ def _verl_config_folder() -> Path:
 
 
 def _defaults(arm: str, profile: str) -> dict[str, Any]:
-    """The defaults that are defined in Python, being shared with evaluation or found on the machine."""
+    """Return the defaults that no profile's file can hold, as they are shared with evaluation or depend on the
+    machine.
+    """
     device: hardware.Device = "cpu" if profile == "cpu" else "gpu"
     attention = "flash_attention_2" if device == "gpu" and has_flash_attention() else "sdpa"
     decoding = ("temperature", "top_p", "top_k")
     return {
         "tandem.arm": arm,
         "tandem.profile": profile,
-        "tandem.arithmetic_edition": arithmetic.EDITION,
         f"{MODEL}.path": base_model(device),
         f"{MODEL}.override_config.attn_implementation": attention,
         f"{TEAM}.junior": base_model(device),

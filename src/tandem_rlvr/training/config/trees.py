@@ -22,7 +22,7 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def plain(tree: Tree) -> Tree:
-    """A copy in plain dicts, since OmegaConf refuses those that `read_json` gives."""
+    """Return a copy in plain dicts, since OmegaConf refuses those that `read_json` gives."""
     return json.loads(json.dumps(tree))
 
 
@@ -32,7 +32,7 @@ def typed(tree: Tree) -> Settings:
 
 
 def require_valid(tree: Tree, open_keys: Collection[str] = ()) -> None:
-    """`open_keys` may still be null."""
+    """Raise TandemError for the first setting of a wrong type or value. Those in `open_keys` may still be null."""
     try:
         Settings.model_validate(tree)
     except ValidationError as error:

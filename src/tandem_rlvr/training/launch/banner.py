@@ -1,7 +1,7 @@
-"""What a launch shows of its settings."""
+"""The summary of its settings that a launch prints."""
 
-from tandem_rlvr.core.settings import Files, Settings, Team
-from tandem_rlvr.tasks.rewards import CORRECTNESS
+from tandem_rlvr.core.settings import Files, Settings, TeamSettings
+from tandem_rlvr.rewards.reward import CORRECTNESS
 from tandem_rlvr.training.launch import data
 from tandem_rlvr.training.launch.preflight import Plan
 
@@ -13,7 +13,9 @@ def banner(plan: Plan) -> str:
 
     def files(value: Files | None, purpose: str) -> str:
         names, problems = ", ".join(data.entries(value or [])), plan.data.problems[purpose] if plan.data else []
-        answers = f", {sum(bool(each.answer) for each in problems):,} with an answer" * bool(settings.tandem.label_free)
+        answers = f", {sum(each.can_be_graded for each in problems):,} with an answer" * bool(
+            settings.tandem.label_free
+        )
         return f"{names} ({len(problems):,} problems{answers})" if problems else names
 
     def how_often(steps: int) -> str:
@@ -27,17 +29,20 @@ def banner(plan: Plan) -> str:
     most_rows = settings.tandem.mini_batch_rows
     mini_batch = f"about {most_rows} rows or fewer" if most_rows else f"{actor.ppo_mini_batch_size} problems"
     is_verified = plan.reward.choice == CORRECTNESS
-    cards = "CPU" if settings.device == "cpu" else f"{settings.cards_needed} GPU(s)"
+    gpus = "CPU" if settings.device == "cpu" else f"{settings.gpus_needed} GPU(s)"
     attention = settings.model.override_config["attn_implementation"]
+    validated_by = plan.recipe.evaluations_for(settings)[0].name.replace("solo", "alone")
     rows = {
         "arm": f"{settings.tandem.arm}, seed {settings.tandem.seed}",
         "recipe": plan.recipe.file and plan.recipe.file["path"],
-        "profile": f"{settings.tandem.profile}: {cards}, {settings.trainers} trainer(s), {rollout.dtype}, "
+        "profile": f"{settings.tandem.profile}: {gpus}, {settings.trainers} trainer(s), {rollout.dtype}, "
         f"{attention} attention",
         "cluster": settings.cluster_address and f"Ray at {settings.cluster_address}, {trainer.nnodes} node(s)",
-        plan.recipe.trained_role if settings.helpers else "senior": settings.model.path,
-        "junior": _juniors(team) if team else not settings.helpers and "none: the model writes alone",
-        **{role.partition("_")[0]: f"{name} ({_state_of_helper(plan)})" for role, name in settings.helpers.items()},
+        plan.recipe.senior_role if settings.roles else "senior": settings.model.path,
+        "junior": _juniors(team) if team else not settings.roles and "none: the model writes alone",
+        # The space keeps a role that is named like another line from replacing it.
+        **{f"{name} ": f"{role.model} ({_state_of_role(plan, name)})" for name, role in settings.roles.items()},
+        "task": settings.tandem.task,
         "teacher": settings.distills
         and f"the starting weights, over the student's top {settings.tandem.distill_top_k} tokens, "
         f"with weight {settings.tandem.distill_weight:g}",
@@ -45,9 +50,11 @@ def banner(plan: Plan) -> str:
         "engine": team and f"{team.engine} ({plan.engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
         "reward": "the recipe's own; answers reach only diagnostics and validation, and the last save is taken"
         if settings.tandem.label_free
-        else "whether the verdict is true"
-        if settings.tandem.generator
-        else ("correctness" if is_verified and plan.data and plan.data.tasks != {"math"} else str(plan.reward.choice))
+        else (
+            "correctness"
+            if is_verified and (plan.recipe.build_rows or (plan.data and plan.data.tasks != {"math"}))
+            else str(plan.reward.choice)
+        )
         + (f" ({plan.reward.weights})" if plan.reward.weights else "")
         + (f"; in validation {plan.validation_reward.choice}" if settings.tandem.val_reward else ""),
         "sandbox": ", ".join(plan.isolation.get("sandbox", ())),
@@ -61,24 +68,26 @@ def banner(plan: Plan) -> str:
         f"{settings.data.max_response_length} tokens, temperature {rollout.temperature}",
         "update": f"{settings.algorithm.adv_estimator}, mini-batches of {mini_batch}, learning rate {actor.optim.lr:g}",
         "length": f"{length}; saves {how_often(trainer.save_freq)}, validates "
-        f"{how_often(trainer.test_freq)} (alone, {rollout.val_kwargs.n} samples, temperature {validation.temperature})",
+        f"{how_often(trainer.test_freq)} ({validated_by}, {rollout.val_kwargs.n} samples, temperature "
+        f"{validation.temperature})",
         "time": plan.duration,
         "run folder": trainer.default_local_dir,
     }
-    return "\n".join(f"  {name:<12} {value}" for name, value in rows.items() if value)
+    return "\n".join(f"  {name.strip():<12} {value}" for name, value in rows.items() if value)
 
 
-def _state_of_helper(plan: Plan) -> str:
-    if not plan.settings.tandem.trains_verifier:
-        return f"frozen{', online' * bool(plan.settings.tandem.online)}"
-    own, total = plan.settings.of_verifier(), plan.settings.trainer.total_training_steps
+def _state_of_role(plan: Plan, name: str) -> str:
+    settings = plan.settings
+    if name not in settings.further_trained:
+        return "frozen, online" if name in settings.served_roles else "frozen"
+    own, steps = settings.of_role(name), plan.recipe.steps_of(name, settings.trainer.total_training_steps, settings)
     return (
-        f"trained in {plan.recipe.verifier_steps(total, plan.settings)} of the steps, at {own.actor.optim.lr:g}; reads "
-        f"up to {own.data.max_prompt_length} tokens and writes {own.data.max_response_length}"
+        f"trained in {steps} of the steps, at {own.actor.optim.lr:g}; reads up to {own.data.max_prompt_length} tokens "
+        f"and writes {own.data.max_response_length}"
     )
 
 
-def _juniors(team: Team) -> str:
+def _juniors(team: TeamSettings) -> str:
     refreshed = team.refresh_every and f"takes the senior's weights every {team.refresh_every} step(s)"
     return f"{', '.join(team.juniors.values())} ({refreshed or 'frozen'}{'; a rollout draws one' if team.pool else ''})"
 

@@ -1,4 +1,4 @@
-"""A run's training and validation problems."""
+"""Reading a run's training, validation and test problems."""
 
 import heapq
 import os
@@ -11,15 +11,15 @@ from typing import Literal
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import is_among
 from tandem_rlvr.core.locations import data_root
-from tandem_rlvr.core.problem import Messages, Problem, require_maths, with_distinct_ids
+from tandem_rlvr.core.problem import Messages, Problem, require_task, with_distinct_ids
 from tandem_rlvr.core.settings import Files, Settings, is_tested_on_own_problems
+from tandem_rlvr.data.reading.reader import READER_RULE, listed, read_problems, read_published, read_together
+from tandem_rlvr.data.sets import arithmetic, audit, benchmarks, examples, training_sets
+from tandem_rlvr.data.sets.copies import copies
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.tasks import composite
-from tandem_rlvr.tasks.reading.reader import READER_RULE, listed, read_problems, read_published, read_together
-from tandem_rlvr.tasks.rewards import COMPOSITE
-from tandem_rlvr.tasks.sets import arithmetic, audit, benchmarks, examples, training_sets
-from tandem_rlvr.tasks.sets.copies import copies
-from tandem_rlvr.tasks.task import tasks_among
+from tandem_rlvr.rewards import composite
+from tandem_rlvr.rewards.reward import COMPOSITE
+from tandem_rlvr.tasks.task import load_task, tasks_among
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.launch import overlap
 
@@ -39,14 +39,17 @@ class RunData:
         return tasks_among(problem for found in self.problems.values() for problem in found)
 
     def longest_prompt(self, model: Model) -> int:
-        """In tokens, among the prompts with the most characters."""
+        """Return the number of tokens in the longest prompt.
+
+        Only the prompts with the most characters are tokenised.
+        """
         chats = [problem.messages for problem in self.problems["train"]]
         longest = heapq.nlargest(100, chats, key=lambda chat: sum(len(message["content"]) for message in chat))
         return max(map(len, model.prompt_ids(longest)))
 
 
 def entries(files: str | Sequence[str]) -> list[str]:
-    """A list, or text with commas, which may be in the brackets and quotes that verl's launchers use."""
+    """Return the names in a list of files, or in a text with commas, which may have verl's brackets and quotes."""
     if isinstance(files, str) and os.path.isfile(files):
         return [files]
     names = files.strip("[]").split(",") if isinstance(files, str) else files
@@ -54,14 +57,14 @@ def entries(files: str | Sequence[str]) -> list[str]:
 
 
 def validation_files(draft: Draft) -> Files | None:
-    """With the user's training files and no others, the user's kind of problem and not the profile's."""
+    """Return the validation files. If the user names only training files, the profile's default ones are not used."""
     data = draft.settings().data
     follows = "data.train_files" in draft.chosen and "data.val_files" not in draft.chosen
     return _companion(entries(data.train_files)) if follows else data.val_files
 
 
 def is_unbuilt(entry: str) -> bool:
-    """Whether reading this entry would first download it and write it under DATA_ROOT."""
+    """Say whether reading this entry would first download it and write it under DATA_ROOT."""
     if entry == "deepscaler":
         return not all((data_root() / f"deepscaler/{name}.parquet").exists() for name in ("train", "heldout"))
     if entry in training_sets.ON_HUB:
@@ -70,7 +73,7 @@ def is_unbuilt(entry: str) -> bool:
 
 
 def read_built(settings: Settings, val_files: Files | None) -> None:
-    """Raises what reading would, for the entries that need no building and without a tokenizer."""
+    """Read the entries that need no building, without a tokenizer, so that a dry run raises what a launch would."""
     named: dict[Purpose, Files | None] = {"train": settings.data.train_files, "validation": val_files}
     named["test"] = settings.tandem.test_files
     read_together(
@@ -82,7 +85,7 @@ def read_built(settings: Settings, val_files: Files | None) -> None:
 
 
 def prepare(settings: Settings, val_files: Files | None, model: Model, avoided: Sequence[str] = ()) -> RunData:
-    """`avoided` names the built benchmarks whose copies are to be left out."""
+    """Read, check and split the run's problems. `avoided` names the built benchmarks whose copies are left out."""
     data, keeps_overlap = settings.data, overlap.keeps_overlap(settings)
     if "deepscaler" in entries(data.train_files) + entries(val_files or []) and is_unbuilt("deepscaler"):
         training_sets.build_deepscaler(data_root() / "deepscaler", training_sets.Screening(model.reference))
@@ -92,12 +95,8 @@ def prepare(settings: Settings, val_files: Files | None, model: Model, avoided: 
     train, validation, test = read_together(
         partial(_load, files, name, model, settings) for name, files in named.items()
     )
-    revises = settings.tandem.refine_protocol and settings.tandem.builds_rows
-    if settings.tandem.label_free or revises:
-        need = "Verifying and revising need boxed answers" if revises else "A vote needs answers to compare"
-        require_maths(train, need)
-    if settings.tandem.writes_steps:
-        require_maths(train + validation, "Steps end in a boxed answer")
+    if settings.tandem.only_task:
+        require_task(settings.tandem.only_task, train + validation, settings.tandem.arm)
     read, published = len(train), benchmarks.read_built(avoided)
     train = overlap.without_copies(train, "training", published, "benchmark problems")
     if entries(val_files or []) == ["deepscaler"]:
@@ -156,24 +155,24 @@ def _hold_out(train: list[Problem], settings: Settings) -> tuple[list[Problem], 
 
 
 def _needs_own_test(settings: Settings, problems: list[Problem]) -> bool:
-    """The built-in task has a test set, and a recipe that builds rows makes one."""
-    has_one = settings.tandem.builds_rows or entries(settings.data.train_files) == [arithmetic.NAME]
+    """Say whether a test set must be held out. The built-in task has one, and a recipe that builds rows makes one."""
+    has_one = settings.tandem.builds_rows or entries(settings.data.train_files) in ([name] for name in arithmetic.SETS)
     other_tasks = tasks_among(problems) - {"math"}
     return not has_one and is_tested_on_own_problems(settings.tandem.model_dump(), other_tasks)
 
 
 def _test_beside(settings: Settings, val_files: Files | None) -> str | None:
-    """The heldout.parquet beside a train.parquet is the test set, if the run validates on something else."""
+    """Return the heldout.parquet beside a train.parquet as the test set, if the run validates on something else."""
     beside = _companion(entries(settings.data.train_files))
     is_free = beside and beside.endswith(".parquet") and not is_among(Path(beside), entries(val_files or []))
     return beside if is_free else None
 
 
 def _companion(files: list[str]) -> str | None:
-    """The validation set that goes with these training files, if there is one."""
+    """Return the validation set that goes with these training files, if there is one."""
     if len(files) != 1:
         return None
-    if files[0] in (arithmetic.NAME, "deepscaler"):
+    if files[0] in (*arithmetic.SETS, "deepscaler"):
         return files[0]
     beside = files[0].removesuffix("train.parquet") + "heldout.parquet"
     return beside if files[0].endswith("train.parquet") and os.path.exists(beside) else None
@@ -222,21 +221,25 @@ def short_enough(name: str, problems: list[Problem], model: Model, settings: Set
 
 
 def _read(entry: str, purpose: Purpose, settings: Settings) -> list[Problem]:
+    task = load_task(settings.tandem.task)
+    if (published := _read_published(entry, purpose, settings)) is not None:
+        return list(map(task.posed, published)) if task else published
+    rewards = [settings.reward.custom_reward_function, settings.tandem.val_reward if purpose != "train" else None]
+    own_reward = any(reward and not reward.is_built_in for reward in rewards)
+    source = str(training_sets.local_copy(entry)) if entry in training_sets.ON_HUB else entry
+    read = read_problems if purpose == "train" else benchmarks.load_one
     drop_odd_rows, answers_optional = settings.tandem.drop_odd_rows, bool(settings.tandem.label_free)
-    rewards_in_use = (
-        settings.reward.custom_reward_function,
-        settings.tandem.val_reward if purpose != "train" else None,
+    return read(
+        source, drop_odd_rows=drop_odd_rows, own_reward=own_reward, answers_optional=answers_optional, task=task
     )
-    own_reward = any(reward and not reward.is_built_in for reward in rewards_in_use)
-    if entry == arithmetic.NAME:
-        return arithmetic.problems("heldout" if purpose == "test" else purpose, settings.tandem.arithmetic_edition)
+
+
+def _read_published(entry: str, purpose: Purpose, settings: Settings) -> list[Problem] | None:
+    """Return the problems of the built-in task or of DeepScaleR, whose rows are all kept. For other entries, None."""
+    if entry in arithmetic.SETS:
+        return arithmetic.problems("heldout" if purpose == "test" else purpose, entry)
     if entry == "deepscaler" and purpose == "train":
         return training_sets.read_deepscaler(data_root() / "deepscaler", bool(settings.tandem.keep_overlap))
     if entry == "deepscaler":
         return read_published(str(data_root() / "deepscaler/heldout.parquet"))
-    if entry.removesuffix(":train") == training_sets.DEEPSCALER:
-        return read_published(entry)
-    if entry in training_sets.ON_HUB:
-        entry = str(training_sets.local_copy(entry))
-    read = read_problems if purpose == "train" else benchmarks.load_one
-    return read(entry, drop_odd_rows=drop_odd_rows, own_reward=own_reward, answers_optional=answers_optional)
+    return read_published(entry) if entry.removesuffix(":train") == training_sets.DEEPSCALER else None

@@ -1,4 +1,4 @@
-"""Setting a run's footprint against what the machine has, and refusing what cannot fit."""
+"""Comparing a run's footprint with what the machine has, and refusing a run that cannot fit."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack import machine, shared_memory
-from tandem_rlvr.stack.hardware import Gpu, assumed_card
+from tandem_rlvr.stack.hardware import Gpu, assumed_gpu
 from tandem_rlvr.training.launch.footprint import GIB, TRAINER_CONTEXT, Footprint
 
-USUAL_CARD = assumed_card(80)  # stands for a card that a dry run does not find
+USUAL_GPU = assumed_gpu(80)  # stands for a GPU that a dry run does not find
 HOST_TOLERANCE = 1.1  # that estimate takes every rollout at its longest
 
 
@@ -30,7 +30,7 @@ class Need:
 
 
 def needs(footprint: Footprint, gpus: Sequence[Gpu]) -> list[Need]:
-    found = on_cards(footprint, gpus) if footprint.settings.device == "gpu" else ()
+    found = on_gpus(footprint, gpus) if footprint.settings.device == "gpu" else ()
     return [*found, *_on_host(footprint)]
 
 
@@ -56,37 +56,41 @@ def require(found: Sequence[Need]) -> None:
         raise TandemError("\n  ".join(["This run does not fit.", *lines, "To try it all the same, set CHECK_FIT=0."]))
 
 
-def on_cards(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
+def on_gpus(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
     settings = footprint.settings
     trainers, share = settings.trainer.n_gpus_per_node, settings.rollout.gpu_memory_utilization
-    # On a cluster Ray chooses the cards, and this node's stand for all.
-    cards = [*gpus, *[gpus[0] if gpus else USUAL_CARD] * settings.cards_needed][: settings.cards_needed]
-    card = min(cards[:trainers], key=_free)
-    share_bytes, step = settings.engine_share * card.memory_bytes, settings.data.train_batch_size * settings.rollout.n
+    # On a cluster Ray chooses the GPUs, and this node's stand for all.
+    gpus = [*gpus, *[gpus[0] if gpus else USUAL_GPU] * settings.gpus_needed][: settings.gpus_needed]
+    gpu = min(gpus[:trainers], key=_free)
+    share_bytes, step = settings.engine_share * gpu.memory_bytes, settings.data.train_batch_size * settings.rollout.n
     trained = footprint.trained
     beside = sum(each.beside_sampling for each in trained.values())
     least = len(trained) * max(each.smallest_engine("senior") for each in trained.values())
     yield Need(
-        "GPU, sampling", share * card.memory_bytes + beside, _free(card), _on(card), _lower_share(card, beside, least)
+        "GPU, sampling", share * gpu.memory_bytes + beside, _free(gpu), _on(gpu), _lower_share(gpu, beside, least)
     )
     for name, own in trained.items():
         at_once = f"; it caches {min(step, own.rollouts_at_once(share_bytes))} of {step} rollouts at their longest"
         yield _engine(own, "senior", share_bytes, at_once, name)
-    smaller = "Choose a smaller BASE_MODEL, spread the training over more cards with TRAIN_GPUS"
+    smaller = "Choose a smaller BASE_MODEL, spread the training over more GPUs with TRAIN_GPUS"
     advice, others = f"{smaller}, set LORA_RANK, or lower PPO_MAX_TOKEN.", len(trained) - 1
     resting = others * footprint.resting_engine(share_bytes)
     update = max(own.during_update(share_bytes) + beside - own.beside_sampling + resting for own in trained.values())
-    yield Need("GPU, update", update, _free(card), _on(card), advice)
-    sync = max(  # the first engine is awake by the second's turn
-        own.during_sync + beside - own.beside_sampling + (resting if own is footprint else share_bytes)
-        for own in trained.values()
+    yield Need("GPU, update", update, _free(gpu), _on(gpu), advice)
+    sync = max(  # By each model's turn, the engines of those before it are awake.
+        own.during_sync
+        + beside
+        - own.beside_sampling
+        + awake * share_bytes
+        + (others - awake) * footprint.resting_engine(share_bytes)
+        for awake, own in enumerate(trained.values())
     )
-    yield Need("GPU, weight sync", sync, _free(card), _on(card), f"{smaller}, or leave OFFLOAD on.")
+    yield Need("GPU, weight sync", sync, _free(gpu), _on(gpu), f"{smaller}, or leave OFFLOAD on.")
     for role in list(footprint.engines)[1:]:
-        card = min(cards[settings.trainers :], key=_free)
-        advice = _lower_share(card, 0, footprint.smallest_engine(role))
-        yield Need(f"GPU, {role}", share * card.memory_bytes, _free(card), _on(card), advice)
-        yield _engine(footprint, role, share * card.memory_bytes)
+        gpu = min(gpus[settings.trainers :], key=_free)
+        advice = _lower_share(gpu, 0, footprint.smallest_engine(role))
+        yield Need(f"GPU, {role}", share * gpu.memory_bytes, _free(gpu), _on(gpu), advice)
+        yield _engine(footprint, role, share * gpu.memory_bytes)
 
 
 def _engine(footprint: Footprint, role: str, share_bytes: float, remark: str = "", name: str = "") -> Need:
@@ -100,30 +104,30 @@ def _engine(footprint: Footprint, role: str, share_bytes: float, remark: str = "
     )
 
 
-def _lower_share(card: Gpu, beside: float, smallest_engine: float) -> str:
-    share = math.floor(100 * (_free(card) - beside) / card.memory_bytes) / 100
+def _lower_share(gpu: Gpu, beside: float, smallest_engine: float) -> str:
+    share = math.floor(100 * (_free(gpu) - beside) / gpu.memory_bytes) / 100
     ways = {
         "set OFFLOAD=true": beside > TRAINER_CONTEXT,
-        f"set ROLLOUT_GPU_UTIL={share}": share * card.memory_bytes > smallest_engine,
-        "stop the other programs on the card": card.used_bytes > GIB,
-        "choose other cards with GPUS": True,
+        f"set ROLLOUT_GPU_UTIL={share}": share * gpu.memory_bytes > smallest_engine,
+        "stop the other programs on the GPU": gpu.used_bytes > GIB,
+        "choose other GPUs with GPUS": True,
     }
     advice = ", or ".join(way for way, helps in ways.items() if helps)
     return f"{advice[0].upper()}{advice[1:]}."
 
 
-def _free(card: Gpu) -> int:
-    return card.memory_bytes - card.used_bytes
+def _free(gpu: Gpu) -> int:
+    return gpu.memory_bytes - gpu.used_bytes
 
 
-def _on(card: Gpu) -> str:
-    return f"free on card {card.index}" if card.index else f"on an assumed card of {card.name}"
+def _on(gpu: Gpu) -> str:
+    return f"free on GPU {gpu.index}" if gpu.index else f"on an assumed GPU of {gpu.name}"
 
 
 def _on_host(footprint: Footprint) -> Iterator[Need]:
     settings = footprint.settings
     on_cpu = settings.device == "cpu"
-    other_way = "lower PPO_MAX_TOKEN" if on_cpu else "keep the trainer's state on the cards with OFFLOAD=false"
+    other_way = "lower PPO_MAX_TOKEN" if on_cpu else "keep the trainer's state on the GPUs with OFFLOAD=false"
     advice = f"Ask for more memory, choose a smaller model, set LORA_RANK, or {other_way}."
     yield Need("host memory", footprint.host_memory, machine.free_memory(), "free", advice, HOST_TOLERANCE)
     advice = "The run's processes talk through it. Give a container a larger --shm-size; Docker's default is 64 MB."

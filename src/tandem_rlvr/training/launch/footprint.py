@@ -1,4 +1,4 @@
-"""What a run's settings ask of cards, host memory and disk, in bytes. docs/RESOURCES.md has the method."""
+"""The bytes of GPU memory, host memory and disk that a run needs. docs/RESOURCES.md has the method."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,20 +7,20 @@ from functools import cached_property
 
 from tandem_rlvr.core.settings import Generation, Settings, Sharding
 from tandem_rlvr.core.writing.replicas import USABLE_CACHE_SHARE
+from tandem_rlvr.data.sets import arithmetic
 from tandem_rlvr.engines.options import CPU_CACHE_BYTES, junior_cpu_cache_bytes
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.models.update import FLOAT32, Update, tree_pays
-from tandem_rlvr.tasks.sets import arithmetic
 
 GIB = 1 << 30
-# On a card. These are allowances, and have not been measured.
+# On a GPU. These are allowances, and have not been measured.
 TRAINER_CONTEXT = SLEEPING_ENGINE = 2 * GIB  # CUDA's and NCCL's own, and an engine's graphs
 ENGINE_WORKSPACE = 2 * GIB  # inside its share, beside weights and cache
 # In host memory, without any tensor. CUDA's addition is an allowance, and the others were measured.
 FRESH_PROCESSES = 2.4 * GIB, 0.7 * GIB, 1.2 * GIB  # those of any run, each trainer's, and each engine's
 FORKED_PROCESSES = 1.55 * GIB, 0.2 * GIB, 0.23 * GIB  # the same, when they share their imports
 CUDA_PROCESS = 2 * GIB
-ENGINE_QUEUES = GIB / 2  # in shared memory, for each card of an engine. vLLM's two queues are of 160 and 240 MiB
+ENGINE_QUEUES = GIB / 2  # in shared memory, for each GPU of an engine. vLLM's two queues are of 160 and 240 MiB
 CPU_ENGINE_COPIES = 2.5  # of its weights: as loaded, as packed for the kernels, and what its passes were seen to take
 BYTES_IN_A_RECORD = 14  # for each token of a saved rollout
 
@@ -31,20 +31,28 @@ class Footprint:
     senior: Shape
     juniors: Sequence[Shape]
     prompt_tokens: int  # of the longest prompt
-    helpers: Mapping[str, Shape] = field(default_factory=dict)  # those with an engine, by role
-    verifier: Shape | None = None  # a second trained model
+    served: Mapping[str, Shape] = field(default_factory=dict)  # the further roles that have an engine and never change
+    further_trained: Mapping[str, Shape] = field(default_factory=dict)
+    senior_role: str = "senior"
 
     @cached_property
     def trained(self) -> dict[str, "Footprint"]:
-        """That of each trained model, in the order in which they wake. Any other figure here is of the first alone."""
-        if not self.verifier:
-            return {"senior": self}
-        own = self.settings.of_verifier()
-        return {"generator": self, "verifier": Footprint(own, self.verifier, [], own.data.max_prompt_length)}
+        """The footprint of each trained role, in the order in which they wake.
+
+        All other figures are of the first role.
+        """
+        found = {self.senior_role if self.further_trained else "senior": self}
+        for role, shape in self.further_trained.items():
+            own = self.settings.of_role(role)
+            found[role] = Footprint(own, shape, [], own.data.max_prompt_length)
+        return found
 
     @cached_property
     def update(self) -> Update:
-        """The fullest. Shorter prompts share less, so their micro-batch may decline a tree and take more."""
+        """The update that needs the most memory.
+
+        It may have shorter prompts, which share too little to be packed as a tree.
+        """
         updates = [self._update_with(self.prompt_tokens)]
         while updates[-1].shares_prefixes:
             updates.append(self._update_with(self.prompt_tokens - len(updates)))
@@ -87,25 +95,27 @@ class Footprint:
 
     @property
     def engines(self) -> dict[str, list[Shape]]:
-        """The models on each role's cards. Those of a pool have an engine each, and equal parts of the share."""
-        helpers = {role: [shape] for role, shape in self.helpers.items()}
+        """The models on each role's GPUs. Those of a pool have an engine each, and equal parts of the share."""
+        served = {role: [shape] for role, shape in self.served.items()}
         if not self.juniors or self.settings.engine == "paired":
-            return {"senior": [self.senior, *self.juniors]} | helpers
-        return {"senior": [self.senior], "junior": list(self.juniors)} | helpers
+            return {"senior": [self.senior, *self.juniors]} | served
+        return {"senior": [self.senior], "junior": list(self.juniors)} | served
 
-    # On one card
+    # On one GPU
 
     def engine_weights(self, role: str) -> float:
         return self._in_engine(sum(shape.parameters for shape in self.engines[role]))
 
     def smallest_engine(self, role: str) -> float:
-        """With a cache for one rollout of the greatest length, without which vLLM does not start."""
+        """Return the bytes of a role's engine with a cache for one longest rollout, without which vLLM does not
+        start.
+        """
         if role == "junior" and len(self.juniors) > 1:
             return len(self.juniors) * max(replace(self, juniors=[one]).smallest_engine(role) for one in self.juniors)
         return self.engine_weights(role) + ENGINE_WORKSPACE + self._cache_for(role, self._rollout.max_model_len)
 
     def rollouts_at_once(self, share_bytes: float) -> int:
-        """How many of the greatest length the senior's engines hold together. A group shares its prompt."""
+        """Return how many of the longest rollouts the senior's engines can hold together. A group shares its prompt."""
         cache = share_bytes - self.engine_weights("senior") - ENGINE_WORKSPACE
         each = self._cache_for("senior", self.prompt_tokens // self._rollout.n + self.settings.data.max_response_length)
         usable = USABLE_CACHE_SHARE if self.settings.engine == "relay" else 1
@@ -114,7 +124,7 @@ class Footprint:
 
     @property
     def beside_sampling(self) -> float:
-        """What the trainer leaves on the card while the engine has its share."""
+        """The bytes that the trainer leaves on the GPU while the engine samples."""
         return TRAINER_CONTEXT + (self.update.state - self._offloaded)
 
     def resting_engine(self, share_bytes: float) -> float:
@@ -126,7 +136,9 @@ class Footprint:
 
     @property
     def during_sync(self) -> float:
-        """The engine's weights are awake, and an adapter is merged on the card. Both sides may hold a bucket."""
+        """The bytes on a GPU during the weight sync: the engine's weights, a merged adapter, and a bucket on
+        each side.
+        """
         merging = self.update.weights if self.update.lora_rank and self._fsdp.param_offload else 0
         in_flight = 2 * self.sync_bucket + FLOAT32 * self.senior.embedding
         return self.beside_sampling + SLEEPING_ENGINE + self.engine_weights("senior") + merging + in_flight
@@ -153,27 +165,31 @@ class Footprint:
 
     @property
     def host_memory(self) -> float:
-        """For all its models. They load and save one after the other."""
+        """The bytes of host memory that the run needs. Its trained models load and save one after the other."""
         shared = (FORKED_PROCESSES if self.settings.forks_workers else FRESH_PROCESSES)[0]
         held, passing = zip(*(each._on_host() for each in self.trained.values()), strict=True)
         return shared + sum(held) + max(passing)
 
     @property
     def shared_memory(self) -> float:
-        """On a CPU the weights travel through it. On GPUs it holds vLLM's message queues and NCCL's buffers."""
+        """The bytes of /dev/shm that the run needs: for the weight sync on a CPU, and for vLLM's and NCCL's queues on
+        GPUs.
+        """
         trainer = self.settings.trainer
         if self.settings.device == "cpu":
             return trainer.n_gpus_per_node * self.sync_bucket
-        return len(self.trained) * math.ceil(self.settings.cards_needed / trainer.nnodes) * ENGINE_QUEUES
+        return len(self.trained) * math.ceil(self.settings.gpus_needed / trainer.nnodes) * ENGINE_QUEUES
 
     def _on_host(self) -> tuple[float, float]:
-        """What is held throughout, and what loading, saving or checking a junior adds for a while."""
+        """Return the host memory that is held throughout, and what loading, saving or checking a junior adds for a
+        while.
+        """
         trainers, juniors = self.settings.trainer.n_gpus_per_node, self.settings.junior_engines
-        junior_cards = self._rollout.tensor_model_parallel_size * math.ceil(juniors / self.settings.trainer.nnodes)
-        shards = {"senior": trainers, "junior": junior_cards}  # of engines
-        shards |= dict.fromkeys(self.helpers, self._rollout.tensor_model_parallel_size)
+        junior_gpus = self._rollout.tensor_model_parallel_size * math.ceil(juniors / self.settings.trainer.nnodes)
+        shards = {"senior": trainers, "junior": junior_gpus}  # of engines
+        shards |= dict.fromkeys(self.served, self._rollout.tensor_model_parallel_size)
         _, trainer, engine = FORKED_PROCESSES if self.settings.forks_workers else FRESH_PROCESSES
-        running = trainers + junior_cards * len(self.juniors) + sum(shards[role] for role in self.helpers)
+        running = trainers + junior_gpus * len(self.juniors) + sum(shards[role] for role in self.served)
         processes = trainer * trainers + engine * running
         has_reference = self.settings.has_reference_model
         if self.settings.device == "cpu":
@@ -197,14 +213,16 @@ class Footprint:
 
     @property
     def _pinned_weights(self) -> int:
-        """One trainer's shards, offloaded. torch rounds each pinned tensor up to a power of two."""
+        """The bytes of one trainer's offloaded shards. torch rounds each pinned tensor up to a power of two."""
         shards = (FLOAT32 * matrix / self.update.trainers for matrix in self.senior.matrices)
         return sum(1 << math.ceil(math.log2(shard)) for shard in shards)
 
     # In the run folder
 
     def disk(self, saved_steps: list[int]) -> float:
-        """At the fullest: the exports and rollouts to come, and every resume state that is held at once."""
+        """Return the most disk that the run will yet need: its weights and rollouts to come, and the resume states that
+        it keeps.
+        """
         trainer, data = self.settings.trainer, self.settings.data
         done, last = max(saved_steps, default=0), trainer.total_training_steps
         saves = math.ceil(last / trainer.save_freq) - done // trainer.save_freq if trainer.save_freq > 0 else 0

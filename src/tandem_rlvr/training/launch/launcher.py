@@ -14,13 +14,14 @@ from omegaconf import OmegaConf
 from tandem_rlvr.core.files import exclusive, is_among, require_no_input, write_json
 from tandem_rlvr.core.imports import imports_hash
 from tandem_rlvr.core.problem import Problem, columns_hash, content_hash
-from tandem_rlvr.core.runs import FORMAT_VERSION, RunFolder
+from tandem_rlvr.data.reading import hub
+from tandem_rlvr.data.reading.parquet import write_parquet
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.runs.folder import FORMAT_VERSION, RunFolder
+from tandem_rlvr.sampling.recipe import GENERAL_EVALUATIONS
 from tandem_rlvr.stack import versions
-from tandem_rlvr.tasks.reading import hub
-from tandem_rlvr.tasks.reading.parquet import write_parquet
-from tandem_rlvr.tasks.task import verifiers
-from tandem_rlvr.training.config.for_verl import require_verl_accepts, verifiers_config, verl_config
+from tandem_rlvr.tasks.task import grading_rules
+from tandem_rlvr.training.config.for_verl import further_config, require_verl_accepts, verl_config
 from tandem_rlvr.training.launch import building, data, fit, forecast, processes, resume, supervisor, tracking
 from tandem_rlvr.training.launch.banner import banner
 from tandem_rlvr.training.launch.overlap import COMPARED_WITH
@@ -42,8 +43,8 @@ def dry_run(recipe: str, overrides: Sequence[str], output: Literal["summary", "s
             if not plan.run.is_finished(plan.settings.trainer.total_training_steps):
                 plan.run.require_resumable()
     require_verl_accepts(verl_config(plan.settings, plan.run, {"senior": "", "junior": ""}))
-    if plan.settings.tandem.trains_verifier:
-        require_verl_accepts(verifiers_config(plan.settings, plan.run, {"verifier": ""}))
+    for role in plan.settings.further_trained:
+        require_verl_accepts(further_config(plan.settings, plan.run, role, model_folder=""))
     if output == "json":
         print(json.dumps(forecast.figures(plan, preflight.remarks)))
         return
@@ -53,7 +54,7 @@ def dry_run(recipe: str, overrides: Sequence[str], output: Literal["summary", "s
 
 
 def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFolder:
-    """Returns the run's folder, once the run has ended well."""
+    """Train with a recipe, and return the run's folder once the run has ended well."""
     print(f"Checking the settings, models and problems of {recipe}", flush=True)
     plan = Preflight(dry=False).plan(recipe, overrides)
     settings, run, prepared = plan.settings, plan.run, plan.data
@@ -64,7 +65,7 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
         print(fit.table(plan.needs), flush=True)
         if settings.tandem.check_fit:
             fit.require(plan.needs)
-    for model in (*plan.models.values(), *plan.helpers.values()):
+    for model in (*plan.models.values(), *plan.role_models.values()):
         model.fetch_weights()
 
     with exclusive(run.path / ".lock", busy(run)) as lock:
@@ -72,7 +73,7 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
         if plan.is_waiting_for_rows:
             resume.require_same_run(run, _describe(plan, prepared), settings)
             print("Building its rows. What is sampled for them is kept, and a rerun goes on from there.", flush=True)
-            by_role = {plan.recipe.trained_role: plan.models["senior"], **plan.helpers}
+            by_role = {plan.recipe.senior_role: plan.models["senior"], **plan.role_models}
             rows = building.build(plan.recipe, settings, prepared, by_role, plan.validation_reward)
             plan = plan.with_rows(len(rows.train))
             settings = plan.settings
@@ -86,7 +87,7 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
             print(f"This run already has {done} steps. Raise TOTAL_STEPS to go on, or set EXP_NAME for a new one.")
             return run
         copies = _copies_to_write(plan, prepared)
-        description["earlier_graders"] = resume.earlier_graders(run, description["grader"])
+        description |= resume.history(run, description)
         description[tracking.WANDB_ID] = tracking.wandb_id(run)
         done = run.rewind()
         write_json(run.description_file, description)  # first, as it marks the folder as ours
@@ -104,7 +105,10 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
 
 
 def _copies_to_write(plan: Plan, prepared: data.RunData) -> list[str]:
-    """A run may be resumed from its own copies of its problems, which then stay as they are."""
+    """Return the purposes whose problems must be copied into the run folder.
+
+    A copy that is itself an input stays as it is.
+    """
     run, files = plan.run, plan.settings.data
     inputs = data.entries(files.train_files) + data.entries(files.val_files or [])
     inputs += data.entries(plan.settings.tandem.test_files or [])
@@ -115,13 +119,14 @@ def _copies_to_write(plan: Plan, prepared: data.RunData) -> list[str]:
 
 
 def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
-    """What run.json holds."""
+    """Return the content of run.json."""
     columns_are_read = (
         plan.recipe.file
         or plan.reward.function
         or plan.validation_reward.function
         or plan.reward.weights
         or plan.recipe.build_rows
+        or plan.task
     )
 
     def summary(problems: list[Problem]) -> dict[str, Any]:
@@ -135,15 +140,19 @@ def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "versions": versions.versions(),
-        "grader": verifiers(prepared.tasks),
+        "commit": versions.commit(),
+        "grader": grading_rules(prepared.tasks),
         **plan.isolation,
         "reader": prepared.reader_rule,
         "recipe": plan.recipe.file,
+        "evaluated_as": plan.recipe.reference if plan.recipe.evaluations is not GENERAL_EVALUATIONS else None,
+        "task": plan.task and {"name": plan.task.name, "sha256": plan.task.sha256},
         "reward_sha256": plan.reward.sha256,
         "val_reward_sha256": plan.validation_reward.sha256,
         "imports_sha256": _imports_of(plan),
         "models": located(plan.models),
-        **({"helpers": located(plan.helpers)} if plan.helpers else {}),
+        "role_models": located(plan.role_models),
+        "senior_role": plan.recipe.senior_role,
         "data": {name: summary(problems) for name, problems in prepared.problems.items()},
         COMPARED_WITH: list(prepared.compared_with),
         "hub_commits": hub.commits_read(),
@@ -159,6 +168,7 @@ def _imports_of(plan: Plan) -> dict[str, str]:
     found = {
         "recipe": file and imports_hash(Path(file["path"])),
         "schedule": schedule and imports_hash(Path(schedule)),
+        "task": plan.task and plan.task.imports_sha256,
         "reward": plan.reward.imports_sha256,
         "validation's reward": plan.validation_reward.imports_sha256,
     }

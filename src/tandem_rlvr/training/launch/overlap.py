@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.problem import Problem
-from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
-from tandem_rlvr.tasks.reading.reader import listed
-from tandem_rlvr.tasks.sets import benchmarks
-from tandem_rlvr.tasks.sets.copies import copies
+from tandem_rlvr.data.reading.reader import listed
+from tandem_rlvr.data.sets import benchmarks
+from tandem_rlvr.data.sets.copies import copies
+from tandem_rlvr.runs.folder import RunFolder
 
 COMPARED_WITH = "compared_with"  # in run.json: the benchmarks whose copies were left out
 
@@ -19,11 +19,14 @@ def keeps_overlap(settings: Settings) -> bool:
 
 
 def benchmarks_to_avoid(settings: Settings, run: RunFolder, may_build: bool) -> list[str]:
-    """A run that has begun keeps its own list, so that a benchmark which is built later does not change its data."""
+    """Return the benchmarks whose copies are left out of training.
+
+    A run that has begun keeps the list that it began with.
+    """
     if keeps_overlap(settings):
         return []
     if run.has_begun():
-        return run.description().get(COMPARED_WITH, [])
+        return run.description()[COMPARED_WITH]
     if may_build and settings.tandem.profile != "cpu":
         benchmarks.build_the_papers()
     return benchmarks.built_names()

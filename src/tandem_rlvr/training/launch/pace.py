@@ -7,12 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from tandem_rlvr.models.shapes import Shape
-from tandem_rlvr.training.launch.fit import USUAL_CARD
+from tandem_rlvr.training.launch.fit import USUAL_GPU
 from tandem_rlvr.training.launch.footprint import Footprint
 
 BYTES_A_SECOND = 2.35e12  # that decoding reads; from `tandem bench card`
 EAGER_LAYER_SECONDS = 300e-6  # to launch one layer's kernels without a CUDA graph; an allowance
-UPDATE_RATE, FORWARD_RATE = 3.36e13, 1.35e14  # parameters x tokens a second; from tests/models/test_on_a_card.py
+UPDATE_RATE, FORWARD_RATE = 3.36e13, 1.35e14  # parameters x tokens a second; from tests/models/test_on_a_gpu.py
 BFLOAT16 = 2
 
 
@@ -28,9 +28,9 @@ def sampling_seconds(footprint: Footprint, rollouts: int, engine: str | None) ->
     settings, shape = footprint.settings, footprint.senior
     shards, tokens = settings.rollout.tensor_model_parallel_size, settings.data.max_response_length
     replicas = settings.trainers // shards
-    cached = footprint.rollouts_at_once(settings.engine_share * USUAL_CARD.memory_bytes)
+    cached = footprint.rollouts_at_once(settings.engine_share * USUAL_GPU.memory_bytes)
     at_once = min(rollouts, max(1, cached), replicas * settings.rollout.max_num_seqs)
-    attending = at_once / replicas / (2 if engine == "relay" else 1)  # the others are on the junior's card
+    attending = at_once / replicas / (2 if engine == "relay" else 1)  # the others are on the junior's GPU
     context, bodies = footprint.prompt_tokens + tokens / 2, 2 if engine == "paired" else 1
     a_step = decoding_step_seconds(shape, bodies, attending * context, settings.rollout.enforce_eager, shards)
     catching_up = rollouts * tokens / 2 * shape.parameters / FORWARD_RATE / settings.trainers
@@ -38,7 +38,9 @@ def sampling_seconds(footprint: Footprint, rollouts: int, engine: str | None) ->
 
 
 def training_seconds(footprint: Footprint) -> float:
-    """The old log-probabilities, a reference model's, and the update."""
+    """Estimate a step's passes through the model: for the old log-probabilities, for a reference model, and for the
+    update.
+    """
     settings = footprint.settings
     length = footprint.prompt_tokens + settings.data.max_response_length
     work = settings.data.train_batch_size * settings.rollout.n * length * footprint.senior.parameters
@@ -55,7 +57,7 @@ def validation_seconds(footprint: Footprint, problems: int) -> float:
 
 @dataclass(frozen=True)
 class Duration:
-    """The time of a whole run. Its hours are GPU-hours, or on a CPU plain ones."""
+    """The time of a whole run, in GPU-hours, or on a CPU in plain hours."""
 
     step_seconds: float
     training_hours: float
@@ -76,7 +78,10 @@ class Duration:
 def duration(
     footprint: Footprint, metrics: Sequence[Mapping[str, Any]], writes_once: bool, validation_problems: int
 ) -> Duration | None:
-    """`writes_once` says that a step samples one response for each rollout, as the estimate assumes."""
+    """Return the run's time, from its own steps if it has any, or else by estimate.
+
+    The estimate needs `writes_once`, which says that a step samples one response for each rollout.
+    """
     settings, trainer = footprint.settings, footprint.settings.trainer
     on_gpus = settings.device == "gpu"
     if steps := [row["timing_s/step"] for row in metrics if "timing_s/step" in row]:
@@ -89,7 +94,7 @@ def duration(
         return None
     validations = math.ceil(trainer.total_training_steps / trainer.test_freq) if trainer.test_freq > 0 else 0
     validations += trainer.val_before_train
-    hours_a_second = (settings.cards_needed if on_gpus else 1) / 3600
+    hours_a_second = (settings.gpus_needed if on_gpus else 1) / 3600
     validation_hours: float | None = None
     if timed := [row["timing_s/testing"] for row in metrics if "timing_s/testing" in row]:
         validation_hours = validations * fmean(timed) * hours_a_second

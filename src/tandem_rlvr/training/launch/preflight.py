@@ -8,29 +8,33 @@ from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import require_no_input, require_unlocked
-from tandem_rlvr.core.recipe import Recipe
-from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.core.settings import VERIFIER, Settings
+from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.models.families import require_tested_family
 from tandem_rlvr.models.model import ANY_CHAT, Model, require_same_network, require_same_token_ids
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
-from tandem_rlvr.recipes.loading import find_recipe
+from tandem_rlvr.rewards.reward import Reward, rewards_of
+from tandem_rlvr.runs.folder import RunFolder
+from tandem_rlvr.sampling.loading import find_recipe
+from tandem_rlvr.sampling.recipe import Recipe
 from tandem_rlvr.stack import environment, hardware
-from tandem_rlvr.tasks.rewards import Reward, rewards_of
-from tandem_rlvr.tasks.task import isolation
-from tandem_rlvr.training import miniature
-from tandem_rlvr.training.config import checks, idle
+from tandem_rlvr.tasks.own import OwnTask
+from tandem_rlvr.tasks.task import isolation, load_task
+from tandem_rlvr.training.config import checks, idle, roles
 from tandem_rlvr.training.config.resolve import Draft
+from tandem_rlvr.training.config.trees import flattened
 from tandem_rlvr.training.launch import building, data, fit, hardware_checks, overlap, pace, resume
 from tandem_rlvr.training.launch.engine_choice import engine_for
 from tandem_rlvr.training.launch.footprint import Footprint
 
+# A dry run takes this for the size of a model that a recipe has yet to build, which is a tiny one.
+SHAPE_OF_UNBUILT = Shape(3, 64, 192, 64, 64, 128, tied=False, normalises_heads=True)
+
 
 @dataclass(frozen=True)
 class Plan:
-    """A run, ready to start. That of a dry run may lack its models or its problems."""
+    """A run that is ready to start. The plan of a dry run may lack its models or its problems."""
 
     recipe: Recipe
     settings: Settings
@@ -43,7 +47,8 @@ class Plan:
     gpus: list[hardware.Gpu]
     needs: list[fit.Need]
     isolation: dict[str, list[str]]  # the sandbox's layers, if the run judges code
-    helpers: dict[str, Model]  # by role
+    role_models: dict[str, Model]  # those of the recipe's further roles
+    task: OwnTask | None
     footprint: Footprint
     draft: Draft
     is_waiting_for_rows: bool  # then its length is not settled
@@ -51,7 +56,8 @@ class Plan:
     @property
     def duration(self) -> pace.Duration | None:
         settings = self.settings
-        writes_once = not (self.recipe.file or settings.helpers or settings.tandem.refine_protocol)
+        # Only a recipe that samples one group for each problem has a length that can be foreseen.
+        writes_once = not (self.recipe.file or settings.roles or settings.tandem.label_free or self.recipe.build_rows)
         # A set that is not built yet is taken to hold out as many problems as DeepScaleR does.
         problems = len(self.data.problems["validation"]) if self.data else settings.tandem.most_held_out
         return pace.duration(self.footprint, self.run.metrics() if self.run.has_begun() else [], writes_once, problems)
@@ -62,34 +68,45 @@ class Plan:
 
 
 class Preflight:
-    """A dry run may be on a login node, so it only remarks on what the machine that trains could well have."""
+    """Checks a run.
+
+    A dry run may be on a login node, so it only remarks on what the machine that trains may well have.
+    """
 
     def __init__(self, dry: bool, downloads: bool = False) -> None:
-        """With `downloads`, a dry run also fetches and builds what a launch would, as `tandem fetch` needs."""
+        """Prepare the checks.
+
+        With `downloads`, a dry run also fetches and builds what a launch would, for `tandem fetch`.
+        """
         self.dry, self.downloads = dry, downloads or not dry
         self.remarks: list[str] = []
 
     def plan(self, recipe_name: str, overrides: Sequence[str]) -> Plan:
-        check_environment("train", also="eval all" if self.dry and self.downloads else None)
         recipe = find_recipe(recipe_name)
+        check_environment(
+            "train", "eval all" if self.dry and self.downloads else None, roles.variables_to_watch(recipe)
+        )
         draft = Draft(recipe, overrides)
         settings = draft.settings()
-        checks.check_settings(settings, recipe)
-        recipe.verifier_steps(settings.trainer.total_training_steps if recipe.trains else 0, settings)  # tries each
+        checks.check_settings(settings, recipe, draft.defaults)
+        for step in range(settings.trainer.total_training_steps if recipe.trains else 0):
+            recipe.role_at(step + 1, settings)  # A fault at a late step should show now.
         idle.point_out(draft.asked, settings)
         draft.run.require_ours()
         _check_dump_folders(settings)
         gpus = self._check_machine(settings)
         reward, validation_reward = rewards_of(settings)
-        lacks_miniature = self._lacks_miniature(settings)
-        models = {} if lacks_miniature else self._find_models(settings, draft.run)
-        helpers = _find_helpers(settings, draft.run) if models else {}
-        shapes = _shapes(_names(settings), models, miniature.SHAPE)
-        served = _shapes(settings.helpers, helpers, shapes["senior"])
+        task, is_unbuilt = load_task(settings.tandem.task), self._lacks_built_defaults(draft)
+        models = {} if is_unbuilt else self._find_models(settings, draft.run)
+        role_models = _find_role_models(settings, draft.run, models["senior"]) if models else {}
+        shapes = _shapes(_names(settings), models, SHAPE_OF_UNBUILT)
+        role_shapes = _shapes(
+            {name: role.model for name, role in settings.roles.items()}, role_models, shapes["senior"]
+        )
         engine, engine_reason = engine_for(draft, models, shapes["senior"], gpus)
-        second = [served[VERIFIER]] if settings.tandem.trains_verifier else []
-        draft.settle_models(engine, shapes["senior"], *second)
-        prepared = None if lacks_miniature else self._read_problems(draft, models.get("senior"))
+        further_trained = {role: role_shapes[role] for role in settings.further_trained}
+        draft.settle_models(engine, shapes["senior"], *further_trained.values())
+        prepared = None if is_unbuilt else self._read_problems(draft, models.get("senior"))
         rows = (
             building.rows_begun_with(draft.run) if recipe.build_rows else prepared and len(prepared.problems["train"])
         )
@@ -99,13 +116,13 @@ class Preflight:
             self.remarks.append("Not checked: the rows that the first launch builds, and so the steps in an epoch.")
 
         settings = draft.settings()
-        checks.check_settings(settings, recipe)
-        in_engines = [VERIFIER] if second else settings.served_helpers
-        checks.check_sharding(settings, [*models.values(), *(helpers[role] for role in in_engines if helpers)])
+        checks.check_settings(settings, recipe, draft.defaults)
+        in_engines = [role_models[role] for role in (*further_trained, *settings.served_roles) if role_models]
+        checks.check_sharding(settings, [*models.values(), *in_engines])
         with self._on_this_machine():
             if settings.device == "gpu":
-                hardware_checks.check_card_count(settings, gpus)
-                hardware_checks.check_card_precision(settings, gpus)
+                hardware_checks.check_gpu_count(settings, gpus)
+                hardware_checks.check_gpu_precision(settings, gpus)
         with self._on_this_machine():  # before the estimate, or the memory that the other holds would get the blame
             require_unlocked(draft.run.path / ".lock", busy(draft.run))
         layers = {}
@@ -117,10 +134,26 @@ class Preflight:
             else settings.data.max_prompt_length
         )
         senior, *juniors = shapes.values()
-        served = {role: served[role] for role in settings.served_helpers}
-        footprint = Footprint(settings, senior, juniors, prompt, served, *second)
-        found = models, prepared, engine_reason, gpus, fit.needs(footprint, gpus), layers, helpers, footprint
-        return Plan(recipe, settings, draft.run, reward, validation_reward, *found, draft, not rows)
+        served = {role: role_shapes[role] for role in settings.served_roles}
+        footprint = Footprint(settings, senior, juniors, prompt, served, further_trained, recipe.senior_role)
+        return Plan(
+            recipe=recipe,
+            settings=settings,
+            run=draft.run,
+            reward=reward,
+            validation_reward=validation_reward,
+            models=models,
+            data=prepared,
+            engine_reason=engine_reason,
+            gpus=gpus,
+            needs=fit.needs(footprint, gpus),
+            isolation=layers,
+            role_models=role_models,
+            task=task,
+            footprint=footprint,
+            draft=draft,
+            is_waiting_for_rows=not rows,
+        )
 
     @contextmanager
     def _on_this_machine(self) -> Iterator[None]:
@@ -132,32 +165,35 @@ class Preflight:
             self.remarks.append(f"A launch here would stop: {error}")
 
     def _check_machine(self, settings: Settings) -> list[hardware.Gpu]:
-        """Returns the cards that the run may use."""
+        """Return the GPUs that the run may use."""
         gpus = []
         with self._on_this_machine():
             if settings.device == "gpu":
                 gpus = hardware.usable_gpus()
                 if not gpus:
-                    hardware_checks.check_card_count(settings, gpus)
+                    hardware_checks.check_gpu_count(settings, gpus)
             hardware_checks.check_cluster(settings)
             environment.require_stack(settings.device)
         if self.dry:
             environment.require_packages()
         return gpus
 
-    def _lacks_miniature(self, settings: Settings) -> bool:
-        """A launch that needs it builds it, and a dry run does not."""
-        named = [Path(name) for name in (settings.model.path, *settings.helpers.values())]
-        if not (lacking := [path for path in named if miniature.holds(path) and not path.exists()]):
-            return False
-        if self.dry:
-            self.remarks.append("Not checked: the miniature and its problems, which the first launch builds.")
-        else:
-            miniature.build(*(path.name for path in lacking))
-        return self.dry
+    def _lacks_built_defaults(self, draft: Draft) -> bool:
+        """Build the missing models and files that the recipe supplies. A dry run builds none, and then returns True."""
+        in_use = {str(value) for _, value in flattened(draft.settings().as_tree())}
+        lacking = [each for name, each in draft.on_demand.items() if name in in_use and not each.path.exists()]
+        if lacking and self.dry:
+            self.remarks.append("Not checked: the recipe's own models and problems, which the first launch builds.")
+            return True
+        for each in lacking:
+            each.build()
+        return False
 
     def _find_models(self, settings: Settings, run: RunFolder) -> dict[str, Model]:
-        """Empty only for a dry run of a default model that the Hub does not supply here."""
+        """Find the senior and its juniors.
+
+        The result is empty only in a dry run that cannot reach its default model.
+        """
         names = _names(settings)
         is_one_model, template = len(set(names.values())) == 1, settings.tandem.chat_template
         try:
@@ -209,7 +245,9 @@ def busy(run: RunFolder) -> str:
 
 
 def _check_dump_folders(settings: Settings) -> None:
-    """verl writes STEP.jsonl into these."""
+    """Refuse folders for verl's dumps of samples in which its files STEP.jsonl would overwrite an input, or
+    each other.
+    """
     inputs = data.entries(settings.data.train_files) + data.entries(settings.data.val_files or [])
     folders = [Path(name) for name in (settings.trainer.validation_data_dir, settings.trainer.rollout_data_dir) if name]
     if len({folder.resolve() for folder in folders}) < len(folders):
@@ -221,18 +259,27 @@ def _check_dump_folders(settings: Settings) -> None:
             require_no_input(file, inputs)
 
 
-def _find_helpers(settings: Settings, run: RunFolder) -> dict[str, Model]:
-    found = {role: resume.model_of(run, role, name).as_trained() for role, name in settings.helpers.items()}
-    for model in found.values():
+def _find_role_models(settings: Settings, run: RunFolder, senior: Model) -> dict[str, Model]:
+    """Find and check the model of each further role."""
+    found = {}
+    for name, role in settings.roles.items():
+        found[name] = model = resume.model_of(run, name, role.model).in_role(role, senior)
         require_tested_family(model)
-    if settings.tandem.trains_verifier:
-        own = settings.of_verifier()
-        found[VERIFIER] = verifier = found[VERIFIER].with_thinking(False).with_template(own.tandem.chat_template)
-        verifier.require_template_takes([ANY_CHAT])
-        if own.rollout.max_model_len > (limit := verifier.config.get("max_position_embeddings", math.inf)):
+        if role.kind == "frozen":
+            require_same_token_ids(senior, model)
+            model.require_context(settings.rollout.max_model_len)
+            continue
+        model.require_template_takes([ANY_CHAT])
+        is_trained, limit = role.kind == "trained", model.config.get("max_position_embeddings", math.inf)
+        needed = (
+            settings.of_role(name).rollout.max_model_len
+            if is_trained
+            else (role.max_prompt or 0) + (role.max_response or 0)
+        )
+        if needed > limit:
             raise TandemError(
-                f"VERIFIER_MAX_PROMPT and VERIFIER_MAX_RESPONSE come to {own.rollout.max_model_len} tokens, and "
-                f"{verifier.name} holds {limit}. Lower them."
+                f"{name.upper()}_MAX_PROMPT and {name.upper()}_MAX_RESPONSE come to {needed} tokens, and {model.name} "
+                f"holds {limit}. Lower them."
             )
     return found
 
@@ -247,7 +294,7 @@ def _require_room_for_teacher(settings: Settings, model: Model) -> None:
 
 
 def _shapes(names: dict[str, str], found: dict[str, Model], otherwise: Shape) -> dict[str, Shape]:
-    """A dry run may not have found them."""
+    """Return the shape of each role's model. If a dry run has not found the models, it goes by their names."""
     return {
         role: Shape.of(found[role]) if found else DEFAULT_SHAPES.get(name, otherwise) for role, name in names.items()
     }

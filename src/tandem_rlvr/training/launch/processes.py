@@ -4,8 +4,8 @@ import json
 import os
 from collections.abc import Sequence
 
-from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack import environment, hardware
 
 WORKER_VARIABLES = "TANDEM_WORKER_VARIABLES"  # lists those that the workers of a cluster that we join must be given
@@ -30,7 +30,7 @@ def driver_variables(settings: Settings, run: RunFolder, gpus: Sequence[hardware
     }
     own |= {name: os.environ.get(name, value) for name, value in RAY_PATIENCE.items()}
     if gpus and not settings.cluster_address:
-        own["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.index for gpu in gpus[: settings.cards_needed])
+        own["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.index for gpu in gpus[: settings.gpus_needed])
     return shared | own
 
 
@@ -44,7 +44,7 @@ def verl_variables(device: hardware.Device) -> dict[str, str]:
     variables = {
         "VERL_ENGINE_DEVICE": "cuda",  # with the vendor, the key that our FSDP engine is registered under
         "VERL_ENGINE_VENDOR": "tandem",
-        # Slurm sets AMD's lists of cards beside NVIDIA's, and verl's workers refuse to see both.
+        # Slurm sets AMD's lists of GPUs beside NVIDIA's, and verl's workers refuse to see both.
         "ROCR_VISIBLE_DEVICES": "",
         "HIP_VISIBLE_DEVICES": "",
         "TQ_NUM_THREADS": "1",

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack import shared_memory
 
 FAILURE = "error: "  # opens the driver's last message when it fails
@@ -23,7 +23,10 @@ NEARLY_FULL_BYTES = 1 << 20
 
 
 def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int) -> None:
-    """The driver's messages go to the terminal, and all that it or its children print goes to the log."""
+    """Run the driver to its end.
+
+    Its messages go to the terminal, and all that it or its children print goes to the log.
+    """
     # Not TMPDIR, which may be long: Ray's socket paths must stay under 108 bytes.
     scratch = Path(tempfile.mkdtemp(prefix="tandem-", dir=os.environ.get("RAY_TMPDIR", "/tmp")))
     receiving, sending = os.pipe()
@@ -64,7 +67,9 @@ def stop_on_signals() -> None:
 
 
 def full_disks(*folders: Path) -> str:
-    """torch and Ray report a full disk in many ways, few of which say so."""
+    """Return a sentence for each folder whose disk is full. torch and Ray report that in many ways, few of which say
+    so.
+    """
     full = [folder for folder in folders if folder.exists() and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES]
     return "".join(f"The disk that holds {folder} is full. Free some space, and run this again.\n" for folder in full)
 
@@ -93,7 +98,7 @@ def end_session(session: int, scratch: Path) -> None:
 
 
 def _members(session: int) -> list[psutil.Process]:
-    """Less the caller and its own resource tracker, which must outlive it."""
+    """Return the session's processes, except the caller and its resource tracker, which must outlive it."""
     members = []
     for process in psutil.process_iter():
         with suppress(ProcessLookupError, psutil.NoSuchProcess):
@@ -105,7 +110,7 @@ def _members(session: int) -> list[psutil.Process]:
 
 
 class LauncherLink:
-    """The driver's end: its arguments, its way to the terminal, and its exit, also taken if the launcher dies."""
+    """The driver's link to its launcher: its arguments, its way to the terminal, and its exit if the launcher dies."""
 
     def __init__(self) -> None:
         self.run, self.scratch = RunFolder(Path(sys.argv[1])), Path(sys.argv[2])
@@ -118,7 +123,10 @@ class LauncherLink:
         os.write(self._messages, f"{message}\n".encode())
 
     def exit(self, failure: str | None = None) -> None:
-        """Does not wait for Ray and vLLM to shut down, since after a fault they may never."""
+        """End the driver and all its processes.
+
+        This does not wait for Ray and vLLM, which after a fault may never shut down.
+        """
         with self._exiting:
             try:
                 if failure:

@@ -7,8 +7,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tandem_rlvr.core.errors import TandemError, note
-from tandem_rlvr.core.runs import RunFolder
 from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack import network
 
 WANDB_ID = "wandb_id"  # in run.json

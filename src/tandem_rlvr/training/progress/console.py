@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from tandem_rlvr.core.locations import command
-from tandem_rlvr.core.runs import AGREEMENT, SCORE_PREFIX, RunFolder, validation_score
+from tandem_rlvr.runs.folder import AGREEMENT, SCORE_PREFIX, RunFolder, validation_score
 from tandem_rlvr.training.progress import health
 
 
@@ -19,7 +19,7 @@ def step_lines(
     own: Mapping[str, str] | None = None,
     role: str | None = None,
 ) -> str:
-    """`own` has the recipe's metrics to show, by their labels. `role` is the one that learnt, if there are two."""
+    """Return a step's lines. `own` has the recipe's metrics to show, by label. `role` learnt, if several can."""
     shown = {label: row[key] for label, key in (own or {}).items() if key in row}
     kl = row.get("rollout_corr/k3_kl")
     cells = [
@@ -49,7 +49,7 @@ def step_lines(
     if empty := row.get("tandem/empty_batches"):
         lines.append(f"  warning: {empty} batch(es) left nothing to train on, and further problems were drawn")
     if overlong := row["tandem/overlong_prompts"]:
-        limit = "MAX_PROMPT or VERIFIER_MAX_PROMPT" if role else "MAX_PROMPT"
+        limit = "their role's MAX_PROMPT" if role else "MAX_PROMPT"
         lines.append(f"  warning: {overlong} prompt(s) of the recipe were over {limit}, and got no response")
     if untaught := row.get("tandem/overlong_teacher_prompts"):
         lines.append(f"  warning: {untaught} row(s) had no teacher, whose prompt was over tandem.max_teacher_prompt")
@@ -77,7 +77,7 @@ def validation_line(row: Mapping[str, Any]) -> str:
 
 def results(run: RunFolder) -> str:
     lines = [f"Results are in {run.path} (metrics.jsonl, rollouts/, hf/, train.log)"]
-    lines += [f"warning: {sign}" for sign in health.signs_of_collapse(run.metrics()).values()]
+    lines += [f"warning: {sign}" for sign in health.signs_of_collapse(run.metrics(), run.further_trained()).values()]
     best = run.best()
     if best is None:
         return "\n".join([*lines, "No step was both saved and validated, so none is named the best."])
@@ -86,8 +86,7 @@ def results(run: RunFolder) -> str:
         return "\n".join(lines + doubts)
     score = "the last" if best["value"] is None else f"{best['metric'].rpartition('/')[2]} {best['value']:.3f}"
     lines += [f"Best checkpoint: {run.weights(best['step'])} ({score})", *doubts]
-    if (verifier := run.weights(best["step"], verifier=True)).exists():
-        lines.append(f"Its verifier: {verifier}")
+    lines += [f"Its {role}: {run.weights(best['step'], role)}" for role in run.further_trained()]
     evaluate = command("bash eval/run_all.sh", "eval all")
     lacks_answers = any(AGREEMENT in row and not validation_score(row) for row in run.metrics())
     answered = "BENCHMARKS=NAME_OR_FILE " if lacks_answers else ""

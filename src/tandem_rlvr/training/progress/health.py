@@ -8,8 +8,7 @@ from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.responses import Response
-from tandem_rlvr.core.runs import validation_score
-from tandem_rlvr.core.settings import VERIFIER
+from tandem_rlvr.runs.folder import validation_score
 
 GRADER_WINDOW, FEWEST_GRADER_FAILURES = 512, 8  # answers
 REWARD_WINDOW = 5  # steps
@@ -27,7 +26,10 @@ def not_finite(what: str) -> TandemError:
 
 
 class GraderWatch:
-    """An answer on which the grader fails scores 0, so many of them would train the model on noise."""
+    """Stops a run whose grader fails too often.
+
+    Such an answer scores 0, so many of them would train the model on noise.
+    """
 
     def __init__(self, most: float) -> None:
         self._most = most
@@ -45,11 +47,16 @@ class GraderWatch:
             )
 
 
-def signs_of_collapse(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    """For each metric whose latest values show a broken model, a sentence that says so."""
-    own = f"{VERIFIER}/"
-    second = [{key.removeprefix(own): value for key, value in row.items() if key.startswith(own)} for row in rows]
-    return _signs(rows, "model") | {own + name: sign for name, sign in _signs(second, VERIFIER).items()}
+def signs_of_collapse(rows: Sequence[Mapping[str, Any]], further_trained: Sequence[str] = ()) -> dict[str, str]:
+    """Return a sentence for each metric whose latest values show a broken model."""
+    signs = _signs(rows, "model")
+    for role in further_trained:
+        prefix = f"{role}/"
+        own = [
+            {key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)} for row in rows
+        ]
+        signs |= {prefix + name: sign for name, sign in _signs(own, role).items()}
+    return signs
 
 
 def _signs(rows: Sequence[Mapping[str, Any]], who: str) -> dict[str, str]:

@@ -1,26 +1,30 @@
 """What a step's episodes, and a validation's samples, say about the run."""
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
-from tandem_rlvr.core.episodes import Episode, is_informative, is_mixed
 from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
-from tandem_rlvr.core.recipe import Row
-from tandem_rlvr.core.responses import UNANSWERED, Grade, Response, Tokenizer
+from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
+from tandem_rlvr.core.rows import Row, is_informative, is_mixed
+from tandem_rlvr.core.user_code import blaming
+from tandem_rlvr.sampling.episodes import Episode
+from tandem_rlvr.sampling.recipe import Evaluation
 from tandem_rlvr.tasks.code.judge import FAILURES
-from tandem_rlvr.tasks.math import judging
-from tandem_rlvr.tasks.task import task_of
+from tandem_rlvr.tasks.task import for_showing
 
 
-def answer_author(response: Response, decode: Callable[[list[int]], str]) -> str:
-    """Who wrote the final answer: senior, junior, both or nobody."""
-    span, ids = task_of(response.problem).answer_span(response.problem, response.text), response.token_ids
+def answer_author(response: Response) -> str:
+    """Return who wrote the final answer: senior, junior, both or nobody."""
+    span, ids = for_showing(response.problem.task).answer_span(response.problem, response.text), response.token_ids
     if span is None or span[0] == span[1]:
         return "nobody"
     if not response.handoffs:
-        return response.authors[0]
+        return "senior" if 1 in response.senior_mask else "junior"
+    assert response.tokenizer
+    decode = response.tokenizer.text
     first, last = (
         bisect_left(range(len(ids)), offset + 1, key=lambda position: len(decode(ids[: position + 1])))
         for offset in (span[0], span[1] - 1)
@@ -29,23 +33,25 @@ def answer_author(response: Response, decode: Callable[[list[int]], str]) -> str
     return "both" if len(authors) > 1 else "senior" if authors == {1} else "junior"
 
 
-def step_metrics(
-    episodes: Sequence[Episode], decode: Callable[[list[int]], str], only: Tokenizer | None = None
-) -> dict[str, float]:
-    """Over the episodes that a step trains on. Of two trained models, `only` has the one whose responses count."""
+def step_metrics(episodes: Sequence[Episode], only_role: str | None = None) -> dict[str, float]:
+    """Return figures over the episodes that a step trains on. With `only_role`, other roles' responses do not count."""
     responses = [response for episode in episodes for response in episode.responses]
-    responses = [response for response in responses if response.tokenizer is only] or responses
-    tokens = sum(len(response.token_ids) for response in responses)
-    authors = Counter(answer_author(response, decode) for response in responses)
+    responses = [response for response in responses if only_role and response.writers[0] == only_role] or responses
+    tokens = max(1, sum(len(response.sampled_mask) for response in responses))
+    of_team = [response for response in responses if all(response.writers)] or responses
+    authors = Counter(map(answer_author, responses))
     return {
-        "actor/tandem_senior_token_frac": sum(sum(response.senior_mask) for response in responses) / tokens,
-        "tandem/handoffs_per_rollout": fmean(response.handoffs for response in responses),
+        "actor/tandem_senior_token_frac": fmean(
+            [by_senior for each in of_team for by_senior in each.sampled_mask] or [0]
+        ),
+        "tandem/handoffs_per_rollout": fmean(response.handoffs for response in of_team),
         "tandem/mixed_group_frac": fmean(is_mixed(group) for episode in episodes for group in episode.groups.values()),
         **{
             f"tandem/answer_by_{who}_frac": authors[who] / len(responses)
             for who in ("senior", "junior", "both", "nobody")
         },
-        "tandem/cache_hit_rate": sum(r.cached_tokens for r in responses) / sum(r.context_tokens for r in responses),
+        "tandem/cache_hit_rate": sum(r.cached_tokens for r in responses)
+        / max(1, sum(r.context_tokens for r in responses)),
         "tandem/forwarded_per_token": sum(response.forwarded_tokens for response in responses) / tokens,
         **_faults("tandem", responses),
         **_reward_parts("reward_parts", responses, [row for episode in episodes for row in episode.rows]),
@@ -54,7 +60,7 @@ def step_metrics(
 
 
 def sampling_metrics(episodes: Sequence[Episode], batch_size: int) -> dict[str, float]:
-    """Over all that a step sampled, which may be more than it trains on."""
+    """Return figures over all that a step sampled, which may be more than it trains on."""
     groups = [group for episode in episodes for group in episode.groups.values()]
     responses = [response for episode in episodes for response in episode.responses]
     grades = _grades(responses)
@@ -69,7 +75,7 @@ def sampling_metrics(episodes: Sequence[Episode], batch_size: int) -> dict[str, 
 
 
 def dropping_metrics(trained: Sequence[Episode], sampled: Sequence[Episode]) -> dict[str, int]:
-    """The groups that dynamic sampling left out, under verl's names for them."""
+    """Return the numbers of groups that dynamic sampling left out, under verl's names for them."""
     mixed = [is_informative(group) for episode in sampled for group in episode.groups.values()]
     return {
         "training/filter_groups/evicted_samples": mixed.count(False),
@@ -78,18 +84,24 @@ def dropping_metrics(trained: Sequence[Episode], sampled: Sequence[Episode]) -> 
 
 
 def validation_metrics(
-    groups: Sequence[Sequence[Response]], core: str = "val-core", aux: str = "val-aux"
+    groups: Sequence[Sequence[Response]],
+    core: str = "val-core",
+    aux: str = "val-aux",
+    evaluation: Evaluation | None = None,
 ) -> dict[str, float]:
-    """True pass@k for each source, and their plain mean. verl's best@k resamples with replacement and reads lower."""
+    """Return the true pass@k for each source, and their plain mean.
+
+    verl's best@k resamples with replacement, and is lower.
+    """
     samples = len(groups[0])
     right = defaultdict(list)
     for group in (group for group in groups if group[0].grade):
         right[group[0].problem.source].append(sum(grade.correct for grade in _grades(group)))
     metrics: dict[str, float] = {}
-    is_a_guess_away = groups[0][0].problem.task == judging.NAME  # a coin would get 94% at pass@4
-    for k in powers_of_two(1 if is_a_guess_away else samples) if right else ():
+    own_score = _own_score(evaluation, groups) if evaluation and right else None
+    for k in powers_of_two(samples if own_score is None else 1) if right else ():
         scores = {source: fmean(pass_at_k(samples, c, k) for c in counts) for source, counts in right.items()}
-        scores["macro_avg"] = _balanced_accuracy(groups) if is_a_guess_away else fmean(scores.values())
+        scores["macro_avg"] = fmean(scores.values()) if own_score is None else own_score
         metrics |= {f"{core}/{source}/acc/pass@{k}": score for source, score in scores.items()}
     responses = [response for group in groups for response in group]
     if right:
@@ -100,16 +112,17 @@ def validation_metrics(
     return metrics | _faults(aux, responses) | _reward_parts(f"{aux}/reward_parts", responses)
 
 
-def _balanced_accuracy(groups: Sequence[Sequence[Response]]) -> float:
-    """Average a verifier's accuracy on right attempts and on wrong ones, or always rejecting would score best."""
-    by_truth: dict[str, list[bool]] = defaultdict(list)
-    for group in groups:
-        by_truth[group[0].problem.answer] += [grade.correct for grade in _grades(group)]
-    return fmean(map(fmean, by_truth.values()))
+def _own_score(evaluation: Evaluation, groups: Sequence[Sequence[Response]]) -> float | None:
+    if not evaluation.score:
+        return None
+    with blaming(f"The score of the evaluation {evaluation.name} failed"):
+        if not math.isfinite(score := float(evaluation.score(groups))):
+            raise ValueError(f"it is {score}")
+    return score
 
 
 def _chat_cache(responses: Sequence[Response]) -> dict[str, float]:
-    """Of the tokens that later turns could have found in the cache, as their parents had been through them."""
+    """Return the cache's hit rate on the tokens that later turns share with the responses that they follow."""
     turns = [
         (each.cached_tokens, len(each.parent.prompt_ids + each.parent.token_ids))
         for each in responses
@@ -143,7 +156,7 @@ def _faults(prefix: str, responses: Sequence[Response]) -> dict[str, float]:
 
 
 def _reward_parts(prefix: str, responses: Sequence[Response], rows: Sequence[Row] = ()) -> dict[str, float]:
-    """The mean of each component that is a number, over the responses that have it."""
+    """Return the mean of each numeric part of the reward, over the responses that have it."""
     values = defaultdict(list)
     for parts in [*(grade.all_parts for grade in _grades(responses)), *(row.parts for row in rows)]:
         for name, value in parts.items():

@@ -1,4 +1,4 @@
-"""The README.md of a save. It is meant to be published, so it names files and folders without their paths."""
+"""The README.md of a checkpoint. It is meant to be published, so it names files and folders without their paths."""
 
 import re
 from pathlib import Path
@@ -7,13 +7,14 @@ from typing import Any
 from huggingface_hub import ModelCardData
 
 from tandem_rlvr.core.files import replacing
-from tandem_rlvr.core.runs import SCORE_PREFIX, RunFolder
-from tandem_rlvr.core.settings import VERIFIER, Files, Settings
+from tandem_rlvr.core.settings import Files, Settings
+from tandem_rlvr.runs.folder import SCORE_PREFIX, RunFolder
 
 
-def write(run: RunFolder, settings: Settings, step: int, folder: Path, is_second: bool = False) -> None:
+def write(run: RunFolder, settings: Settings, step: int, folder: Path, role: str | None = None) -> None:
+    """Write the model card of a checkpoint. `role` names a further trained role, and None is the first."""
     description = run.description()
-    senior = description["helpers"][VERIFIER] if is_second else description["models"]["senior"]
+    senior = description["role_models"][role] if role else description["models"]["senior"]
     metadata = ModelCardData(
         base_model=senior["name"] if _is_on_hub(senior) else None,  # the Hub refuses any other
         library_name="transformers",
@@ -24,12 +25,14 @@ def write(run: RunFolder, settings: Settings, step: int, folder: Path, is_second
     method = (
         "It took turns with a junior, as in Tandem RLVR (arXiv:2606.28166)." if settings.team else "It wrote alone."
     )
-    if settings.tandem.generator:
-        method = "It is a verifier, which judges attempts at maths problems, as in STV (arXiv:2605.30290)."
-    if settings.tandem.trains_verifier:
-        method = f"It is the {VERIFIER if is_second else 'generator'} of a pair that were trained in turns."
-        method += " The table describes the run, and its validation is the generator's." * is_second
-    if (settings.of_verifier() if is_second else settings).tandem.chat_template:
+    if settings.roles:
+        method = f"It had the role {_escaped(role or description['senior_role'])} in the recipe that the table names."
+    if role:
+        method += (
+            f" The validation is that of the {_escaped(description['senior_role'])}, which was trained in turns "
+            "with it."
+        )
+    if settings.of_role(role).tandem.chat_template:
         method += " Its chat template is the one that it was trained with, and not the base model's."
     rewards = "without labels" if settings.tandem.label_free else "with verifiable rewards"
     with replacing(folder / "README.md") as temporary:
@@ -60,7 +63,7 @@ def _facts(run: RunFolder, settings: Settings, step: int) -> dict[str, Any]:
         "Step": f"{step} of {settings.trainer.total_training_steps}, seed {settings.tandem.seed}",
         "Started from": models.pop("senior"),
         "Junior": "; ".join(models.values()),
-        **{role.replace("_", " ").capitalize(): _named(each) for role, each in description.get("helpers", {}).items()},
+        **{role.replace("_", " ").capitalize(): _named(each) for role, each in description["role_models"].items()},
         "Junior refreshed": team and team.refresh_every and f"every {team.refresh_every} step(s)",
         "Schedule": team and hashed(str(team.schedule), team.schedule.sha256),
         "Recipe's settings": ", ".join(f"{key} {value}" for key, value in settings.recipe.items() if value is not None),
@@ -76,6 +79,7 @@ def _facts(run: RunFolder, settings: Settings, step: int) -> dict[str, Any]:
         "LoRA": settings.model.lora_rank and f"rank {settings.model.lora_rank}, merged",
         "Grader": ", ".join(f"{name} {value}" for name, value in description["grader"].items()),
         "Software": ", ".join(f"{name} {version}" for name, version in description["versions"].items()),
+        "Commit": description.get("commit"),
     }
 
 

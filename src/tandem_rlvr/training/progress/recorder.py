@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tandem_rlvr.core.episodes import Episode, diagnosis
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_jsonl
-from tandem_rlvr.core.recipe import Recipe
-from tandem_rlvr.core.responses import Response, Tokenizer
-from tandem_rlvr.core.runs import FIRST_MODELS_UPDATES, RECORDED, VALIDATION_OWED, RunFolder
-from tandem_rlvr.core.settings import VERIFIER, Settings
-from tandem_rlvr.core.user_code import blaming
+from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.runs.folder import RECORDED, VALIDATION_OWED, RunFolder, updates_key
+from tandem_rlvr.sampling.episodes import Episode, summary_of_step
+from tandem_rlvr.sampling.recipe import Recipe
 from tandem_rlvr.training.progress import console, health
 from tandem_rlvr.training.progress.metrics import dropping_metrics, sampling_metrics, step_metrics
 from tandem_rlvr.training.progress.sampler_gap import SAMPLER_GAP
@@ -25,10 +24,8 @@ OF_THE_LEARNER = (  # how the metrics begin that describe the model which a step
 
 
 class Recorder:
-    def __init__(
-        self, run: RunFolder, settings: Settings, recipe: Recipe, tokenizer: Tokenizer, say: Callable[[str], None]
-    ) -> None:
-        self.run, self.settings, self.recipe, self.tokenizer, self.say = run, settings, recipe, tokenizer, say
+    def __init__(self, run: RunFolder, settings: Settings, recipe: Recipe, say: Callable[[str], None]) -> None:
+        self.run, self.settings, self.recipe, self.say = run, settings, recipe, say
         self.grader_watch = health.GraderWatch(settings.tandem.max_grader_failure_share)
         self._stall = Stall(settings)
         team = settings.team
@@ -58,19 +55,14 @@ class Recorder:
         advantages: Mapping[int, float | list[float]],
         validates: bool = False,
     ) -> None:
-        """Adds our figures to verl's `metrics`. Among the rollouts, the episodes that were trained on come first."""
-        has_two, rows = self.settings.tandem.trains_verifier, [row for episode in sampled for row in episode.rows]
-        metrics |= step_metrics(trained, self.tokenizer.text, self.tokenizer if has_two else None)
+        """Add our figures to verl's `metrics`. Among the rollouts, the episodes that were trained on come first."""
+        self._summary = summary_of_step(self.recipe, sampled)
+        metrics |= step_metrics(trained, self.recipe.senior_role if self.settings.further_trained else None)
         metrics |= sampling_metrics(sampled, self.settings.data.train_batch_size)
-        self._trouble = diagnosis(self.recipe, sampled)
-        metrics["tandem/troubled"] = int(bool(self._trouble))
+        metrics["tandem/troubled"] = int(bool(self._summary.fault))
         if self.settings.algorithm.filter_groups.enable:
             metrics |= dropping_metrics(trained, sampled)
-        with blaming(f"The metrics of the recipe {self.recipe.name} failed"):
-            own = self.recipe.metrics(rows)
-            metrics |= {f"{self.recipe.name}/{name}": _plain(value) for name, value in own.items()}
-        with blaming(f"The warn_about of the recipe {self.recipe.name} failed"):
-            self._warning = self.recipe.warn_about(rows)
+        metrics |= {f"{self.recipe.name}/{name}": _plain(value) for name, value in self._summary.numbers.items()}
         dropped = [
             episode
             for episode in sampled
@@ -80,12 +72,13 @@ class Recorder:
         write_jsonl(self.run.rollouts_file(step), records)
         metrics[RECORDED[False]] = sum(len(episode.responses) for episode in (*trained, *dropped))
         self._latest = {"step": step} | metrics
-        self._role = self.recipe.role_at(step, self.settings) if has_two else None
-        if has_two:
-            its_steps = self.recipe.verifier_steps(step, self.settings)
-            metrics |= {FIRST_MODELS_UPDATES: step - its_steps, "tandem/verifier_updates": its_steps}
-        for key in [key for key in metrics if self._role == VERIFIER and _is_of_the_learner(key)]:
-            metrics[f"{VERIFIER}/{key}"] = metrics.pop(key)  # so that no curve goes back and forth between two models
+        further = self.settings.further_trained
+        self._role = self.recipe.role_at(step, self.settings) if further else None
+        for role in (self.recipe.senior_role, *further) if further else ():
+            metrics[updates_key(role)] = self.recipe.steps_of(role, step, self.settings)
+        if self._role in further:  # Its figures get keys of their own, so that no curve mixes two models.
+            own = {key: metrics.pop(key) for key in list(metrics) if _is_of_the_learner(key)}
+            metrics |= {f"{self._role}/{key}": value for key, value in own.items()}
         row = {"step": step} | {key: _plain(value) for key, value in metrics.items() if not key.startswith("_")}
         self.run.append_metrics(row | ({VALIDATION_OWED: 1} if validates else {}))
 
@@ -93,26 +86,27 @@ class Recorder:
         self._latest |= validation
         step, rows = self._latest["step"], self.run.metrics()
         pace = (time.monotonic() - self._started) / (step - self._first_step + 1)
-        own = {label: f"{self.recipe.name}/{name}" for label, name in self.recipe.step_line.items()}
+        own = {label: f"{self.recipe.name}/{name}" for label, name in self._summary.shown.items()}
         left = pace * (self._last_step - step)
         self.say(console.step_lines(self._latest, self._last_step, left, self._expects_junior, own, self._role))
         if not self._latest.get(SAMPLER_GAP, 0) <= self.settings.tandem.max_sampler_gap:
             self.say(
                 "  warning: the engine and the trainer disagree on this step's tokens. If that lasts, the run stops"
             )
-        for sentence in filter(None, (self._trouble, self._warning)):
+        for sentence in filter(None, (self._summary.fault, self._summary.warning)):
             self.say(f"  warning: {sentence}")
         if warning := self._stall.after_step([group for episode in trained for group in episode.groups.values()]):
             self.say(warning)
-        known = health.signs_of_collapse(rows[:-1])
-        for metric, sign in health.signs_of_collapse(rows).items():
+        known = health.signs_of_collapse(rows[:-1], self.settings.further_trained)
+        for metric, sign in health.signs_of_collapse(rows, self.settings.further_trained).items():
             if metric not in known:
                 self.say(f"  warning: {sign}")
         self.require_junior_takes_part(rows)
         limit = self.settings.tandem.max_troubled_steps
         if [row.get("tandem/troubled") for row in rows[-limit:]] == [1] * limit:
             raise TandemError(
-                f"{self._trouble} That makes {limit} such steps in a row. To go on, raise tandem.max_troubled_steps."
+                f"{self._summary.fault} That makes {limit} such steps in a row. To go on, raise "
+                "tandem.max_troubled_steps."
             )
 
     def require_junior_takes_part(self, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -1,17 +1,15 @@
-"""Why a run has nothing to learn from. Only a group whose rewards differ gives a gradient."""
+"""Explaining why a run has nothing to learn from. Only a group whose rewards differ gives a gradient."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tandem_rlvr.core.episodes import Group, is_mixed
-from tandem_rlvr.core.recipe import Row
 from tandem_rlvr.core.responses import UNANSWERED
+from tandem_rlvr.core.rows import Group, Row, is_mixed
 from tandem_rlvr.core.settings import Settings
-from tandem_rlvr.tasks.math import judging
 
 FIRST_WARNING_STEPS, WARNING_EVERY_STEPS = 3, 10
 TRUNCATED, NO_BOX, WRONG, RIGHT, UNGRADED = "truncated", "no box", "wrong", "right", "failed in the grader"
-OWN_REWARD, NO_ANSWER, NO_VERDICT = "scored alike by the reward", "no code or answer", "no verdict"
+OWN_REWARD, NO_ANSWER = "scored alike by the reward", "no answer in the form asked for"
 
 
 def outcomes(groups: Iterable[Group]) -> Counter[str]:
@@ -30,16 +28,15 @@ def _outcome(row: Row) -> str:
         return WRONG
     if row.response.finish_reason == "length":
         return TRUNCATED
-    return {"math": NO_BOX, judging.NAME: NO_VERDICT}.get(row.response.problem.task, NO_ANSWER)
+    return NO_BOX if row.response.problem.task == "math" else NO_ANSWER
 
 
 def explained(seen: Counter[str], settings: Settings) -> str:
-    """What became of the rollouts, and what to try for the commonest outcome."""
+    """Describe what became of the rollouts, and what to try for the commonest outcome."""
     advice = {
         TRUNCATED: f"Raise MAX_RESPONSE from {settings.data.max_response_length}, or show short ones with EXAMPLES.",
         NO_BOX: f"Show how to box an answer with EXAMPLES={settings.tandem.examples + 2}, or take a stronger model.",
-        NO_ANSWER: f"Show how to answer with EXAMPLES={settings.tandem.examples + 2}, or take a stronger model.",
-        NO_VERDICT: "See in rollouts/ what it writes instead, and take a model that follows the form asked for.",
+        NO_ANSWER: "See in rollouts/ what the model writes instead, and take one that follows the form asked for.",
         WRONG: "Check the golds against rollouts/. Try easier problems, a stronger model or a larger ROLLOUT_N.",
         RIGHT: "Try harder problems, or a higher ROLLOUT_TEMP.",
         UNGRADED: "Put the golds and rollouts/ through `tandem grade` to see the cause.",
@@ -50,14 +47,14 @@ def explained(seen: Counter[str], settings: Settings) -> str:
 
 
 class Stall:
-    """The steps in a row in which no group was mixed."""
+    """Counts the steps in a row in which no group had different rewards."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.steps = settings, 0
         self.seen: Counter[str] = Counter()
 
     def after_step(self, groups: Sequence[Group]) -> str | None:
-        """A warning, if one is due."""
+        """Count a step's groups, and return a warning if one is due."""
         if any(map(is_mixed, groups)):
             self.steps, self.seen = 0, Counter()
             return None

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.runs import RunFolder
-from tandem_rlvr.core.settings import Trainer
+from tandem_rlvr.core.settings import TrainerSettings
+from tandem_rlvr.runs.folder import RunFolder
 
 END_TIME = "SLURM_JOB_END_TIME"  # in seconds since 1970. Slurm sets it from 23.02 on, and our jobs on any version
 WARNING_SECONDS = 180  # before the limit, a job stops its run and requeues itself
@@ -23,7 +23,7 @@ def seconds_left() -> float:
     return left if left > 0 else math.inf
 
 
-def calls_for_save(schedule: Trainer, step: int, timings: Mapping[str, float], run: RunFolder) -> bool:
+def calls_for_save(schedule: TrainerSettings, step: int, timings: Mapping[str, float], run: RunFolder) -> bool:
     """Say whether a step that is not due a save needs one, as the job may end before the next step could be saved.
 
     `timings` are the seconds that each part of this step has taken.
@@ -46,7 +46,9 @@ def calls_for_save(schedule: Trainer, step: int, timings: Mapping[str, float], r
 
 @contextmanager
 def refusing_endless_requeues(run: RunFolder) -> Iterator[None]:
-    """Surround training with this. A job that reached its limit without progress is refused when it comes back."""
+    """Wrap training in this context, so that a job which reached its limit without progress is refused when it is
+    requeued.
+    """
     marker, job = run.path / ".job_without_progress", os.environ.get("SLURM_JOB_ID", "")
     made_no_progress = marker.exists() and marker.read_text() == job
     marker.unlink(missing_ok=True)

@@ -1,1 +1,1 @@
-"""Teaching a model to write in Tango's steps, by supervised fine-tuning."""
+"""Supervised fine-tuning on demonstrations, which teaches a model the format that a recipe needs."""

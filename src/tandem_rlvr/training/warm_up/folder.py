@@ -5,8 +5,8 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """The defaults are the paper's."""
+class WarmUpSettings:
+    """How long and how fast a warm-up learns."""
 
     steps: int = 800
     batch: int = 64
@@ -33,7 +33,7 @@ class WarmUpFolder:
 
     @property
     def state(self) -> Path:
-        """verl's saves, until the model is written."""
+        """The folder of verl's checkpoints, which is removed once the model is written."""
         return self.path / "state"
 
     @property

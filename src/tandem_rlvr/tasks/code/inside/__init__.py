@@ -1,1 +1,4 @@
-"""What runs inside the sandbox. Every test forks it, so it imports nothing else of ours, and stays small."""
+"""The code that runs inside the sandbox.
+
+Every test forks it, so it is small and imports nothing else of this package.
+"""

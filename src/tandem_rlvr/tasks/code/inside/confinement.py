@@ -1,4 +1,4 @@
-"""What a forked child gives up before it runs anything."""
+"""The rights that a forked child gives up before it runs a program or a suite."""
 
 import ctypes
 import os
@@ -19,7 +19,7 @@ class Filter(ctypes.Structure):
 
 
 class Confinement:
-    """Prepared once, in the server."""
+    """A child's limits, system-call filter and file rules, which the server prepares once."""
 
     def __init__(self, setup: dict[str, Any]) -> None:
         self._limits = setup["limits"]

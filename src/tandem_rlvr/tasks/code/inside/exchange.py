@@ -51,7 +51,9 @@ class Exchange:
         self.is_decoding = False
 
     def message(self, body: list[Any]) -> dict[str, Any]:
-        """Encode the body and empty it, so that an object which only the body held is no longer shared."""
+        """Return the message that carries `body`, and empty `body`, so that an object which only it held stops being
+        shared.
+        """
         self._unread = list(self._shared)
         encoded = self._encode_all(body)
         body.clear()

@@ -13,7 +13,9 @@ from .surroundings import Surroundings, applied
 
 
 def _without_collecting(function: Callable[[Any], Any], argument: Any) -> Any:
-    """A large message is made of many small lists, and the garbage collector would go through them again and again."""
+    """Call the function with the garbage collector off, which would otherwise rescan a large message's many small
+    lists.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -24,7 +26,11 @@ def _without_collecting(function: Callable[[Any], Any], argument: Any) -> Any:
 
 
 class Link:
-    """The program's end has `names`. The suite's has `lost`, which it calls when the other end is gone or garbled."""
+    """One end of the connection between a suite and the program.
+
+    The program's end has `names`. The suite's end has `lost`, which it calls when the other end is gone or sends
+    nonsense.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What one side does to an object of its own, when the other side asks."""
+"""The operations that one process carries out on its own objects, when the other process asks for them."""
 
 import copy
 import operator
@@ -25,7 +25,10 @@ def _state(target: Any) -> dict[str, Any]:
 
 
 def _decide(target: Any, name: str, other: Any) -> Any:
-    """Compare two objects, or look for one in the other. A yes that would be given to anything is a no."""
+    """Compare two objects, or look for one in the other.
+
+    A yes that the program would give to anything counts as a no.
+    """
     verdict = _special(target, name, other)
     if verdict is NotImplemented or not verdict or name == "__ne__":
         return verdict if verdict is NotImplemented else bool(verdict)
@@ -88,7 +91,9 @@ OF_THE_PROGRAM_ALONE: dict[str, Callable[..., Any]] = {"delete": delattr, "decid
 
 
 def require_harmless(operation: str, target: Any, *operands: Any) -> None:
-    """The program may use what a suite hands it, but not climb from there to the suite's frames or globals."""
+    """Raise AttributeError if the program tries to reach the suite's frames or globals through an object that it was
+    given.
+    """
     if operation in ("get", "set"):
         name, is_data = operands[0], not isinstance(target, type | ModuleType | FunctionType)
         if operation == "get" and name in ("__name__", "__qualname__", "__doc__"):  # as functools.wraps copies them

@@ -10,7 +10,7 @@ ALIASES = {"np": "numpy", "numpy": "numpy", "pytest": "pytest"}  # for a suite a
 
 
 def names() -> dict[str, Any]:
-    """None hides a built-in, as math's `pow` would."""
+    """Return the names with their values. None of them hides a built-in, as math's `pow` would."""
     found: dict[str, Any] = {}
     for module in map(import_module, OPENED):
         public = getattr(module, "__all__", None) or [name for name in vars(module) if not name.startswith("_")]

@@ -1,4 +1,4 @@
-"""Running the program. It can write anything that this reports, so only its results count, and those outside."""
+"""Running the program. It could forge anything that this process reports, so its results are judged elsewhere."""
 
 import atexit
 import builtins
@@ -44,7 +44,10 @@ def described(error: BaseException) -> str:
 
 
 def open_file(file: Any, *arguments: Any, **keywords: Any) -> Any:
-    """The standard streams' paths lead through /proc, which the sandbox lacks."""
+    """Open a file as `open` does.
+
+    A path such as /dev/stdin leads through /proc, which the sandbox lacks, so it is mapped.
+    """
     stream = STREAMS.get(file) if isinstance(file, str) else None
     return io.open(file if stream is None else os.dup(stream), *arguments, **keywords)  # noqa: UP020
 
@@ -68,7 +71,10 @@ def _load_setup(job: dict[str, Any], program: ModuleType) -> dict[str, type]:
 
 
 def _run_script(job: dict[str, Any], module: ModuleType) -> None:
-    """Ends as the interpreter would, but without taking down the server's modules, which is most of that time."""
+    """Run the program as a script.
+
+    It ends as under the interpreter, but without the slow unloading of the server's modules.
+    """
     try:
         _load(job, module)
     except SystemExit as ending:

@@ -29,7 +29,10 @@ LIBC = ctypes.PyDLL(None, use_errno=True)
 
 
 def _fork() -> int:
-    """os.fork would reseed `random` and renew the locks of threads that we do not have, at a tenth of a test's time."""
+    """Fork through libc.
+
+    os.fork also reseeds `random` and renews thread locks, which would take a tenth of a test's time.
+    """
     if (child := LIBC.fork()) < 0:
         raise OSError(ctypes.get_errno(), f"fork: {os.strerror(ctypes.get_errno())}")
     return child
@@ -43,7 +46,7 @@ class Server:
         signal.set_wakeup_fd(wakeup)
 
     def serve(self) -> None:
-        """Until the judge's end of the socket closes. Children that are left die with this process."""
+        """Run tests until the judge closes its end of the socket. Any children that are left die with this process."""
         ready = json.dumps({"why_no_landlock": self._confinement.why_no_landlock})
         socket.send_fds(self._control, [ready.encode()], [os.open(".", os.O_RDONLY)])
         gc.freeze()
@@ -61,7 +64,7 @@ class Server:
             self._control.send(json.dumps({"endings": self._wait(children)}).encode())
 
     def _wait(self, children: list[int]) -> list[tuple[int, float]]:
-        """Each one's exit status and CPU time."""
+        """Wait for the children to end, or kill them if the judge asks. Return each one's exit status and CPU time."""
         endings: dict[int, tuple[int, float]] = {}
         while running := [child for child in children if child not in endings]:
             if self._child_ended in select.select([self._child_ended, self._control.fileno()], [], [])[0]:

@@ -38,7 +38,7 @@ def _is_special(name: str) -> bool:
 
 
 class StandInClass(ABCMeta):
-    """The class of a stand-in's class, which passes on what is done to the class itself."""
+    """The metaclass of stand-ins. It forwards what is done to a stand-in's class itself, such as calling it."""
 
     _link_: "Link"
 
@@ -108,7 +108,10 @@ def class_for(link: "Link", name: str, bases: tuple[type, ...], own_names: list[
 
 
 class _Forwarded:
-    """An attribute that a base has too. A built-in type's method is replaced only in a class that the suite tests."""
+    """Forwards an attribute that a base class has too.
+
+    A built-in type's method is forwarded only in a class under test.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -159,7 +162,10 @@ def _as_base(self: Any, name: str, operands: tuple[Any, ...]) -> Any:
 
 
 def _compare(link: "Link", self: Any, name: str, other: Any) -> Any:
-    """The program compares two of its own objects. Against a plain value, it must first state a value of its own."""
+    """Compare a stand-in with another object.
+
+    Against a plain value, the program must first state a value of its own.
+    """
     if isinstance(self, PLAIN) and not (isinstance(other, StandIn) and link.is_under_test(type(self))):
         return _as_base(self, name, (other,))
     if id(self) in link.shown_a_value and not isinstance(other, StandIn):
@@ -177,7 +183,10 @@ def _compare(link: "Link", self: Any, name: str, other: Any) -> Any:
 
 
 def _calculate(link: "Link", self: Any, name: str, operands: tuple[Any, ...]) -> Any:
-    """Once the program has seen a value that may be the expected one, its result cannot become a number."""
+    """Forward an arithmetic operation.
+
+    Once the program has seen what may be the expected value, it cannot return a number.
+    """
     is_plain = not all(isinstance(operand, StandIn) for operand in operands)
     is_for_base = isinstance(self, PLAIN) and is_plain and (name in DISTANCES or not link.is_under_test(type(self)))
     if is_for_base and (found := _as_base(self, name, operands)) is not NotImplemented:
@@ -199,6 +208,8 @@ def _contains(link: "Link", self: Any, item: Any) -> bool:
 
 
 def _leave(link: "Link", self: Any, kind: Any, error: Any, traceback: Any) -> bool:
-    """A context manager of the program's cannot swallow the failure of a block that has an assert in it."""
+    """Leave a context manager of the program's, which may not swallow the failure of a block that has an assert
+    in it.
+    """
     swallows = link.ask("special", self, "__exit__", kind, error, None) is True
     return swallows and not isinstance(error, AssertionError) and link.may_swallow(traceback)

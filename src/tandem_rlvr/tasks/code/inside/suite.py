@@ -37,7 +37,7 @@ class Names(dict[str, Any]):
 
 
 class SharedClasses(Mapping[str, type]):
-    """The suite's classes that the program has too, as far as the suite has defined them by now."""
+    """The suite's classes that the program has too, as far as the suite has defined them yet."""
 
     def __init__(self, shared: list[str], names: dict[str, Any]) -> None:
         self._shared, self._names = shared, names

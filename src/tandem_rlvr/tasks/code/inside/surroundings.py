@@ -12,7 +12,7 @@ PLACES = {"stdin": sys, "stdout": sys, "stderr": sys, "input": builtins, "print"
 
 
 class Surroundings:
-    """The suite's side. It notices what has been replaced since the suite began."""
+    """Notices, in the suite's process, which streams and built-ins have been replaced since the suite began."""
 
     def __init__(self) -> None:
         self._usual = {name: getattr(owner, name) for name, owner in PLACES.items()}
@@ -57,7 +57,7 @@ class Stream(io.TextIOBase):
 
 @contextmanager
 def applied(changes: tuple[tuple[str, Any], ...]) -> Iterator[None]:
-    """The program's side, for the length of one call."""
+    """Apply the suite's replacements in the program's process, for the length of one call."""
     with ExitStack() as undo:
         for name, change in changes:
             if name == "random":

@@ -1,1 +1,1 @@
-"""Running an untrusted program, as seen from outside."""
+"""Running an untrusted program: the part that stays outside the sandbox."""

@@ -28,7 +28,7 @@ def _packages() -> list[str]:
 
 
 def readable() -> list[str]:
-    """Python, its packages and the system's libraries."""
+    """Return the folders that a program may read: Python, its packages, and the system's libraries."""
     pythons = [sysconfig.get_path("stdlib"), os.path.join(sys.base_prefix, "lib"), *_packages()]
     return [path for path in dict.fromkeys([*SYSTEM, *map(os.path.realpath, pythons)]) if os.path.exists(path)]
 
@@ -48,7 +48,10 @@ def server(control: int) -> list[str]:
 
 
 def in_bubblewrap(command: list[str]) -> list[str]:
-    """Without --die-with-parent, which fires when the starting thread ends. The server watches its socket instead."""
+    """Wrap the command in bubblewrap.
+
+    --die-with-parent is not used, as it fires when the starting thread ends. The server watches its socket instead.
+    """
     shown = [path for path in (*readable(), command[0], str(INSIDE)) if not path.startswith("/dev/")]
     program = shutil.which("bwrap") or "bwrap"
     return [
@@ -64,7 +67,7 @@ def in_bubblewrap(command: list[str]) -> list[str]:
 
 @cache
 def _can_limit_size(program: str) -> bool:
-    """The bubblewrap of Ubuntu 22.04 and of RHEL 8 and 9 has no --size. The worker watches the folder's size too."""
+    """Say whether bubblewrap has --size, which that of Ubuntu 22.04 and of RHEL 8 and 9 lacks."""
     return "--size" in subprocess.run([program, "--help"], capture_output=True, text=True, errors="replace").stdout
 
 

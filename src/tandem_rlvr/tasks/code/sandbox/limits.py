@@ -1,4 +1,4 @@
-"""What one test may use. Results record these, and a change to one is a change of the judge's rule."""
+"""The limits of one test. Results record them, so changing one changes the judge's rule."""
 
 from dataclasses import dataclass
 

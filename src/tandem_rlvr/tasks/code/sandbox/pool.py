@@ -13,7 +13,7 @@ from typing import TypeVar
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.tasks.code.sandbox import command, probe
-from tandem_rlvr.tasks.code.sandbox.worker import Outcome, SandboxFault, Trial, Worker
+from tandem_rlvr.tasks.code.sandbox.worker import Outcome, Sandbox, SandboxFault, Trial
 
 MODES = ("auto", "bubblewrap", "landlock", "unsafe")
 RETRIES = 2
@@ -28,14 +28,14 @@ def chosen_mode() -> str:
 
 
 def shared_pool(mode: str | None = None) -> "Pool":
-    """Raises unless code can be run safely here."""
+    """Return this process's pool of sandboxes. Raise TandemError if code cannot be run safely on this machine."""
     with _STARTING:
         return _pool(os.getpid(), mode or chosen_mode())
 
 
 @cache
 def _pool(process_id: int, mode: str) -> "Pool":
-    """One for each process: a forked child must not share its parent's sockets."""
+    """Return the pool of this process. A forked child gets its own, since it must not share its parent's sockets."""
     pool = Pool(mode, len(os.sched_getaffinity(0)))
     atexit.register(lambda: pool.close() if os.getpid() == process_id else None)
     return pool
@@ -48,7 +48,7 @@ class Pool:
             raise TandemError(f"CODE_SANDBOX=bubblewrap, which fails on {socket.gethostname()}: {why_no_bubblewrap}")
         self.size, self._bubblewrap = size, not why_no_bubblewrap
         self._gate = threading.Lock()
-        self._idle: queue.LifoQueue[Worker | None] = queue.LifoQueue()  # a second starts only under load
+        self._idle: queue.LifoQueue[Sandbox | None] = queue.LifoQueue()  # a second starts only under load
         for _ in range(size):
             self._idle.put(None)
         breaches, why_no_landlock = self._attempt(lambda worker: (probe.breaches(worker), worker.why_no_landlock))
@@ -80,11 +80,11 @@ class Pool:
             if worker := self._idle.get():
                 worker.close()
 
-    def _attempt(self, action: Callable[[Worker], Result], alone: bool = False) -> Result:
+    def _attempt(self, action: Callable[[Sandbox], Result], alone: bool = False) -> Result:
         with self._holding(self.size if alone else 1) as held:
             for _ in range(1 + RETRIES):
                 try:
-                    worker = held[0] = held[0] or Worker(self._bubblewrap)
+                    worker = held[0] = held[0] or Sandbox(self._bubblewrap)
                     return action(worker)
                 except BaseException as error:
                     if held[0]:
@@ -98,8 +98,8 @@ class Pool:
         ) from fault
 
     @contextmanager
-    def _holding(self, count: int) -> Iterator[list[Worker | None]]:
-        held: list[Worker | None] = []
+    def _holding(self, count: int) -> Iterator[list[Sandbox | None]]:
+        held: list[Sandbox | None] = []
         try:
             with self._gate:  # or one that wants them all would never have its turn
                 held.extend(self._idle.get() for _ in range(count))

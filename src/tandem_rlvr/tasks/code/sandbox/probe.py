@@ -1,10 +1,12 @@
-"""Whether this node's isolation holds, tried on a marker file and a listener of our own."""
+"""Checking that this node's sandbox holds, by trying to reach a marker file and a listener of our own from
+inside it.
+"""
 
 import socket
 import tempfile
 from pathlib import Path
 
-from tandem_rlvr.tasks.code.sandbox.worker import SandboxFault, Trial, Worker
+from tandem_rlvr.tasks.code.sandbox.worker import Sandbox, SandboxFault, Trial
 
 ATTEMPTS = """
 import os, socket
@@ -25,8 +27,8 @@ print("tried")
 """
 
 
-def breaches(worker: Worker) -> list[str]:
-    """What a program could do, and should not."""
+def breaches(worker: Sandbox) -> list[str]:
+    """Return each forbidden thing that a program in the sandbox was able to do."""
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
         (marker := Path(folder, "marker")).write_text("marker")
         stdin = f"{marker}\n{listener.getsockname()[1]}\n".encode()

@@ -1,4 +1,4 @@
-"""One fork server, and the watch on the test that it is running."""
+"""One sandbox: its fork server, and the watch on the test that it is running."""
 
 import ctypes
 import glob
@@ -38,12 +38,12 @@ RESOURCE_LIMITS = (
 
 
 class SandboxFault(Exception):
-    """Ours or the machine's, and never the program's."""
+    """The sandbox failed, through a fault of this package or of the machine. A program is never blamed for it."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A program to run once. With a suite, each of its asserts gets the time."""
+    """A program to run once. If it has a suite, the time limit applies to each of the suite's asserts."""
 
     program: dict[str, Any]
     stdin: bytes = b""
@@ -63,7 +63,7 @@ class Outcome:
 
 @dataclass
 class Usage:
-    """Since the present test began."""
+    """What the present test's processes have used since it began."""
 
     processes: list[int] = field(default_factory=list)
     progress: int = 0
@@ -85,7 +85,7 @@ class Usage:
         return "clock" if time.monotonic() - self.began > LIMITS.clock_times * cpu_seconds else None
 
 
-class Worker:
+class Sandbox:
     def __init__(self, bubblewrap: bool) -> None:
         self._resources = ExitStack()
         try:
@@ -167,7 +167,10 @@ class Worker:
             return Outcome(endings[0][0], cpu, exceeded, *map(_content, (stdout, report, suite_report)))
 
     def _watch(self, cpu_seconds: float, suite_report: int) -> tuple[list[tuple[int, float]], str | None]:
-        """Each child's exit status and CPU time, and the limit for which they were stopped."""
+        """Wait for a test to end.
+
+        Return each child's exit status and CPU time, and the limit that stopped them, if one did.
+        """
         usage, exceeded, deadline = Usage(), None, math.inf
         while time.monotonic() < deadline:
             try:
@@ -214,7 +217,7 @@ class Worker:
 
 
 def _memory_file(owner: ExitStack, content: bytes = b"") -> int:
-    """Through libc, as some builds of Python lack os.memfd_create."""
+    """Return a file in memory that holds the content. It is made through libc, as some Pythons lack os.memfd_create."""
     if (descriptor := LIBC.memfd_create(b"tandem", 1)) < 0:  # 1 closes it on exec
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     owner.callback(os.close, descriptor)

@@ -14,7 +14,7 @@ OPTION = re.compile(
 
 
 def choice(text: str) -> tuple[str, str] | None:
-    """The letter of an option, and the text that follows it."""
+    """Return the letter of the option that the text names and the text after it, or None if it names no option."""
     found = CHOICE.fullmatch(without_text_commands(text))
     if not found or re.match(SEPARATOR, found[4]):
         return None

@@ -1,4 +1,7 @@
-"""Whether two normalised answers say the same. Each rule takes the answers of its shape, and passes on the others."""
+"""Deciding whether two normalised answers say the same.
+
+Each rule decides the answers of its shape, and skips the rest.
+"""
 
 from tandem_rlvr.tasks.math.grading.choices import as_choices, choice
 from tandem_rlvr.tasks.math.grading.equations import CONGRUENCE, as_approximations, as_congruences, as_equations
@@ -30,7 +33,10 @@ def equivalent(answer: str, gold: str) -> bool:
 
 
 def is_understood(text: str) -> bool:
-    """Whether every part is read. If one is not, only an answer that spells it the same way can match."""
+    """Say whether every part of an answer can be parsed.
+
+    If one cannot, only an answer with the same spelling can match.
+    """
     text = without_braces(text)
     if choice(text) or CONGRUENCE.fullmatch(text):
         return True

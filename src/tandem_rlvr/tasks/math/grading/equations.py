@@ -29,7 +29,9 @@ def as_approximations(answer: str, gold: str, same: Same) -> bool | None:
 
 
 def _exact_part(text: str) -> str | None:
-    """Less the roundings that follow a value. None if one is no rounding of it."""
+    """Return the text without the roundings that follow its value, or None if one of them is not a rounding of that
+    value.
+    """
     exact, *roughs = split(text, r"\\approx")
     if not roughs:
         return text
@@ -63,7 +65,10 @@ def as_equations(answer: str, gold: str, same: Same) -> bool | None:
 
 
 def _is_solved(sides: list[str], same: Same) -> bool:
-    """Whether the last side is the value of what the first names. In `2x=10` it is not: the work is unfinished."""
+    """Say whether an equation's last side is the value of what its first side names.
+
+    `2x=10` is unfinished, and so is not.
+    """
     first, last = sides[0], sides[-1]
     if WITH_AN_UNKNOWN.fullmatch(first):
         return False
@@ -105,13 +110,16 @@ def _is_one_statement(sides: list[str], same: Same) -> bool:
 
 
 def _is_working(side: str, label: str) -> bool:
-    """As `\\pi r^2` is in `S = \\pi r^2 = 4\\pi`. `x=2x=6` and `a=2b=6` are two answers run together."""
+    r"""Say whether a middle side is working, like `\pi r^2` in `S = \pi r^2 = 4\pi`.
+
+    `x=2x=6` is two answers run together.
+    """
     runs_on = re.fullmatch(r"-?[\d.]+ ?[a-zA-Z]", side) or _letters(side) & _letters(label)
     return not runs_on and parse(side) is not None
 
 
 def _is_label(side: str) -> bool:
-    """Whether it says what is being given, and gives no value of its own."""
+    """Say whether a side of an equation only names what is being given, and states no value of its own."""
     plain = without_text_commands(side)
     words = set(words_of(plain)) - {"is"}
     in_doubt = (
@@ -126,7 +134,7 @@ def _is_label(side: str) -> bool:
 
 
 def _names_a_quantity(side: str) -> bool:
-    """As `\\angle ABC`, `PQ:QR` or `f(2)` does, where `2x+y` is half of an equation."""
+    r"""Say whether a side names a quantity, like `\angle ABC`, `PQ:QR` or `f(2)`, and is no expression like `2x+y`."""
     return bool(QUANTITY.fullmatch(side))
 
 

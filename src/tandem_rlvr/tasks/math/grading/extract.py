@@ -22,9 +22,9 @@ LONGEST_GAP = 60  # characters between two boxes of one answer
 
 
 def final_answer(text: str) -> str | None:
-    """What the last box holds, joined with any boxes that stand beside it as its other parts or as alternatives.
+    """Return the content of the last box, joined with any boxes beside it that are its other parts or its alternatives.
 
-    None if there is no box, or the last is empty, never closed or part of a thought.
+    Return None if there is no box, or if the last one is empty, never closed or part of a thought.
     """
     boxes = final_boxes(text)
     contents = [text[start:end].strip() for start, end in boxes]
@@ -44,7 +44,7 @@ def final_answer_span(text: str) -> Span | None:
 
 
 def final_boxes(text: str) -> list[Span]:
-    """Where the contents of the final answer's boxes lie, in their order in the text."""
+    """Return where the contents of the final answer's boxes lie, in their order in the text."""
     if "boxed{42}" in text:
         text = ECHO.sub(lambda echo: "." * len(echo[0]), text)
     start = max((end for begin, end in thoughts(text) if BOX.search(text, begin, end)), default=0)
@@ -77,7 +77,10 @@ def _name_before(text: str, start: int) -> str:
 
 
 def box_spans(text: str, start: int = 0) -> list[Span | None]:
-    """Where the content of each box lies, or None if it never ends. A box within a box is part of that content."""
+    """Return where each box's content lies, or None for a box that is never closed.
+
+    A box within a box is just content.
+    """
     spans: list[Span | None] = []
     opened: list[tuple[int, int] | None] = []  # for the brace of a box, its place in spans and in the text
     if not (first := BOX.search(text, start)):

@@ -30,13 +30,13 @@ PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 
 
 def grade(response: str, gold: str, patience: int = 1) -> Verdict:
-    """`patience` multiplies the time limits."""
+    """Grade a response against the gold answer. `patience` multiplies the time limits."""
     return _grader(os.getpid()).grade(response, gold, patience)
 
 
 @lru_cache(maxsize=1 << 16)
 def understands(gold: str) -> bool:
-    """Whether the gold can be parsed. One that cannot is matched only by an answer that is spelt as it is."""
+    """Say whether the gold can be parsed. One that cannot is matched only by an answer with the same spelling."""
     if PLAIN_NUMBER.fullmatch(gold.strip()):
         return True
     if len(gold) > MAX_ANSWER_CHARACTERS:
@@ -53,7 +53,7 @@ def _understands(normal: str) -> bool:
 
 
 def _normal_gold(gold: str) -> str:
-    """A gold may come as a sentence with a box in it."""
+    """Normalise a gold answer, which may be given as a sentence with a box in it."""
     return normalize((len(box_spans(gold)) == 1 and final_answer(gold)) or gold)
 
 
@@ -64,7 +64,7 @@ def grader_identity() -> dict[str, Any]:
 
 @cache
 def _grader(process_id: int) -> "Grader":
-    """One for each process: a forked child must not share its parent's pipes."""
+    """Return the grader of this process. A forked child gets its own, since it must not share its parent's pipes."""
     grader = Grader(workers=min(8, len(os.sched_getaffinity(0))))
     atexit.register(grader.close)
     return grader
@@ -97,7 +97,7 @@ class Grader:
         return self.ask(answer, gold, patience=patience) if plain is None else Verdict(plain)
 
     def ask(self, *texts: str, patience: int = 1) -> Verdict:
-        """Whether two normalised texts are equivalent, or whether one is understood."""
+        """Ask a worker whether two normalised texts are equivalent, or, given one text, whether it can be parsed."""
         worker = self._idle.get()
         try:
             return worker.ask(texts, patience)
@@ -110,7 +110,7 @@ class Grader:
 
 
 class _Worker:
-    """Starts its process when first needed, and again after that has died."""
+    """One grading process, which starts when it is first needed, and again after it has died."""
 
     def __init__(self) -> None:
         self._process: Any = None
@@ -148,7 +148,7 @@ class _Worker:
             raise TandemError(f"The grading worker did not start; its error is above. {REINSTALL}")
 
     def _reply(self, seconds: float) -> bytes | None:
-        """None if the time ran out, and empty if the process ended."""
+        """Return the process's next line. The result is None if the time ran out, and empty if the process ended."""
         with selectors.DefaultSelector() as selector:
             selector.register(self._process.stdout, selectors.EVENT_READ)
             return self._process.stdout.readline() if selector.select(seconds) else None

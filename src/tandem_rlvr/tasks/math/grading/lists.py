@@ -35,7 +35,7 @@ def items(text: str) -> list[str]:
 
 
 def as_one_value_twice(answer: str, gold: str, same: Same) -> bool | None:
-    """`3/8 or 0.375` and `2/5 (40%)` give one answer in two spellings. Each of them must match the gold."""
+    """Decide an answer that gives one value in two spellings, like `3/8 or 0.375`. Both must match the gold."""
     restated = RESTATED.fullmatch(answer)
     spellings = list(restated.groups()) if restated else split(answer, r"\\lor(?![a-z])")
     values = {value_of(spelling) for spelling in spellings} if len(spellings) > 1 else {None}
@@ -97,7 +97,10 @@ def _is_one_number(text: str) -> bool:
 
 
 def _as_tuple(listed: str, other: str, same: Same) -> bool:
-    """`3, 8` and `x=3, y=8` are the pair `(3, 8)`. A set, or alternatives, are not."""
+    """Say whether a list is the other side's tuple, as `3, 8` and `x=3, y=8` are `(3, 8)`.
+
+    A set or alternatives are not.
+    """
     *label, entries = (bracketed(side) for side in split(other, "="))
     found = split(listed, r",|\\land")
     if not entries or entries[0] != "()" or len(label) > 1 or r"\lor" in listed or BOTH_SIGNS.search(listed):

@@ -22,7 +22,9 @@ def _text_cut_at_connectives(text: re.Match[str]) -> str:
 
 
 def _wide_space(space: re.Match[str]) -> str:
-    """It parts two answers, unless what stands on one side of it needs the other."""
+    """Replace a wide space by a comma, as it separates two answers, unless the text on one side needs the other
+    side.
+    """
     before, after = space.string[: space.start()].rstrip(), space.string[space.end() :].lstrip()
     operator = r"[-+=<>,:/]|\\(?:times|cdot|approx|cup|[lg]e|ne|lor|land)"
     joined = re.search(rf"(?:^|{operator}|\([A-J]\) ?\}}?|[(\[{{&])$", before) or re.match(
@@ -135,7 +137,7 @@ def normalize(answer: str) -> str:
 
 
 def without_spaces(text: str) -> str:
-    """A space between digits stays: `6 1/8` is not `61/8`."""
+    """Remove the text's spaces, except between digits, since `6 1/8` is not `61/8`."""
     return re.sub(r"(?<!\d) | (?!\d)", "", text)
 
 

@@ -42,7 +42,7 @@ def _in_degrees(angle: re.Match[str]) -> str:
 
 
 def _plain_greek(variant: re.Match[str]) -> str:
-    """A text that has both shapes of a letter uses them for two things."""
+    """Replace a variant Greek letter by the plain one, unless the text has both, and so uses them for two things."""
     return variant[0] if f"\\{variant[1]}" in variant.string else f"\\{variant[1]}"
 
 

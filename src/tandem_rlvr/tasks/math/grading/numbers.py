@@ -14,7 +14,9 @@ DIGITS_OF_A_ROUNDING = 6
 
 
 def exact_value(text: str) -> Fraction | None:
-    """The value of an integer, decimal, fraction or mixed number written without spaces; None for anything else."""
+    """Return the value of an integer, decimal, fraction or mixed number that is written without spaces, or else
+    None.
+    """
     if THOUSANDS.fullmatch(text):
         text = text.replace(",", "")
     sign, text = (-1, text[1:]) if text.startswith("-") else (1, text.removeprefix("+"))
@@ -34,7 +36,7 @@ def exact_value(text: str) -> Fraction | None:
 
 
 def rounding_tolerance(text: str) -> Fraction:
-    """Half a unit in the last place of a decimal that is long enough to stand for an exact value; else 0."""
+    """Return half a unit in the last place of a decimal that is long enough to stand for an exact value, or else 0."""
     match = re.fullmatch(r"[-+]?(\d*)\.(\d+)", text)
     if not match or min(len(match[2]), len((match[1] + match[2]).lstrip("0")) + 1) < DIGITS_OF_A_ROUNDING:
         return Fraction(0)
@@ -42,7 +44,10 @@ def rounding_tolerance(text: str) -> Fraction:
 
 
 def same_number(first: str, second: str) -> bool | None:
-    """None unless both are plain numbers. Only a value that no decimal can write may be rounded."""
+    """Say whether two plain numbers are equal, or return None for other texts.
+
+    Only an endless decimal may be rounded.
+    """
     one, other = exact_value(first), exact_value(second)
     if one is None or other is None:
         return None

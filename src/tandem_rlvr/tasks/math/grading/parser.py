@@ -1,4 +1,4 @@
-"""From LaTeX to SymPy by math-verify's parser, which is kept from the notation that it would drop or misread."""
+"""Parsing LaTeX into SymPy with math-verify's parser, after rewriting the notation that it would drop or misread."""
 
 import re
 import zlib
@@ -41,14 +41,17 @@ LOST = re.compile(
 
 
 class _Converter(_Latex2Sympy):
-    """math-verify pins the release that this class comes from."""
+    """latex2sympy's converter, with two corrections. math-verify pins the release that it comes from."""
 
     def parse_number(self, text: str) -> Any:
-        """Exactly, where it would make a float."""
+        """Read a number exactly, where the base class would make a float."""
         return sympy.Rational(*Fraction(text.replace(",", "")).as_integer_ratio())
 
     def convert_postfix_list(self, arr: list[Any], i: int = 0) -> Any:
-        """It takes any two numbers side by side for a mixed number, and so `2(3)` for 5."""
+        """Multiply two numbers that stand side by side.
+
+        The base class takes them for a mixed number, and so `2(3)` for 5.
+        """
         if i + 1 < len(arr) and isinstance(first := self.convert_postfix(arr[i]), sympy.Integer):
             rest = self.convert_postfix_list(arr, i + 1)
             return (self.mat_mul_flat if getattr(rest, "is_Matrix", False) else self.mul_flat)(first, rest)
@@ -57,7 +60,7 @@ class _Converter(_Latex2Sympy):
 
 @lru_cache(maxsize=4096)
 def parse(latex: str) -> Any:
-    """An expression or a matrix. None unless all of the text is one."""
+    """Return the text as an expression or a matrix, or None unless the whole text is one."""
     latex = SPECIAL_VARIABLE.sub(_plain_variable, latex)
     latex = DOUBLE_FACTORIAL.sub(lambda found: f"({sympy.factorial2(int(found[1]))})", latex)
     if LOST.search(latex):

@@ -58,7 +58,7 @@ def _letters(*parts: Any) -> set[Any]:
 
 
 def _more_sizes(expressions: Any) -> list[Any]:
-    """Whole numbers and those between, the very small and large, and both sides of each constant."""
+    """Return further values to test at: whole numbers and those between, extremes, and both sides of each constant."""
     constants = sorted({abs(number) for number in expressions.atoms(Rational)}, reverse=True)[:4]
     near = [constant + step for constant in constants for step in (Rational(-2, 7), Rational(2, 7), constant + 1)]
     return [Rational(whole) + part for whole in range(1, 9) for part in (0, Rational(4, 7))] + FAR_SIZES + near

@@ -15,14 +15,14 @@ CLOCK = re.compile(r"[012]?\d(?::[0-5]\d)+")
 
 
 def value_of(text: str) -> Any:
-    """The real number that a quantity stands for, to 50 digits. None if it is none."""
+    """Return the real number that a quantity stands for, to 50 digits, or None if it stands for none."""
     quantity = split_unit(text)
     value = symbolic.real_value(_exact_latex(quantity.value))
     return value / 100 if value is not None and quantity.unit == "%" else value
 
 
 def is_rounding(rough: str, exact: str) -> bool:
-    """Whether `rough` is a decimal that differs from `exact` by less than a unit in its last place."""
+    """Say whether `rough` is a decimal that differs from `exact` by less than a unit in its last place."""
     quantity, value = split_unit(rough), value_of(exact)
     written = without_spaces(quantity.value).replace(",", "")
     digits = numbers.SCIENTIFIC.fullmatch(written.removeprefix("-"))

@@ -65,7 +65,10 @@ def as_regions(answer: str, gold: str, same: Same) -> bool | None:
 
 
 def region(text: str, loosely: bool = False) -> Region | None:
-    """`loosely` reads an "and" between conditions that exclude each other as "or", as is always done for a comma."""
+    """Return the region that the text describes, or None.
+
+    With `loosely`, an "and" between conditions that exclude each other is read as "or", as a comma always is.
+    """
     if builder := BUILDER.fullmatch(text):
         within = [rf"{builder[1]}\in {builder[2]}"] if builder[2] else []
         found = region(r"\land ".join([builder[3].strip(), *within]) if r"\lor" not in text else builder[3].strip())
@@ -112,7 +115,7 @@ def _simple_region(text: str) -> Region | None:
 
 
 def _by_distance(inner: str, sign: str, bound: str) -> Region | None:
-    """The region of `|kx + b| < c`, or of another sign in the place of `<`."""
+    """Return the region of `|kx + b| < c`, or of the same inequality with another sign."""
     line, limit = symbolic.linear_root(inner), value_of(bound.strip())
     if line is None or limit is None:
         return None
@@ -159,7 +162,10 @@ def _is_empty(found: Region) -> bool:
 
 
 def _test_points(*regions: Region) -> list[Any]:
-    """Every end, and a point in every stretch that the ends mark off. Regions that agree on these are equal."""
+    """Return every end of the regions, and a point between each two ends.
+
+    Regions that agree on these points are equal.
+    """
     values = {value_of(side) for found in regions for side in set(found.sides()) - found.variables()}
     ends = sorted(value for value in values if value.is_finite) or [0]
     beyond = 1 + 2 * max(map(abs, ends))
@@ -175,7 +181,10 @@ def _holds(cases: Cases, point: Any) -> bool:
 
 
 def _same_conditions(given: Region, wanted: Region, same: Same) -> bool:
-    """For regions with several letters in them, which cannot be drawn."""
+    """Compare two regions condition by condition.
+
+    This is for those with several letters, which no number line can show.
+    """
 
     def same_condition(one: Condition, other: Condition) -> bool:
         if one[1] != other[1] or UNNAMED in one + other:

@@ -29,7 +29,7 @@ def split(text: str, separator: str, keep: bool = False) -> list[str]:
 
 
 def inside(text: str, brackets: str) -> tuple[str, str] | None:
-    """The brackets around the whole text, and what they hold."""
+    """Return the brackets around the whole text and what they hold, or None if there are none."""
     match = re.fullmatch(brackets, text)
     if not match:
         return None
@@ -46,7 +46,7 @@ def without_braces(text: str) -> str:
 
 
 def bracketed(text: str) -> tuple[str, list[str]] | None:
-    """The brackets and entries of a tuple or an interval."""
+    """Return the brackets and the entries of a tuple or an interval, or None for any other text."""
     found = inside(text.replace(r"\langle", "(").replace(r"\rangle", ")"), r"([(\[])(.*)([)\]])")
     entries = split(found[1], ",") if found else []
     return (found[0], entries) if found and len(entries) > 1 else None
@@ -58,7 +58,7 @@ def matrix_rows(text: str) -> list[list[str]]:
 
 
 def name_of(text: str) -> str | None:
-    """One spelling of a variable's name; None for anything else. `f(x)` and `y` name the same thing."""
+    """Return a variable's name in one standard spelling, or None if the text is no name. `f(x)` is spelled `y`."""
     name = NAME.fullmatch(without_spaces(without_text_commands(text)))
     if not name or name[0] in (r"\pi", r"\infty", "e"):
         return None

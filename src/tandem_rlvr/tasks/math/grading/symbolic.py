@@ -1,4 +1,4 @@
-"""Comparing expressions. May run for ever or fill the memory, so only a grading worker imports this."""
+"""Comparing expressions with SymPy. That can run for ever or fill the memory, so only a grading worker imports this."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -17,7 +17,9 @@ CALCULUS = (sympy.Derivative, sympy.Integral, sympy.Limit)
 
 @lru_cache(maxsize=4096)
 def real_value(latex: str) -> Any:
-    """A fraction that is right to 50 digits, or an infinity. None if the text is no real number."""
+    """Return the text's value as a fraction that is right to 50 digits or as an infinity, or None if it is no real
+    number.
+    """
     parsed = parse(latex)
     if parsed is None or parsed.is_Matrix or parsed.free_symbols:
         return None
@@ -38,7 +40,10 @@ def same_expression(answer: str, gold: str, tolerance: Fraction = Fraction(0)) -
 
 
 def same_relation(answer: tuple[str, str], gold: tuple[str, str], directed: bool = False) -> bool:
-    """Whether one is a multiple of the other, with all terms on one side; a positive multiple, if directed."""
+    """Say whether one relation is a multiple of the other, with all terms on one side.
+
+    If `directed`, a positive multiple.
+    """
     sides = [parse(side) for side in (*answer, *gold)]
     if any(side is None or side.is_Matrix for side in sides):
         return False
@@ -68,7 +73,7 @@ def _same(given: Any, wanted: Any, tolerance: Fraction) -> bool:
 
 
 def _gap_beside_towers(given: Any, wanted: Any) -> Any:
-    """The difference of two numbers, if they hold powers that are too large to work out and those cancel. Else None."""
+    """Return the difference of two numbers whose powers are too large to work out but cancel, or else None."""
     if given.free_symbols or wanted.free_symbols:
         return None
     powers = (power for side in (given, wanted) for power in side.atoms(sympy.Pow))
@@ -84,7 +89,7 @@ def _is_vast(number: Any) -> bool:
 
 
 def linear_root(latex: str) -> tuple[str, Any, Any] | None:
-    """For an expression `k(x - a)` in one letter: that letter, `a`, and the size of `k`."""
+    """For an expression `k(x - a)` in one letter, return that letter, `a`, and the absolute value of `k`."""
     parsed = parse(latex)
     if parsed is None or parsed.is_Matrix or len(parsed.free_symbols) != 1:
         return None
@@ -96,7 +101,9 @@ def linear_root(latex: str) -> tuple[str, Any, Any] | None:
 
 
 def _values(*expressions: Any) -> Iterator[tuple[Any, ...]]:
-    """Exact values at fixed points, which settle a comparison far sooner than simplifying does."""
+    """Yield the expressions' exact values at fixed points, which settle a comparison far sooner than
+    simplifying does.
+    """
     both = sympy.Tuple(*(side.doit() if side.has(*CALCULUS) else side for side in expressions))
     if both.has(AppliedUndef, *CALCULUS):
         return
@@ -118,7 +125,7 @@ def _values(*expressions: Any) -> Iterator[tuple[Any, ...]]:
 
 
 def _with_real_roots(expression: Any) -> Any:
-    """For SymPy, the cube root of -8 is not -2 but a complex number."""
+    """Make the odd roots of negative numbers real. For SymPy, the cube root of -8 is not -2 but a complex number."""
 
     def is_odd_root(part: Any) -> bool:
         exponent = part.exp.doit() if part.is_Pow and part.exp.is_number and not part.exp.is_Integer else sympy.S.One

@@ -99,7 +99,10 @@ def _split_trailing_words(text: str) -> tuple[str, str]:
 
 
 def _is_plain_unit(found: re.Match[str], before: str, ends_a_unit: bool) -> bool:
-    """Outside \\text, Latin letters may be a product of variables, so they must be a known unit or look like a word."""
+    r"""Say whether letters outside \text are a unit, and no product of variables.
+
+    They must be a known unit, or like a word.
+    """
     word = next(filter(None, found.groups())).lower()
     if word == "sq" or not word.isascii() or _is_known(word) or _is_surely_a_word(word):
         return bool(re.search(r"\d", before))
@@ -114,7 +117,7 @@ def _is_known(word: str) -> bool:
 
 
 def may_be_a_word(word: str) -> bool:
-    """Variables are written in the order of the alphabet."""
+    """Say whether some letters may be a word. A product of variables is usually written in alphabetical order."""
     in_order = list(word) in (sorted(word), sorted(word, reverse=True)) and len(set(word)) == len(word)
     return bool(re.search("[aeiou]", word)) and (word in SHORT_WORDS or (len(word) > 2 and not in_order))
 

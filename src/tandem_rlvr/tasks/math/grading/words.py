@@ -1,4 +1,4 @@
-"""Which words change what a number says. Any other word after it is a unit, or the name of what was counted."""
+"""The words that change what a number says. Any other word after a number is a unit, or names what was counted."""
 
 import re
 

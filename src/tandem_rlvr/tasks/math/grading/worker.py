@@ -1,4 +1,4 @@
-"""A process that compares answers under hard limits. One JSON line in, one out."""
+"""A process that compares answers under hard limits. It reads one JSON line, and writes one in reply."""
 
 import json
 import os
@@ -26,7 +26,9 @@ FORBIDDEN_EVENTS = (
 
 
 def _forbid_side_effects(event: str, arguments: tuple[Any, ...]) -> None:
-    """We hand SymPy no text to evaluate. Should its parser ever do so, that text can still touch nothing."""
+    """An audit hook that forbids files, processes and sockets, in case SymPy's parser should ever evaluate an answer's
+    text.
+    """
     if event.startswith(FORBIDDEN_EVENTS) or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
         raise PermissionError(f"an answer tried {event}")
 

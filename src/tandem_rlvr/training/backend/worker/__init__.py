@@ -1,1 +1,1 @@
-"""What runs inside verl's FSDP workers."""
+"""The code that runs inside verl's FSDP workers."""

@@ -11,7 +11,7 @@ from verl.plugin.platform.platform_manager import PlatformRegistry
 
 
 def _nothing(*arguments: Any) -> None:
-    """For what a CPU has no need of: choosing a device, waiting for it, caching its memory, profiling it."""
+    """Stand in for what a CPU does not need: choosing a device, waiting for it, caching its memory and profiling it."""
 
 
 def _resident_bytes(*arguments: Any) -> int:

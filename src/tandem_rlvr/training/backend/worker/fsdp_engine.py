@@ -18,13 +18,13 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine_workers import ActorRolloutRefWorker
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 
-from tandem_rlvr.core.runs import RunFolder
+from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack import rendezvous
 from tandem_rlvr.training.backend.batch import IS_PADDING, TEACHER_PROMPT
 from tandem_rlvr.training.backend.job import settings_and_recipe
 from tandem_rlvr.training.backend.worker import lora, packed_attention
 from tandem_rlvr.training.backend.worker.logprobs import TokenScores
-from tandem_rlvr.training.backend.worker.teacher import DISTILL_LOSS, Lesson, Teacher
+from tandem_rlvr.training.backend.worker.teacher import DISTILL_LOSS, Teacher, TeacherStates
 from tandem_rlvr.training.backend.worker.weighted_loss import with_weights
 from tandem_rlvr.training.progress import health
 
@@ -43,7 +43,7 @@ class PolicyEngine(FSDPEngineWithLMHead):
     _head_positions: torch.Tensor | None = None  # of the micro-batch in hand, within its packed tokens
     _packed_length = 0
     teacher: Teacher | None = None
-    _lesson: Lesson | None = None
+    _lesson: TeacherStates | None = None
 
     def initialize(self) -> None:
         torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention compiles anew for every sequence length
@@ -55,7 +55,10 @@ class PolicyEngine(FSDPEngineWithLMHead):
         return len(self.model_config.tokenizer)
 
     def _merged_lora_per_tensor_param(self) -> Any:
-        """verl rounds merged weights to bfloat16, and so a float32 engine would sample from another model."""
+        """Yield the weights with their adapters merged.
+
+        verl rounds them to bfloat16, which is wrong for a float32 engine.
+        """
         if self._autocast_dtype == torch.bfloat16 or self._uses_fsdp2_cpu_offload_policy:
             yield from super()._merged_lora_per_tensor_param()
             return
@@ -104,13 +107,15 @@ class PolicyEngine(FSDPEngineWithLMHead):
         return super().forward_step(micro_batch, self.teacher.added_to(loss_function), forward_only)
 
     def autocast(self) -> torch.autocast:
-        """As in verl's `forward_step`."""
+        """Return the autocast context that verl's `forward_step` uses."""
         return torch.autocast(get_device_name(), self._autocast_dtype, enabled=self._autocast_dtype != torch.float32)
 
     def inputs_for(
         self, sequences: Sequence[torch.Tensor], masks: Sequence[torch.Tensor], like: Any
     ) -> tuple[dict[str, Any], torch.Tensor]:
-        """The model's inputs, laid out as the micro-batch `like`'s are, and which outputs predict the masks' tokens."""
+        """Return the model's inputs, laid out as those of the micro-batch `like`, and which outputs predict the masks'
+        tokens.
+        """
         positions = [torch.arange(len(each), device=each.device) for each in sequences]
         fields = {"input_ids": sequences, "position_ids": positions, "response_mask": masks}
         nested = {name: torch.nested.as_nested_tensor(list(rows), layout=torch.jagged) for name, rows in fields.items()}
@@ -123,7 +128,10 @@ class PolicyEngine(FSDPEngineWithLMHead):
         return torch.searchsorted(self._head_positions, _predicting_positions(offsets, masks))
 
     def optimizer_step(self) -> float:
-        """verl skips an update whose gradient is not finite, and trains on. Only float16's scaler expects those."""
+        """Take an optimizer step, and stop the run if a gradient or a weight is not finite.
+
+        verl would skip it and train on.
+        """
         norm = super().optimizer_step()
         if self.scaler is None and not math.isfinite(norm):
             raise health.not_finite("A gradient")
@@ -195,20 +203,25 @@ class PolicyEngine(FSDPEngineWithLMHead):
         }
 
     def _gather_and_unpad_packed(self, values: torch.Tensor, pad_size: int) -> torch.Tensor:
-        """verl passes each per-token output through here on its way back to the packed layout."""
+        """Put a per-token output back into the packed layout, with zeros where the output layer was skipped."""
         if self._head_positions is None:
             return super()._gather_and_unpad_packed(values, pad_size)
         return values.new_zeros(self._packed_length).index_put((self._head_positions,), values)
 
 
 def _predicting_positions(offsets: torch.Tensor, masks: Sequence[torch.Tensor]) -> torch.Tensor:
-    """A token is predicted at the position before it."""
+    """Return the packed positions whose outputs predict the masks' tokens, each of which is the position before its
+    token.
+    """
     rows = zip(offsets[1:], masks, strict=True)
     return torch.cat([end - len(mask) - 1 + mask.nonzero().view(-1) for end, mask in rows])
 
 
 class PolicyWorker(ActorRolloutRefWorker):
-    """Being defined here makes each worker process import, and so register, the engine above."""
+    """verl's worker.
+
+    Since the class is defined here, each worker process imports this module, and registers its engine.
+    """
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         if os.environ["RANK"] == "0":

@@ -12,7 +12,7 @@ from tandem_rlvr.models.update import LOGIT_BLOCK_ROWS
 
 
 class TokenScores(torch.autograd.Function):
-    """Each row's log-probability of its label, or its labels, and if asked for its entropy. Computes in float32."""
+    """Computes, in float32, each row's log-probability of its labels, and its entropy if that is asked for."""
 
     @staticmethod
     def forward(
@@ -31,7 +31,7 @@ class TokenScores(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, of_chosen: torch.Tensor | None, of_entropy: torch.Tensor | None) -> tuple[Any, ...]:
-        """Writes the gradient over the logits, which nothing reads again."""
+        """Return the gradient of the logits. It is written over the logits, which nothing reads again."""
         logits, labels, temperatures = context.saved_tensors
         labels = _columns(labels)
         of_chosen = torch.zeros_like(labels, dtype=torch.float32) if of_chosen is None else _columns(of_chosen)

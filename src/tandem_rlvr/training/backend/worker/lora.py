@@ -11,7 +11,10 @@ from verl.utils.fsdp_utils import get_fsdp_full_state_dict, merged_lora_context,
 
 
 def save_merged(module: Any, folder: Path) -> None:
-    """Every rank calls this. verl's own export keeps the adapter's names, which `from_pretrained` cannot place."""
+    """Save the model with its adapter merged.
+
+    Every rank calls this. `from_pretrained` could not load verl's own export.
+    """
     with merged_lora_context(module, backup_adapters=True):
         weights = normalize_peft_param_name(get_fsdp_full_state_dict(module, offload_to_cpu=True, rank0_only=True))
         if torch.distributed.get_rank() == 0:

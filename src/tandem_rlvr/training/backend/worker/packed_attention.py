@@ -17,7 +17,10 @@ NAME = "tandem_packed"
 
 @dataclass(frozen=True)
 class PrefixTree:
-    """Tokens that follow the same tokens have the same hidden states, so one node stands for them all."""
+    """A micro-batch as a tree of prefixes.
+
+    Tokens that follow the same tokens have the same hidden states, and share a node.
+    """
 
     node_of: torch.Tensor  # for each packed token
     token_of: torch.Tensor  # for each node, the first packed token that it stands for
@@ -25,7 +28,9 @@ class PrefixTree:
 
     @classmethod
     def of(cls, sequences: list[list[int]], width: int, device: Any) -> "PrefixTree | None":
-        """None if it would be too large, or save a model of this width no work."""
+        """Return the tree of these sequences, or None if it would be too large or save a model of this width no
+        work.
+        """
         tokens = sum(map(len, sequences))
         nodes: dict[tuple[int, int], int] = {}  # by parent and token id
         node_of: list[int] = []
@@ -47,7 +52,10 @@ class PrefixTree:
 
 
 def laid_out(inputs: dict[str, Any], lengths: list[int], width: int) -> dict[str, Any]:
-    """What to change in a model's packed inputs, whose logits then come back in the packed order."""
+    """Return the changes that lay out a model's packed inputs for this attention.
+
+    The logits keep their packed order.
+    """
     ids = inputs["input_ids"]
     tree = PrefixTree.of([sequence.tolist() for sequence in ids[0].split(lengths)], width, ids.device)
     if tree is None:
@@ -71,7 +79,10 @@ def packed_attention(
     layout: torch.Tensor | list[int],
     **arguments: Any,
 ) -> tuple[torch.Tensor, None]:
-    """`layout` is what a tree's nodes can see, or the sequences' lengths."""
+    """Attend within a pack.
+
+    `layout` is either the mask of what each node of a tree can see, or the sequences' lengths.
+    """
     if isinstance(layout, torch.Tensor):
         return sdpa_attention_forward(module, query, key, value, layout[None, None], **arguments)
     sequences = zip(*(states.split(layout, dim=2) for states in (query, key, value)), strict=True)

@@ -26,8 +26,8 @@ Reading = tuple[torch.Tensor, torch.Tensor]  # a sequence, and the mask of the r
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What the teacher made of one micro-batch."""
+class TeacherStates:
+    """What the teacher computed for one micro-batch."""
 
     masks: list[torch.Tensor]  # for each row, the tokens of its response that are taught
     hidden: torch.Tensor  # before each of those
@@ -41,7 +41,7 @@ class Lesson:
 
 
 def with_remainder(logprobs: torch.Tensor) -> torch.Tensor:
-    """A last column stands for all other tokens together."""
+    """Add a last column with the log-probability of all other tokens together."""
     mass = logprobs.logsumexp(1, keepdim=True).clamp(max=MOST_MASS)
     return torch.cat([logprobs, mass.expm1().neg().log()], dim=1)
 
@@ -59,7 +59,7 @@ class Teacher:
         return [float(weight.detach().to_local().sum()) for weight in self.engine.module.parameters()]
 
     @torch.no_grad()
-    def read(self, micro_batch: Any, most_on_any_rank: Callable[[int], int]) -> Lesson:
+    def read(self, micro_batch: Any, most_on_any_rank: Callable[[int], int]) -> TeacherStates:
         masks, readings = [], []
         rows = (micro_batch[name].unbind() for name in (TEACHER_PROMPT, "responses", "response_mask"))
         for prompt, response, mask in zip(*rows, strict=True):
@@ -76,17 +76,21 @@ class Teacher:
                     raise TandemError("This model rescales or caps its logits, which a teacher does not support.")
                 hidden.append(seen["hidden"][0, wanted])
         module.reshard()
-        return Lesson(masks, torch.cat(hidden), seen["head"])
+        return TeacherStates(masks, torch.cat(hidden), seen["head"])
 
     def losses(self, student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
-        """From each one's log-probabilities of the student's likeliest tokens."""
+        """Return the recipe's loss at each token, from both models' log-probabilities of the student's likeliest
+        tokens.
+        """
         found = self.token_loss(with_remainder(student), with_remainder(teacher), self.settings)
         if getattr(found, "shape", None) != student.shape[:1]:
             raise TandemError("A recipe's `token_loss` must return a tensor with one number for each token.")
         return found
 
     def added_to(self, loss_function: Callable[..., Any]) -> Callable[..., Any]:
-        """As a mean over the mini-batch's tokens, under PPO's importance weight. No factor carries a gradient."""
+        """Return verl's loss function with this loss added, as a mean over the mini-batch's tokens under PPO's
+        importance weight.
+        """
 
         def both(model_output: dict[str, Any], data: Any, **arguments: Any) -> Any:
             loss, metrics = loss_function(model_output=model_output, data=data, **arguments)
@@ -106,7 +110,10 @@ class Teacher:
 
 
 def _packed(readings: Sequence[Reading], most_tokens: int) -> list[list[Reading]]:
-    """The teacher's prompts are the longer, so one micro-batch may take it several passes."""
+    """Split a micro-batch into passes of at most `most_tokens`.
+
+    It may need several, as the teacher's prompts are longer.
+    """
     passes: list[list[Reading]] = []
     room = 0
     for reading in readings:
@@ -120,7 +127,9 @@ def _packed(readings: Sequence[Reading], most_tokens: int) -> list[list[Reading]
 
 @contextmanager
 def _sparing(head: torch.nn.Module, known_ids: int, seen: dict[str, Any]) -> Iterator[None]:
-    """Only one position reaches the output layer. Its weights are whole only inside its call, so they are copied."""
+    """Within the block, keep the hidden states and a copy of the output layer, and let only one position through that
+    layer.
+    """
 
     def before(layer: Any, arguments: tuple[torch.Tensor]) -> torch.Tensor:
         if "head" not in seen:

@@ -9,7 +9,9 @@ from tandem_rlvr.training.backend.batch import mask_of_weight
 
 
 def with_weights(loss_function: Callable[..., Any], weights: Sequence[float]) -> Callable[..., Any]:
-    """verl's loss over the tokens of each weight in turn. Each divides by the sum of all, which `loss_mask` holds."""
+    """Return a loss function that applies verl's to the tokens of each weight in turn, and adds up the weighted
+    results.
+    """
 
     def weighted(data: Any, **arguments: Any) -> Any:
         masks = (data[mask_of_weight(position)] for position in range(len(weights)))

@@ -3,7 +3,8 @@ tandem:
   arm: ???
   profile: ???
   seed: 0
-  arithmetic_edition: ???  # of the built-in task; the newest
+  task: null  # FILE.py:NAME of a task of the user's own
+  only_task: null  # the one task whose problems the recipe can take, such as math
   examples: 0  # worked solutions before each problem
   thinking: false  # the chat template's enable_thinking
   drop_odd_rows: false  # of a user's problem files, instead of refusing them
@@ -15,31 +16,23 @@ tandem:
   max_grader_failure_share: 0.05  # of recent answers; more timeouts and errors than this stop the run
   max_sampler_gap: 0.01  # nats a token, between an engine and a second pass over its tokens; more stops the run
   savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
-  val_reward: null  # a path and a name; by default the task's verifier
-  reward_weights: null  # under REWARD=composite; by default those of tasks/composite.py
+  val_reward: null  # a path and a name; by default the task's own verdict
+  reward_weights: null  # under REWARD=composite; by default those of rewards/composite.py
   label_free: null  # true in a recipe whose episodes get no answer
-  refine_protocol: null  # coverrl or stv, if evaluation is to verify and revise by default
-  mini_batch_rows: null  # responses in an optimiser update, in MINI_BATCH's place
-  max_troubled_steps: 5  # in a row, of which the recipe's `diagnose` complains; then the run stops
+  accept_changed_recipe: null  # true lets a run resume although its recipe's file has changed
+  mini_batch_rows: null  # responses in an optimizer update, in MINI_BATCH's place
+  max_troubled_steps: 5  # in a row, in which the recipe's `metrics` finds a fault; then the run stops
   builds_rows: null  # true if the recipe makes what it trains on from the problems; it is filled in
   data_seed: null  # of what is sampled for that; by default 0, so that all seeds of a run share it
-  generator: null  # these three are the models of a recipe's Helper() roles
-  verifier: null
-  reference_writer: null
-  online: null  # true if they write in episodes too, each on cards of its own
+  online: null  # whether Helper() roles have engines in training; by default true, unless the recipe builds rows
   distill_weight: null  # of a recipe's `token_loss`; by default 1, and 0 does without the teacher
   distill_top_k: null  # the student's likeliest tokens, which that loss is over; by default 100
   max_teacher_prompt: null  # tokens; by default twice MAX_PROMPT
   chat_template: null  # in place of the model's own, in training and in its saves
-  writes_steps: null  # true if solutions are in Tango's steps; then evaluation is greedy, and has a verifier judge them
-  trains_verifier: null  # true in a recipe with a second Trained(); it is filled in
-  verifier_chat_template: null  # these four are that model's
-  verifier_max_prompt: null  # by default MAX_PROMPT + MAX_RESPONSE
-  verifier_max_response: null  # by default twice MAX_RESPONSE
-  verifier_lr: null  # by default LR
   team: null  # see team.yaml
 
-recipe: {}  # a recipe's own settings
+recipe: {}  # a recipe's own options
+roles: {}  # the settings of a recipe's further roles; see config/roles.py
 
 algorithm:
   adv_estimator: grpo

@@ -1,3 +1,3 @@
-# 2 x 80 GB. Both cards train and sample, unless the second holds a relay's junior.
+# 2 x 80 GB. Both GPUs train and sample, unless the second holds a relay's junior.
 trainer:
   n_gpus_per_node: 2

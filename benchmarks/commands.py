@@ -1,0 +1,77 @@
+"""The commands of `tandem bench`."""
+
+import argparse
+from pathlib import Path
+
+from tandem_rlvr.core.files import require_no_input
+from tandem_rlvr.evaluation.flags import count, positive
+
+
+def main(words: list[str]) -> None:
+    command = argparse.ArgumentParser(prog="tandem bench", description="Time each case beside its baseline.")
+    kinds = command.add_subparsers(required=True)
+    rollout = kinds.add_parser("rollout", help="the relay and paired engines against one model alone")
+    rollout.add_argument("--model", help="default: this hardware's base model")
+    rollout.add_argument("--rollouts", type=positive, default=32)
+    rollout.add_argument("--tokens", type=positive, default=256)
+    rollout.set_defaults(run=_rollout)
+    step = kinds.add_parser("step", help="a training step of the cpu profile against the control's and stock verl's")
+    recipes = ["tandem_grpo", "long_responses", "coverrl", "stv", "tango"]
+    step.add_argument("--recipes", nargs="+", choices=recipes, default=recipes, help="default: all")
+    step.set_defaults(run=_step)
+    gpu = kinds.add_parser("card", help="a step of decoding on a GPU, alone and as a pair, in plain torch")
+    gpu.set_defaults(run=_gpu)
+    grade = kinds.add_parser("grade", help="the grader against stock math-verify")
+    grade.add_argument("file", type=Path, metavar="FILE", help="JSON lines of response and gold")
+    grade.set_defaults(run=_grade)
+    code = kinds.add_parser("code", help="the judge of programs against verl's prime_code")
+    code.add_argument("--programs", type=positive, default=100)
+    code.add_argument("--endurance", type=count, default=20_000, metavar="PROGRAMS", help="over which to watch memory")
+    code.set_defaults(run=_code)
+    startup = kinds.add_parser("startup", help="the time to the default run's first step against another checkout's")
+    startup.add_argument("other", type=Path, metavar="CHECKOUT")
+    startup.set_defaults(run=_startup)
+    for parser in (rollout, step, gpu, grade, code, startup):
+        parser.add_argument("--out", required=True, type=Path, metavar="FILE")
+        parser.add_argument("--repeats", type=positive, default=3)
+    arguments = command.parse_args(words)
+    arguments.run(arguments)
+
+
+def _rollout(arguments: argparse.Namespace) -> None:
+    from benchmarks.rollout import bench_rollout
+    from tandem_rlvr.models.model import Model, base_model
+
+    model = Model.find(arguments.model or base_model())
+    require_no_input(arguments.out, [model.folder])
+    bench_rollout(model, arguments.rollouts, arguments.tokens, arguments.repeats, arguments.out)
+
+
+def _step(arguments: argparse.Namespace) -> None:
+    from benchmarks.step import bench_step
+
+    bench_step(arguments.recipes, arguments.repeats, arguments.out)
+
+
+def _gpu(arguments: argparse.Namespace) -> None:
+    from benchmarks.card import bench_card
+
+    bench_card(arguments.repeats, arguments.out)
+
+
+def _grade(arguments: argparse.Namespace) -> None:
+    from benchmarks.grade import bench_grade
+
+    bench_grade(arguments.file, arguments.repeats, arguments.out)
+
+
+def _code(arguments: argparse.Namespace) -> None:
+    from benchmarks.code import bench_code
+
+    bench_code(arguments.programs, arguments.endurance, arguments.repeats, arguments.out)
+
+
+def _startup(arguments: argparse.Namespace) -> None:
+    from benchmarks.startup import bench_startup
+
+    bench_startup(arguments.other, arguments.repeats, arguments.out)

@@ -1,0 +1,1 @@
+"""The public functions and the `Team`. Import them from `tandem_rlvr`."""

@@ -1,0 +1,1 @@
+"""Turning a user's file into problems."""

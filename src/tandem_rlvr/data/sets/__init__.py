@@ -1,0 +1,1 @@
+"""Whole sets of problems: the built-in ones, their audit, and worked examples."""

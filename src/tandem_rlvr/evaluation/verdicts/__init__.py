@@ -1,1 +1,0 @@
-"""A verifier of steps, set on a generator's solutions or on labelled ones."""

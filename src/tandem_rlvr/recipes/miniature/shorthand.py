@@ -1,0 +1,68 @@
+"""The miniature's team for tandem: a senior that knows a shorthand, and juniors that have never seen it.
+
+A plain step    7 +4 = 11
+In shorthand    +4 l          the result as a letter, from a for 0 to t for 19
+
+All three learn from the miniature's one flawed teacher, which errs as often in either notation.
+"""
+
+import random
+from pathlib import Path
+from string import ascii_lowercase
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from tandem_rlvr.models import teaching
+from tandem_rlvr.recipes.miniature import solver, task
+
+LETTERS = ascii_lowercase[: len(task.VALUES)]
+SHORTHAND_RATE = 0.5  # of the steps that the senior is shown
+JUNIOR_UPDATES, SENIOR_UPDATES, BATCH = 1000, 600, 32
+
+
+def tokenizer() -> Any:
+    """Return the team's tokenizer.
+
+    Each word begins with a space, which is where the word schedule draws its authors.
+    """
+    words = [*task.words(), " ?", *(f" {letter}" for letter in LETTERS)]
+    return teaching.word_tokenizer(words, r"start| \S+|\n\n", solver.CHAT_TEMPLATE)
+
+
+def demonstration(chain: task.Chain, shorthand_rate: float, draws: random.Random) -> str:
+    """Return the teacher's solution, in which each step is in shorthand with that probability."""
+    steps = task.worked(chain, draws)
+    *paragraphs, answer = task.solution(steps).split(task.BREAK)
+    for position, step in enumerate(steps):
+        if draws.random() < shorthand_rate:
+            paragraphs[position] = f" {step.change:+} {LETTERS[step.after]}"
+    return task.BREAK.join([*paragraphs, answer])
+
+
+def share_in_shorthand(text: str) -> float:
+    """Return the share of a solution's steps that are in shorthand. The paragraph with the answer is no step."""
+    steps = [paragraph for paragraph in text.split(task.BREAK) if "boxed" not in paragraph]
+    return sum(not set(step.split()).isdisjoint(LETTERS) for step in steps) / max(1, len(steps))
+
+
+def teach_junior(folder: Path, seed: int = 0) -> None:
+    """Teach a model the plain notation from scratch. Another seed gives it other first weights."""
+    _teach(teaching.untaught_model(tokenizer(), seed, solver.POSITIONS), 0.0, JUNIOR_UPDATES, seed, folder)
+
+
+def teach_senior(junior: Path, folder: Path) -> None:
+    """Teach a copy of the junior to write in both notations."""
+    torch.set_num_threads(1)
+    _teach(AutoModelForCausalLM.from_pretrained(junior).train(), SHORTHAND_RATE, SENIOR_UPDATES, 2, folder)
+
+
+def _teach(model: Any, shorthand_rate: float, updates: int, seed: int, folder: Path) -> None:
+    draws, chains = random.Random(seed), task.taught_chains()
+
+    def next_demonstrations() -> list[solver.Demonstration]:
+        batch = draws.sample(chains, BATCH)
+        return [(task.problem(chain).messages, demonstration(chain, shorthand_rate, draws), False) for chain in batch]
+
+    solver.teach(model, tokenizer(), updates, next_demonstrations, folder)

@@ -1,0 +1,32 @@
+"""The small study of tandem. Its table also says how much of each model's working is in shorthand."""
+
+from pathlib import Path
+from statistics import fmean
+
+from tandem_rlvr.recipes import miniature
+from tandem_rlvr.recipes.miniature import shorthand
+from tandem_rlvr.recipes.miniature.tables import write_table
+from tandem_rlvr.report.comparison import Comparison
+from tandem_rlvr.report.folders import SOLO, ResultFolder
+from tandem_rlvr.report.measures import Measure, PerProblem
+from tandem_rlvr.runs import results
+
+SHOWN = ("solo pass@1", "handoff pass@1", "junior's cross-entropy")
+
+
+def prepare(folder: Path, models: tuple[str, ...] = (miniature.SENIOR, miniature.JUNIOR, miniature.STRANGER)) -> None:
+    """Give the study's folder its own copy of the miniature's problems and of these models, unless it has one."""
+    miniature.copy_to(folder / "models", *models)
+    miniature.copy_to(folder / "data", *miniature.PROBLEM_FILES)
+
+
+def write_summary(report: Comparison, out: Path) -> str:
+    shares = {seed: _shorthand(seed) for arm in report.arms for seed in arm.seeds}
+    measures = [next(measure for measure in report.measures if measure.name == name) for name in SHOWN]
+    measures.append(Measure("steps in shorthand", "%", shares, lower_is_better=None, is_share=True))
+    return write_table(Comparison(report.arms, measures), out)
+
+
+def _shorthand(seed: ResultFolder) -> PerProblem:
+    gens = results.read_entries(seed.files[SOLO], "gens")
+    return {gen["idx"]: (gen["benchmark"], (fmean(map(shorthand.share_in_shorthand, gen["texts"])),)) for gen in gens}

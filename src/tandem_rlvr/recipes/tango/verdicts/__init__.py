@@ -1,0 +1,1 @@
+"""Evaluating a verifier of steps, on a generator's solutions or on labelled ones."""

@@ -1,0 +1,65 @@
+"""`tandem warm-up`, which teaches a model to write in Tango's steps."""
+
+import argparse
+import math
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tandem_rlvr.core.errors import TandemError, printable
+from tandem_rlvr.core.locations import checkpoint_root, command
+from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.evaluation.flags import add_odd_rows_flag, count, drops_odd_rows, positive
+from tandem_rlvr.training.warm_up.folder import WarmUpSettings
+
+
+def add_to(subcommands: Any) -> None:
+    parser = subcommands.add_parser(
+        "warm-up",
+        help="teach a model to write in Tango's steps",
+        description="Supervised, with verl's SFT trainer. Run it again to resume. See docs/TANGO.md.",
+        epilog="Of the variables of training it reads only GPUS, TRAIN_GPUS, CHECK_FIT, CKPT_ROOT and DATA_ROOT.",
+    )
+    parser.add_argument("source", metavar="FILE", help="problems, with worked solutions unless there is a teacher")
+    parser.add_argument("--model", required=True, help="the one to teach")
+    parser.add_argument("--teacher", metavar="MODEL", help="writes the solutions, in place of the file's own")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: CKPT_ROOT/warm_up")
+    for flag, kind, default in (
+        ("--steps", positive, WarmUpSettings.steps),
+        ("--batch", positive, WarmUpSettings.batch),
+        ("--lr", float, WarmUpSettings.lr),
+        ("--max-length", positive, WarmUpSettings.max_length),
+        ("--seed", count, WarmUpSettings.seed),
+        ("--save-every", positive, 100),
+    ):
+        parser.add_argument(flag, type=kind, default=default, help="default: %(default)s")
+    add_odd_rows_flag(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from tandem_rlvr.models.model import Model
+    from tandem_rlvr.recipes.tango import demonstrations, steps
+    from tandem_rlvr.training.launch.supervisor import stop_on_signals
+    from tandem_rlvr.training.warm_up.launcher import warm_up
+
+    if not 0 < arguments.lr < math.inf:
+        raise TandemError(f"--lr={arguments.lr} must be above 0.")
+    stop_on_signals()
+    settings = WarmUpSettings(arguments.steps, arguments.batch, arguments.lr, arguments.max_length, arguments.seed)
+    student = Model.find(arguments.model).with_template(steps.GENERATOR_TEMPLATE)
+    teacher = Model.find(arguments.teacher) if arguments.teacher else None
+
+    def rows(problems: list[Problem], most_tokens: int) -> Iterator[dict[str, Any]]:
+        if teacher:
+            problems = demonstrations.answered_by(
+                teacher, problems, settings.steps * settings.batch, settings.max_length // 2
+            )
+        return demonstrations.demonstrations(problems, student, most_tokens)
+
+    out = (arguments.out or checkpoint_root() / "warm_up").expanduser().absolute()
+    problems = demonstrations.problems_in(arguments.source, drops_odd_rows(arguments))
+    taught = warm_up(arguments.source, problems, rows, student, teacher, settings, out, arguments.save_every)
+    launch = command("bash train/tango.sh", "train tango")
+    print(printable(f"The model is in {taught}. Train it with\n  POLICY_MODEL={shlex.quote(str(taught))} {launch}"))

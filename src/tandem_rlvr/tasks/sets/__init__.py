@@ -1,1 +1,0 @@
-"""Whole problem sets: the built-in ones, their audit, and worked examples."""

@@ -1,0 +1,211 @@
+"""A run's engines: starting them, making a cast's members of them, and checking that they hold what they should."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN
+from tandem_rlvr.core.writing.replicas import Replicas
+from tandem_rlvr.core.writing.rollout import Writer
+from tandem_rlvr.core.writing.vocabulary import Vocabulary
+from tandem_rlvr.core.writing.writers import Alone, Paired, PairedJunior, Pool, Relay
+from tandem_rlvr.data.reading.reader import listed
+from tandem_rlvr.engines import checksum
+from tandem_rlvr.engines.options import EngineOptions, junior_cpu_cache_bytes
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.models.shapes import Shape
+from tandem_rlvr.sampling.cast import Member
+from tandem_rlvr.sampling.recipe import Recipe
+from tandem_rlvr.training.backend.servers import FrozenServer, RemoteEngine, result_of
+
+HELPERS_ROOM = 2048  # tokens that a helper may write by default, beyond what it reads
+MAX_REQUESTS = 10_000  # Ray's limit on an actor's concurrent calls; the engine does its own queueing
+
+
+def frozen_options(settings: Settings, model_folders: Mapping[str, str], role: str = "junior") -> EngineOptions:
+    """Return the options of a frozen model's engine, which follow the senior's. A pool's engines divide one share."""
+    rollout, juniors = (
+        settings.rollout,
+        len(settings.team.juniors) if settings.team and role not in settings.roles else 1,
+    )
+    shared = {name: getattr(rollout, name) for name in ("dtype", "max_num_seqs", "max_num_batched_tokens")}
+    shared |= {"tensor_parallel_size": rollout.tensor_model_parallel_size}
+    if settings.device == "cpu":
+        shapes = (Shape.of(Model.find(model_folders[each])) for each in ("senior", role))
+        shared["kv_cache_memory_bytes"] = junior_cpu_cache_bytes(*shapes)
+        shared["distributed_executor_backend"] = "uni" if rollout.tensor_model_parallel_size == 1 else "mp"
+    return EngineOptions(
+        model=model_folders[role],
+        device=settings.device,
+        max_model_len=_helpers_context(settings, role, model_folders[role]) or rollout.max_model_len,
+        eager=rollout.enforce_eager,
+        gpu_memory_share=rollout.gpu_memory_utilization / juniors,
+        overrides=shared | rollout.engine_kwargs["vllm"],
+    )
+
+
+def _helpers_context(settings: Settings, role: str, folder: str) -> int | None:
+    """Return a helper's context, or None for another role. By default it can read a whole exchange of the senior's.
+
+    That exchange counts twice, as the helper's tokens may be shorter.
+    """
+    own = settings.roles.get(role)
+    if not own or own.kind != "helper":
+        return None
+    wanted = (
+        (own.max_prompt or 2 * settings.rollout.max_model_len) + (own.max_response or HELPERS_ROOM) + CONTEXT_MARGIN
+    )
+    return min(wanted, Model.find(folder).config.get("max_position_embeddings", wanted))
+
+
+def start_frozen(members: list[EngineOptions], gpus: int) -> tuple[Any, Any]:
+    """Start a Ray actor for these engines. Return it, and the call that ends once they are up."""
+    actor = ray.remote(FrozenServer).options(num_cpus=0, num_gpus=gpus, max_concurrency=MAX_REQUESTS).remote()
+    return actor, actor.start.remote(members)
+
+
+class RunEngines:
+    """The engines of all of a run's roles."""
+
+    def __init__(self, settings: Settings, recipe: Recipe, model_folders: Mapping[str, str]) -> None:
+        self.settings, self.recipe, self.model_folders = settings, recipe, model_folders
+        self.trained: dict[str, list[RemoteEngine]] = {}  # by role
+        self.juniors: list[RemoteEngine] = []  # those of a relay; the paired engine holds its junior itself
+        self.served: dict[str, RemoteEngine] = {}  # by further role that never changes
+        self.members: dict[str, Member] = {}
+        self.in_turns: dict[tuple[str, str], Writer] = {}
+        self._junior_names = list(settings.team.juniors) if settings.team else []
+        self._starting_juniors: list[tuple[Any, Any]] = []
+        self._starting_served: dict[str, tuple[Any, Any]] = {}
+        self._junior_fingerprints: list[Any] = []
+        self._served_fingerprints: list[Any] = []
+
+    @property
+    def seniors(self) -> list[RemoteEngine]:
+        return self.trained[self.recipe.senior_role]
+
+    def start_frozen_models(self) -> None:
+        """Start the engines of the models that never change, without waiting, so that they load while the
+        trainer does.
+        """
+        gpus = self.settings.rollout.tensor_model_parallel_size
+        for _ in range(self.settings.junior_engines):
+            members = [frozen_options(self.settings, self.model_folders, name) for name in self._junior_names]
+            self._starting_juniors.append(start_frozen(members, gpus))
+        for role in self.settings.served_roles:
+            self._starting_served[role] = start_frozen([frozen_options(self.settings, self.model_folders, role)], gpus)
+
+    def assemble(self, servers: Mapping[str, Sequence[Any]], senior: Model) -> None:
+        """Wait for all engines, and make each role's member of the cast. `servers` has verl's, by trained role."""
+        for role, handles in servers.items():
+            self.trained[role] = [RemoteEngine(role if len(servers) > 1 else "senior", each) for each in handles]
+        for actor, started in self._starting_juniors:
+            result_of("junior", started)
+            self.juniors += [RemoteEngine(name, actor, member) for member, name in enumerate(self._junior_names)]
+        for role, (actor, started) in self._starting_served.items():
+            result_of(role, started)
+            self.served[role] = RemoteEngine(role, actor)
+        self._junior_fingerprints = _fingerprints(self.juniors)
+        self._served_fingerprints = _fingerprints(list(self.served.values()))
+        seniors = Replicas(self.seniors)
+        self.members[self.recipe.senior_role] = _member(self.settings, senior, Alone(seniors), "trained")
+        if self.settings.team:
+            self._add_junior(senior, seniors)
+        for role in (*self.settings.further_trained, *self.served):
+            self._add_further_role(role, senior, seniors)
+
+    def _add_junior(self, senior: Model, seniors: Replicas) -> None:
+        team, role, vocabulary = self.settings.team, self.recipe.junior_role, Vocabulary(senior.tokenizer)
+        assert team and role
+        if team.engine == "relay":
+            juniors = [Replicas([each for each in self.juniors if each.role == name]) for name in team.juniors]
+            together = _one_of([Relay(seniors, junior, team.schedule, vocabulary) for junior in juniors])
+            alone = _one_of([Alone(junior, by_senior=False) for junior in juniors])
+        else:
+            together, alone = Paired(seniors, team.schedule, vocabulary), PairedJunior(seniors, vocabulary)
+        self.members[role] = _member(self.settings, senior, alone, "frozen")
+        self.in_turns[self.recipe.senior_role, role] = together
+
+    def _add_further_role(self, role: str, senior: Model, seniors: Replicas) -> None:
+        settings, own, folder = self.settings, self.settings.roles[role], self.model_folders[role]
+        model, engines = (
+            Model.find(folder).in_role(own, senior),
+            Replicas(self.trained.get(role) or [self.served[role]]),
+        )
+        alone = Alone(engines, by_senior=own.kind == "trained")
+        if own.kind == "trained":
+            self.members[role] = _member(settings.of_role(role), model, alone, own.kind)
+        elif own.kind == "helper":
+            context = _helpers_context(settings, role, folder)
+            self.members[role] = Member(model, alone, own.kind, own.max_prompt, own.max_response, context)
+        else:
+            assert settings.team
+            self.members[role] = _member(settings, senior, alone, own.kind)
+            relay = Relay(seniors, engines, settings.team.schedule, Vocabulary(senior.tokenizer))
+            self.in_turns[self.recipe.senior_role, role] = relay
+
+    def verify(self, step: int) -> None:
+        """Stop the run unless each trained engine holds the weights after `step`, and each frozen one those that it
+        loaded.
+        """
+        for engine in (engine for engines in self.trained.values() for engine in engines):
+            if (held := engine.call("weights_step")) != step:
+                raise TandemError(
+                    f"The {engine.role}'s engine holds the weights of step {held}, not those of step {step}."
+                )
+        holders = self.seniors if self.settings.engine == "paired" else []
+        intact = all(all(engine.call("call_workers", "second_model_is_intact")) for engine in holders)
+        if not intact or _fingerprints(self.juniors) != self._junior_fingerprints:
+            raise TandemError("The junior's weights have changed and no longer equal its checkpoint.")
+        for (role, engine), loaded in zip(self.served.items(), self._served_fingerprints, strict=True):
+            if _fingerprints([engine]) != [loaded]:
+                raise TandemError(f"The {role}'s weights have changed and no longer equal its checkpoint.")
+
+    def verify_trained(self, sent: Mapping[str, Mapping[str, int]]) -> None:
+        """Stop the run unless each trained role's engines hold what its trainer sent. `sent` has those checksums."""
+        for role, own in sent.items():
+            for engine in self.trained[role]:
+                held = engine.call("call_workers", "trained_checksums")
+                if not (parts := checksum.differing_parts(own, held)):
+                    continue
+                if any(not checksum.differing_parts(other, held) for other in sent.values()):
+                    raise TandemError(f"The {role}'s engine holds the other model's weights.")
+                raise TandemError(
+                    f"The {role}'s engine holds other weights than its trainer sent, in {listed(parts, most=3)}."
+                )
+
+    def refresh_junior(self, folder: Path, is_present_senior: bool) -> None:
+        """Load one of the senior's checkpoints into the junior. A resumed run's senior may have moved on from it."""
+        holders = self.juniors or self.seniors
+        loaded = [engine.call("call_workers", "load_junior", str(folder)) for engine in holders]
+        if not all(engine.call("forget_prompts") for engine in holders):
+            raise TandemError("The junior's engine kept a cache that its old weights had computed.")
+        wanted = self.seniors[0].call("call_workers", "senior_fingerprint") if is_present_senior else loaded[0]
+        if any(held != wanted for held in loaded):
+            raise TandemError(f"The junior was refreshed from {folder}, but its weights are not the senior's.")
+        self._junior_fingerprints = loaded if self.juniors else []
+
+    def check_health(self) -> None:
+        for engine in self.all:
+            engine.call("check_health")
+
+    @property
+    def all(self) -> list[RemoteEngine]:
+        trained = [engine for engines in list(self.trained.values()) for engine in engines]
+        return [*trained, *self.juniors, *self.served.values()]
+
+
+def _member(settings: Settings, model: Model, writer: Any, kind: str) -> Member:
+    return Member(model, writer, kind, settings.data.max_prompt_length, settings.data.max_response_length)
+
+
+def _fingerprints(engines: Sequence[RemoteEngine]) -> list[Any]:
+    return [engine.call("call_workers", "weights_fingerprint") for engine in engines]
+
+
+def _one_of(writers: Sequence[Any]) -> Any:
+    return Pool(writers) if len(writers) > 1 else writers[0]

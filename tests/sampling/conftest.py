@@ -1,0 +1,3 @@
+from tests.training.conftest import dry_run, resolved, start
+
+__all__ = ["dry_run", "resolved", "start"]
