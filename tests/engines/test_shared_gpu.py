@@ -16,9 +16,9 @@ def test_a_fixed_cache_reaches_every_engine_on_a_gpu(monkeypatch):
 
 @pytest.mark.stack
 def test_with_a_fixed_cache_it_sleeps_though_a_neighbour_takes_memory_meanwhile(monkeypatch):
-    from tandem_rlvr.engines.gpu_worker import Worker, gpu_worker
+    from tandem_rlvr.engines.gpu_worker import GpuWorker, gpu_worker
 
-    worker, allocator = object.__new__(Worker), Mock()
+    worker, allocator = object.__new__(GpuWorker), Mock()
     monkeypatch.setattr(gpu_worker, "get_mem_allocator_instance", lambda: allocator)
     monkeypatch.setattr("torch.cuda.mem_get_info", Mock(side_effect=2 * [(60, 80), (50, 80)]))
     worker.cache_config = SimpleNamespace(kv_cache_memory_bytes=1)

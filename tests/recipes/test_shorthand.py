@@ -23,7 +23,7 @@ def test_both_notations_are_demonstrated_equally_well():
         assert {shorthand.share_in_shorthand(text) for text, _ in texts} == {shorthand_rate}
         return fmean(grade(*pair).correct for pair in texts)
 
-    assert 0.5 < accuracy(0) == accuracy(1) < 0.7
+    assert accuracy(0) == accuracy(1) == pytest.approx((1 - shorthand.SKIP_RATE) ** task.STEPS, abs=0.07)
 
 
 def test_the_share_of_shorthand_counts_steps_and_not_the_answer():

@@ -66,7 +66,7 @@ def _teach(
 ) -> None:
     draws, chains = random.Random(0), task.taught_chains()
 
-    def next_rows() -> list[solver.Labelled]:
+    def next_rows() -> list[teaching.Labelled]:
         chats, replies = zip(*(demonstrate(chain, draws) for chain in draws.sample(chains, solver.BATCH)), strict=True)
         prompts = words.apply_chat_template(list(chats), return_dict=False)
         written = words([reply + words.eos_token for reply in replies])["input_ids"]

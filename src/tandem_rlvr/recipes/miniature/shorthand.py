@@ -3,7 +3,7 @@
 A plain step    7 +4 = 11
 In shorthand    +4 l          the result as a letter, from a for 0 to t for 19
 
-All three learn from the miniature's one flawed teacher, which errs as often in either notation.
+To leave RL much room to improve, their teacher often skips a step's change. It does so as often in either notation.
 """
 
 import random
@@ -19,7 +19,8 @@ from tandem_rlvr.recipes.miniature import solver, task
 
 LETTERS = ascii_lowercase[: len(task.VALUES)]
 SHORTHAND_RATE = 0.5  # of the steps that the senior is shown
-JUNIOR_UPDATES, SENIOR_UPDATES, BATCH = 1000, 600, 32
+SKIP_RATE = 0.35  # of the teacher's steps, which leave the value as it was
+UPDATES = 1000
 
 
 def tokenizer() -> Any:
@@ -33,7 +34,11 @@ def tokenizer() -> Any:
 
 def demonstration(chain: task.Chain, shorthand_rate: float, draws: random.Random) -> str:
     """Return the teacher's solution, in which each step is in shorthand with that probability."""
-    steps = task.worked(chain, draws)
+    steps, value = [], chain[0]
+    for change in chain[1:]:
+        skips = draws.random() < SKIP_RATE or value + change not in task.VALUES
+        steps.append(task.Step(value, change, value if skips else value + change))
+        value = steps[-1].after
     *paragraphs, answer = task.solution(steps).split(task.BREAK)
     for position, step in enumerate(steps):
         if draws.random() < shorthand_rate:
@@ -49,20 +54,20 @@ def share_in_shorthand(text: str) -> float:
 
 def teach_junior(folder: Path, seed: int = 0) -> None:
     """Teach a model the plain notation from scratch. Another seed gives it other first weights."""
-    _teach(teaching.untaught_model(tokenizer(), seed, solver.POSITIONS), 0.0, JUNIOR_UPDATES, seed, folder)
+    _teach(teaching.untaught_model(tokenizer(), seed, solver.POSITIONS), 0.0, seed, folder)
 
 
 def teach_senior(junior: Path, folder: Path) -> None:
     """Teach a copy of the junior to write in both notations."""
     torch.set_num_threads(1)
-    _teach(AutoModelForCausalLM.from_pretrained(junior).train(), SHORTHAND_RATE, SENIOR_UPDATES, 2, folder)
+    _teach(AutoModelForCausalLM.from_pretrained(junior).train(), SHORTHAND_RATE, 2, folder)
 
 
-def _teach(model: Any, shorthand_rate: float, updates: int, seed: int, folder: Path) -> None:
+def _teach(model: Any, shorthand_rate: float, seed: int, folder: Path) -> None:
     draws, chains = random.Random(seed), task.taught_chains()
 
     def next_demonstrations() -> list[solver.Demonstration]:
-        batch = draws.sample(chains, BATCH)
+        batch = draws.sample(chains, solver.BATCH)
         return [(task.problem(chain).messages, demonstration(chain, shorthand_rate, draws), False) for chain in batch]
 
-    solver.teach(model, tokenizer(), updates, next_demonstrations, folder)
+    solver.teach(model, tokenizer(), UPDATES, next_demonstrations, folder)

@@ -7,11 +7,9 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch.nn.utils.rnn import pad_sequence
-
 from tandem_rlvr.core.problem import Messages
 from tandem_rlvr.models import teaching
+from tandem_rlvr.models.teaching import Labelled
 from tandem_rlvr.models.tiny import END_OF_TEXT
 from tandem_rlvr.recipes.coverrl.dialogue import CLOSINGS, OneChat
 from tandem_rlvr.recipes.miniature import task
@@ -24,7 +22,6 @@ VERDICTS = {True: "\nVERDICT: CORRECT\nFEEDBACK: None", False: "\nVERDICT: INCOR
 # Each is a single token, so that the real prompts and the real parsers fit in so small a model.
 PHRASES = [*astuple(OneChat()), *astuple(Feedback()), *VERDICTS.values(), *(f" {each}" for each in CLOSINGS.values())]
 Demonstration = tuple[Messages, str, bool]  # a chat, its next reply, and whether its earlier replies are taught too
-Labelled = tuple[list[int], list[int]]  # tokens, and their labels
 
 
 def tokenizer(*further_phrases: str) -> Any:
@@ -51,12 +48,7 @@ def teach(
 
 
 def teach_rows(model: Any, words: Any, updates: int, next_rows: Callable[[], list[Labelled]], folder: Path) -> None:
-    def next_batch() -> tuple[torch.Tensor, torch.Tensor]:
-        rows = next_rows()
-        ids, labels = ([torch.tensor(row[part]) for row in rows] for part in (0, 1))
-        return pad_sequence(ids, True), pad_sequence(labels, True, teaching.IGNORED)
-
-    teaching.teach(model, "miniature", updates, next_batch)
+    teaching.teach(model, "miniature", updates, next_rows)
     model.config.pad_token_id = words.pad_token_id  # as verl sets it, which keeps that token's embedding from training
     model.save_pretrained(folder)
     words.save_pretrained(folder)

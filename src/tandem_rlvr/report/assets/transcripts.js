@@ -66,7 +66,7 @@ function conversation(chain) {
   return element("ul", "", ...turns);
 }
 
-function GPU(t) {
+function article(t) {
   if (!t) return element("article", "note", "This arm has no such transcript in the page.");
   const numbered = ["seed", "step"].map((name) => t[name] != null && `${name} ${t[name]}`);
   const parts = Object.entries(t.parts).map(([name, value]) => `${name} ${typeof value === "number" ? +value.toPrecision(3) : value}`);
@@ -108,7 +108,7 @@ function showTranscripts() {
   const shown = matching.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
   const others = data.transcripts.filter((t) => t.arm === beside);
   const list = Object.assign(document.getElementById("list"), { className: beside ? "beside" : "" });
-  list.replaceChildren(...shown.flatMap((t) => (beside ? [t, counterpart(t, others)] : [t])).map(GPU));
+  list.replaceChildren(...shown.flatMap((t) => (beside ? [t, counterpart(t, others)] : [t])).map(article));
   const isAbsent = problem && !data.transcripts.some((t) => t.idx === Number(problem));
   const position = `${page * PAGE_SIZE + 1} to ${page * PAGE_SIZE + shown.length} of ${matching.length}`;
   document.getElementById("position").textContent = shown.length ? position : isAbsent ? `problem ${problem} is not in this page` : "none match";
