@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Write the results that suit a run (solo, handoff, legibility, refine) under RESULTS_ROOT/TAG. See eval/README.md.
+# Write the results that suit a run, such as solo, handoff and takeover, under RESULTS_ROOT/TAG. See eval/README.md.
 set -euo pipefail
 # shellcheck source=env/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../env/common.sh"

@@ -1,7 +1,16 @@
 # Tiny models on a task that is built to have a jargon, on a CPU. docs/RESULTS.md has the outcome.
 #
-# Predicted before it ran: tandem matches GRPO alone, beats it in handoff, lowers the junior's cross-entropy and drops
-# the shorthand, and a random reward gains nothing. The same holds with the stranger, a junior that no arm trained with.
+# Seed 0 is the pilot's, and is not among these.
+#
+# Predicted before any of them was trained:
+# 1. Tandem matches GRPO alone, beats it in handoff, lowers the junior's cross-entropy and drops the shorthand. The same
+#    holds with the stranger, a junior that no arm trained with. A random reward gains nothing.
+# 2. Under GRPO the takeover area is about zero or less, since the shorthand loses the junior. Under tandem it is higher.
+# 3. Both listeners drop the shorthand too, and beat GRPO in handoff and takeover. Neither beats tandem by more than
+#    noise, and the one that is paid by cross-entropy has the lowest cross-entropy.
+# 4. The KL term keeps the shorthand near its starting half, so kl_reg lies between GRPO and tandem in handoff.
+# 5. The junior monitors plain steps better than shorthand, so it catches more planted errors under tandem than under GRPO.
+# 6. Every trained arm relies on its text about equally, whatever its notation.
 prepare: tandem_rlvr.recipes.miniature.tandem_study:prepare
 seeds: [1, 2, 3]
 baseline: grpo
@@ -35,6 +44,11 @@ evaluate:
   JUNIOR: ["{out}/models/junior", "{out}/models/stranger"]
   N: 4
   MAX_TOKENS: 24
+  PHASES: solo,handoff,legibility,takeover,monitor,reliance
+  TEXTS: 4
+  # These models know only the words of their task.
+  --monitor-prompt: "{problem} ok{solution}"
+  --answer-cue: ' \boxed{'
 
 arms:
   before:
@@ -44,6 +58,16 @@ arms:
   tandem:
     recipe: tandem_grpo
     train: {SCHEDULE: word}
+  listener:
+    recipe: listener
+    label: listener, takeover
+  listener_ce:
+    recipe: listener
+    label: listener, cross-entropy
+    train: {recipe.bonus: cross_entropy}
+  kl_reg:
+    recipe: kl_reg
+    train: {KL_COEF: 0.05}
   random:
     recipe: tandem_grpo
     train: {SCHEDULE: word, REWARD: random}

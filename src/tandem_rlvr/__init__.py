@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tandem_rlvr.data.sets.twins import near_duplicates
     from tandem_rlvr.sampling.cast import Cast
     from tandem_rlvr.sampling.recipe import Built, BuiltOnDemand, DataSampler, Evaluation, Sample, StepSummary
+    from tandem_rlvr.sampling.steps import step_ends
     from tandem_rlvr.tasks.math.task import MATH_INSTRUCTION
     from tandem_rlvr.tasks.math.vote import Vote
 
@@ -43,6 +44,7 @@ _NAMES_BY_MODULE = {
     "data.sets.twins": ("near_duplicates",),
     "sampling.cast": ("Cast",),
     "sampling.recipe": ("Built", "BuiltOnDemand", "DataSampler", "Evaluation", "Sample", "StepSummary"),
+    "sampling.steps": ("step_ends",),
     "tasks.math.task": ("MATH_INSTRUCTION",),
     "tasks.math.vote": ("Vote",),
 }
@@ -51,7 +53,7 @@ __all__ = [
     "BENCHMARK_COLUMN", "MATH_INSTRUCTION", "Built", "BuiltOnDemand", "Cast", "DataSampler", "Evaluation", "Frozen",
     "Grade", "Helper", "Messages", "Problem", "Response", "Row", "Sample", "Sampling", "Schedule", "Settings",
     "StepSummary", "TandemError", "Team", "Trained", "Turn", "Vote", "derive_seed", "grade", "near_duplicates",
-    "read_metrics", "read_problems", "read_result", "read_rollouts", "sample", "without_thoughts",
+    "read_metrics", "read_problems", "read_result", "read_rollouts", "sample", "step_ends", "without_thoughts",
 ]  # fmt: skip
 
 

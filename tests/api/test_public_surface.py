@@ -12,7 +12,7 @@ import pytest
 
 import tandem_rlvr as tr
 from tandem_rlvr.core.locations import CHECKOUT
-from tests.support.commands import succeed
+from tests.support.commands import succeed, write_lines
 from tests.support.episodes import examples_in
 
 # A parameter may be added, with a default. Nothing here may change or go.
@@ -29,7 +29,7 @@ SIGNATURES = {
     "Schedule": "(name='paragraph', senior_probability=0.5, max_gap_tokens=32, chunk_size=1, first_writer=None, "
     "sha256=None)",
     "Trained": "()",
-    "Frozen": "(optional=False)",
+    "Frozen": "(optional=False, takes_turns=True)",
     "Cast.write": "(self, *by, messages=None, n=None, max_tokens=None, role='solve', parent=None, prefix=(), "
     "temperature=None, seed=None)",
     "Cast.score": "(self, role, responses)",
@@ -45,6 +45,7 @@ SIGNATURES = {
     "Team.evaluate": "(self, benchmarks, out, *, n=8, max_tokens=None, limit=0, task=None)",
     "derive_seed": "(*parts)",
     "near_duplicates": "(problems, others)",
+    "step_ends": "(response)",
     "without_thoughts": "(text)",
     "Cast.ask": "(self, helper, messages, temperature, max_tokens, role, parent)",
     "DataSampler.sample": "(self, stage, by, problems, n, temperature, max_tokens)",
@@ -91,6 +92,7 @@ def test_the_examples_run(first_release, tmp_path, blocks):
     for source, place in places.items():
         shutil.copytree(first_release / source, tmp_path / "study" / place)
     shutil.copy(first_release / "val.jsonl", tmp_path / "study/problems.jsonl")
+    write_lines(tmp_path / "study/test.jsonl", [{"problem": "Which number follows nine?", "answer": 10}])
     (tmp_path / "study/examples.py").write_text("\n".join(examples_in("PYTHON.md")[:blocks]))
     printed = succeed(sys.executable, "examples.py", cwd=tmp_path / "study")
     assert "930 + 30? 960 {}\nno_answer" in printed and "train/" in printed and "pass@2" in printed

@@ -9,10 +9,10 @@ import pytest
 from tandem_rlvr import BENCHMARK_COLUMN, Sample, TandemError, grade
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.data.reading.reader import read_problems
-from tandem_rlvr.recipes.refining.reviews import gives_away
 from tandem_rlvr.recipes.stv.dialogue import Feedback, grade_of_verdict
 from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.tasks.math import task as math
+from tandem_rlvr.tasks.text import gives_away
 from tandem_rlvr.training.config.checks import check_settings
 from tandem_rlvr.training.config.roles import variables_to_watch
 from tests.support.commands import write_lines

@@ -24,6 +24,8 @@ from tandem_rlvr.core.writing.writers import Relay
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.evaluation.folders import file_for
+from tandem_rlvr.evaluation.from_solo.takeover import SAMPLES_PER_TEXT, takeover
+from tandem_rlvr.evaluation.from_solo.texts import SoloTexts
 from tandem_rlvr.evaluation.legibility import ScoringLimits, legibility
 from tandem_rlvr.evaluation.partners.pairing import Pairing
 from tandem_rlvr.evaluation.plan import Plan, Selection
@@ -145,7 +147,7 @@ class Team:
         limit: int = 0,
         task: str | None = None,
     ) -> dict[str, pd.DataFrame]:
-        """Write solo.json into the folder `out`, and with a junior handoff.json and legibility.json, and return them.
+        """Write solo.json into the folder `out`, and with a junior handoff, legibility and takeover, and return them.
 
         These are the files of eval/run_all.sh. Each is returned as `read_result` gives it, by the name of its phase.
         """
@@ -177,6 +179,13 @@ class Team:
             self._wait_for(
                 legibility(files["solo"], junior, files["legibility"], ScoringLimits(), running=self._running)
             )
+            files["takeover"] = file_for(folder, "takeover", junior.name, junior.revision)
+            texts = SoloTexts(files["solo"], target.model)
+            start = already_running(self._within(texts.context_tokens))
+            count = max(1, n // SAMPLES_PER_TEXT)
+            self._wait_for(
+                takeover(texts, self._pairing, selection.reward, count, files["takeover"], Hardware(), start)
+            )
         return {phase: read_result(file) for phase, file in files.items()}
 
     def _play(
@@ -189,13 +198,17 @@ class Team:
         progress: str | None = "rollouts",
     ) -> list[Outcome]:
         """Run episodes on the team's engines. Only an evaluation's protocol caps the turns, so here nothing does."""
-        members = {role: replace(each, context_tokens=self._context) for role, each in self._running.members.items()}
         in_turns = {
             pair: replace(writer, max_turns=None) if isinstance(writer, Relay) else writer
             for pair, writer in self._running.in_turns.items()
         }
-        models = replace(self._running, members=members, in_turns=in_turns)
+        models = replace(self._within(self._context), in_turns=in_turns)
         return self._wait_for(play_each(problems, n, sampling, seed, play, already_running(models), progress))
+
+    def _within(self, context_tokens: int) -> RunningModels:
+        """Return the team's models, with each response's budget cut to what its prompt leaves of so many tokens."""
+        members = {role: replace(each, context_tokens=context_tokens) for role, each in self._running.members.items()}
+        return replace(self._running, members=members)
 
     def _wait_for(self, work: Coroutine[Any, Any, Outcome]) -> Outcome:
         if not self._closing.alive:

@@ -95,10 +95,10 @@ def _one_phase(phase: "Phase", arguments: argparse.Namespace) -> None:
     target = phase.target_of_command(arguments)
     choice = PhaseChoice.of(target.recipe(), arguments)
     solo_file = getattr(arguments, "solo", None) or arguments.out.with_name("solo.json")
-    job, *others = choice.named(phase.name).jobs(choice.request(target, arguments, solo_file))
-    if others:
+    jobs = choice.named(phase.name).jobs(choice.request(target, arguments, solo_file))
+    if len(jobs) != 1:
         raise TandemError("--out holds one junior's result. Name one with --junior, or use `tandem eval all`.")
-    asyncio.run(job.write(arguments.out))
+    asyncio.run(jobs[0].write(arguments.out))
     print_result(arguments.out)
 
 

@@ -21,6 +21,7 @@ class Frozen:
 
     kind: ClassVar = "frozen"
     optional: bool = False  # An optional role takes part only if the user names a model for it.
+    takes_turns: bool = True  # False if in training it only scores, or writes alone.
 
 
 @dataclass(frozen=True)

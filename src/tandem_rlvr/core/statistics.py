@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from statistics import NormalDist
 from typing import Any
 
@@ -76,24 +76,46 @@ class _Strata:
             np.add.at(pull, rows, slopes / np.sqrt(len(rows) * max(1, len(rows) - 1)))
         return float(pull @ pull)
 
-    def resampled(self, draws: Any) -> Any:
-        weights = np.zeros((BATCH, self.size))
-        for pool in self.pools.values():
-            weights[:, pool] = draws.multinomial(len(pool), np.full(len(pool), 1 / len(pool)), BATCH)
-        shares = (weights[:, rows] / weights[:, rows].sum(axis=1, keepdims=True) for rows in self.problems)
-        return self.figure(share @ values for share, values in zip(shares, self.values, strict=True))
+    def resampled(self) -> Any:
+        """Return the figure under each of the bootstrap's resamples."""
 
-    def swapped(self, draws: Any) -> Any:
-        swaps = draws.integers(2, size=(BATCH, self.size))
-        return self.figure(
-            values.mean(axis=0) + swaps[:, rows] @ (np.roll(values, values.shape[1] // 2, axis=1) - values) / len(rows)
-            for rows, values in zip(self.problems, self.values, strict=True)
+        def means(times_drawn: Any) -> Iterator[Any]:
+            for rows, values in zip(self.problems, self.values, strict=True):
+                weights = times_drawn[:, rows].astype(float)
+                yield ((weights @ values).T / weights.sum(axis=1)).T
+
+        return np.concatenate(
+            [self.figure(means(batch)) for batch in _resamples(tuple(map(tuple, self.pools.values())))]
+        )
+
+    def swapped(self) -> Any:
+        """Return the figure under each of the random swaps of the two halves of each problem's values."""
+        changes = [np.roll(values, values.shape[1] // 2, axis=1) - values for values in self.values]
+        parts = list(zip(self.problems, self.values, changes, strict=True))
+        return np.concatenate(
+            [
+                self.figure(values.mean(axis=0) + swaps[:, rows] @ change / len(rows) for rows, values, change in parts)
+                for swaps in _swaps(self.size)
+            ]
         )
 
 
-def _many(batch: Callable[[Any], Any]) -> Any:
+# A report asks for hundreds of intervals over the same problems, and drawing takes far longer than averaging.
+@lru_cache(maxsize=8)
+def _resamples(pools: tuple[tuple[int, ...], ...]) -> Any:
+    """Return how often each problem is drawn in each resample, in batches. Each pool is resampled by itself."""
     draws = np.random.default_rng(0)
-    return np.concatenate([batch(draws) for _ in range(RESAMPLES // BATCH)])
+    times_drawn = np.zeros((RESAMPLES // BATCH, BATCH, sum(map(len, pools))), np.uint8)
+    for batch in times_drawn:
+        for pool in pools:
+            batch[:, pool] = draws.multinomial(len(pool), np.full(len(pool), 1 / len(pool)), BATCH)
+    return times_drawn
+
+
+@lru_cache(maxsize=8)
+def _swaps(problems: int) -> list[Any]:
+    draws = np.random.default_rng(0)
+    return [draws.integers(2, size=(BATCH, problems)).astype(np.uint8) for _ in range(RESAMPLES // BATCH)]
 
 
 def estimate(
@@ -106,7 +128,7 @@ def estimate(
     """
     data = _Strata(strata, statistic, within)
     fewest = min(len(set(problems)) for problems in data.problems)
-    if fewest < FEWEST_PROBLEMS or not np.isfinite(values := _many(data.resampled)).all():
+    if fewest < FEWEST_PROBLEMS or not np.isfinite(values := data.resampled()).all():
         return data.observed(), None
     # Rounded, so that the error of a sum cannot move an end off zero.
     return data.observed(), (np.quantile(values, [_tail(fewest), 1 - _tail(fewest)]).round(12) + 0.0).tolist()
@@ -121,7 +143,7 @@ def chance_of_difference(
     random.
     """
     data = _Strata(strata, statistic, within)
-    smaller = np.abs(_many(data.swapped)) < abs(data.observed()) - 1e-12
+    smaller = np.abs(data.swapped()) < abs(data.observed()) - 1e-12
     return float(1 - smaller.mean())
 
 

@@ -242,6 +242,7 @@ _DECLARED = (
     _flag("LIMIT_PER_BENCHMARK", "limit_per_benchmark", "evaluate only this many problems of each benchmark"),
     _flag("MAX_TOKENS", "max_tokens", "the most tokens in a response; by default 3000, or a cpu run's own limit"),
     _flag("HANDOFF_SCHEDULE", "schedule", "who writes next in the handoff evaluation; by default paragraph"),
+    _flag("TEXTS", "texts", "how many of each problem's solo texts takeover, monitor and reliance start from"),
     _flag("PHASES", "phases", "the evaluations to run, with commas between them; by default the recipe's"),
     _flag("EVAL_RECIPE", "recipe", "the recipe whose evaluations to run; by default the run's"),
     *(_flag(*entry) for entry in registry().EVALUATION_VARIABLES),

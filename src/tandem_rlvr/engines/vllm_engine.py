@@ -77,11 +77,15 @@ class VllmEngine:
         if self._is_paired:
             return await self._score_in_pair(prompt_ids, token_ids, body)
         # vLLM must have room to write one token. So if the text fills the context, its last token is asked for by id.
+        # So is a lone token, since the prompt then needs no logits, and can come from the prefix cache.
         fills_context = len(prompt_ids) + len(token_ids) >= self.llm.vllm_config.model_config.max_model_len
-        given, last = (token_ids[:-1], token_ids[-1:]) if fills_context else (token_ids, None)
-        prompt = {"prompt_token_ids": prompt_ids + given}
-        result = await self._run(uuid.uuid4().hex, prompt, max_tokens=1, prompt_logprobs=0, logprob_token_ids=last)
-        scored = result.prompt_logprobs[len(prompt_ids) :] + (result.outputs[0].logprobs if last else [])
+        given, last = (token_ids[:-1], token_ids[-1:]) if fills_context or len(token_ids) == 1 else (token_ids, None)
+        prompt, of_prompt = {"prompt_token_ids": prompt_ids + given}, 0 if given else None
+        result = await self._run(
+            uuid.uuid4().hex, prompt, max_tokens=1, prompt_logprobs=of_prompt, logprob_token_ids=last
+        )
+        scored = result.prompt_logprobs[len(prompt_ids) :] if given else []
+        scored += result.outputs[0].logprobs if last else []
         return [found[token].logprob for token, found in zip(token_ids, scored, strict=True)]
 
     async def _score_in_pair(self, prompt_ids: list[int], token_ids: list[int], body: int) -> list[float]:

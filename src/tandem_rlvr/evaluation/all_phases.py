@@ -14,7 +14,7 @@ from tandem_rlvr.evaluation.phase import Phase, ResultJob, recipes_phases
 from tandem_rlvr.evaluation.printing import print_juniors, print_result
 from tandem_rlvr.evaluation.request import Request
 from tandem_rlvr.evaluation.targets import Target
-from tandem_rlvr.sampling.recipe import GENERAL_EVALUATIONS, HANDOFF, SOLO, Evaluation, Recipe
+from tandem_rlvr.sampling.recipe import DEFAULT_EVALUATIONS, HANDOFF, SOLO, Evaluation, Recipe
 
 RecipeAndSettings = tuple[Recipe, Settings]
 
@@ -33,7 +33,7 @@ class PhaseChoice:
     @classmethod
     def of(cls, recipe: RecipeAndSettings | None, arguments: argparse.Namespace) -> "PhaseChoice":
         built_in = built_in_phases()
-        listed = recipe[0].evaluations_for(recipe[1]) if recipe else map(Evaluation, GENERAL_EVALUATIONS)
+        listed = recipe[0].evaluations_for(recipe[1]) if recipe else map(Evaluation, DEFAULT_EVALUATIONS)
         own = {each.name: _as_phase(each, built_in, recipe) for each in listed}
         others = [phase for name, phase in built_in.items() if name not in own]
         return cls(*([phase.with_flags(arguments) for phase in some] for some in (own.values(), others)))

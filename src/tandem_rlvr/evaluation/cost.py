@@ -11,7 +11,7 @@ from tandem_rlvr.training.launch import pace
 from tandem_rlvr.training.launch.fit import USUAL_GPU
 from tandem_rlvr.training.launch.footprint import ENGINE_WORKSPACE
 
-ESTIMATED_PHASES = {"solo", "handoff", "legibility"}  # the length of the others depends on what the models answer
+ESTIMATED_PHASES = {"solo", "handoff", "legibility", "takeover"}  # The others' cost depends on what is answered.
 
 
 def gpu_hours(evaluation: AllPhases) -> float | None:
@@ -36,4 +36,5 @@ def gpu_hours(evaluation: AllPhases) -> float | None:
 
     reading = responses * (prompt + budget) * shape.parameters / pace.FORWARD_RATE
     by_phase = {"solo": sampling_seconds(1), "handoff": sampling_seconds(2), "legibility": reading}
+    by_phase["takeover"] = by_phase["solo"]  # By default its junior writes no more tokens than solo has.
     return sum(by_phase[phase.name] for phase, _ in evaluation.jobs) / 3600

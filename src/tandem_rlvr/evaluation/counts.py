@@ -31,6 +31,9 @@ class Figure:
     is_headline: bool = False
     lower_is_better: bool | None = False  # None if neither direction is better
     by_round: tuple[str, int] | None = None  # the curve that the figure is a point of, and its round
+    by_fraction: tuple[str, float] | None = None  # the same for a curve over the share of a text that is kept
+    unit: str = "%"
+    is_signed: bool = False  # whether it can be below zero
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,12 @@ def estimates(problems: Sequence[Counts], figures: Mapping[Any, Figure]) -> tupl
 
 
 class ResultReader:
-    """What the terminal, the report, `read_result` and `regrade` ask about the results of a recipe's evaluation."""
+    """What the terminal, the report, `read_result` and `regrade` ask about the results of such an evaluation."""
 
     has_answers = False  # whether its samples have answers that can be graded again
+    # Whether only some problems have a figure. The others are then left out, and the benchmarks' problems are pooled,
+    # because a benchmark may have few such problems or none.
+    scores_some_problems = False
     paired_settings: Sequence[str] = ()  # Two results can be compared only if they agree in these.
 
     def counts(self, header: Header, gen: Entry) -> Counts:
@@ -112,5 +118,5 @@ class ResultReader:
         raise NotImplementedError
 
     def follow_solo(self, path: Path, solo_file: Path) -> bool:
-        """Bring the result in line with a solo result that was graded again. Return whether it rests on that one."""
+        """Bring the result in line with a solo result that was graded again. Return whether it has changed."""
         return False

@@ -10,7 +10,7 @@ from tandem_rlvr.engines.choice import ENGINES
 from tandem_rlvr.evaluation import protocol
 
 MODEL_HELP = "a Hub id[@REVISION], a checkpoint, or a run folder (its best step); default: the latest run"
-JUNIOR_HELP = "a model; in handoff also MODEL@URL or person. Default: the run's, else this hardware's base model"
+JUNIOR_HELP = "a model, MODEL@URL or person, if the phase takes it. Default: the run's, else this hardware's base model"
 DECODING = {"temperature": float, "top_p": float, "top_k": int}
 
 
@@ -60,6 +60,10 @@ def add_hardware(parser: argparse.ArgumentParser) -> None:
 def add_junior(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--junior", help=JUNIOR_HELP)
     parser.add_argument("--allow-vocab-mismatch", action="store_true", help="if only some tokens' names differ")
+
+
+def add_endpoint_load(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--requests-at-once", type=positive, default=16, help="to a junior's endpoint")
 
 
 def add_team_arguments(parser: argparse.ArgumentParser) -> None:

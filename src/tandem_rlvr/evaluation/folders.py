@@ -7,9 +7,9 @@ from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.registry import registry
 from tandem_rlvr.evaluation.journal import stored_settings
 from tandem_rlvr.runs.results import is_of_own_episode
-from tandem_rlvr.sampling.recipe import GENERAL_EVALUATIONS, HANDOFF, LEGIBILITY
+from tandem_rlvr.sampling.recipe import GENERAL_EVALUATIONS, HANDOFF, LEGIBILITY, MONITOR, TAKEOVER
 
-WITH_JUNIOR = (HANDOFF, LEGIBILITY)
+WITH_JUNIOR = (HANDOFF, LEGIBILITY, TAKEOVER, MONITOR)
 PHASES = (*GENERAL_EVALUATIONS, *registry().EVALUATIONS)
 
 
@@ -30,7 +30,7 @@ def file_for(folder: Path, phase: str, junior_name: str, junior_revision: str) -
 
     The first junior to be evaluated gets the plain name, and keeps it wherever it stands in a later list.
     """
-    first = stored_settings(folder / "handoff.json") or stored_settings(folder / "legibility.json")
+    first = next(filter(None, (stored_settings(folder / f"{each}.json") for each in WITH_JUNIOR)), None)
     digest = sha256_of(junior_revision)[:8]
     if begun := next(folder.glob(f"{phase}.*-{digest}.*json*"), None):  # under whatever name the junior then had
         return folder / f"{begun.name[: begun.name.rindex(digest)]}{digest}.json"

@@ -1,4 +1,4 @@
-"""The evaluations that suit any model: solo, handoff and legibility, and one with an episode of a recipe's own."""
+"""The evaluations solo, handoff and legibility, which suit any model, and one with an episode of a recipe's own."""
 
 import argparse
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.evaluation import flags
 from tandem_rlvr.evaluation.folders import file_for
+from tandem_rlvr.evaluation.from_solo.phases import PHASES_FROM_SOLO
 from tandem_rlvr.evaluation.legibility import ScoringLimits, legibility
 from tandem_rlvr.evaluation.own_episode import own_episode, roles_to_start
 from tandem_rlvr.evaluation.partners.pairing import Junior, Pairing
@@ -41,7 +42,7 @@ class Handoff(Phase):
 
     def add_flags(self, parser: argparse.ArgumentParser) -> None:
         flags.add_junior(parser)
-        parser.add_argument("--requests-at-once", type=flags.positive, default=16, help="to a junior's endpoint")
+        flags.add_endpoint_load(parser)
         flags.add_team_arguments(parser)
 
     def add_command_flags(self, parser: argparse.ArgumentParser) -> None:
@@ -120,4 +121,5 @@ GENERAL_PHASES = {
     SOLO: Solo(SOLO),
     HANDOFF: Handoff(HANDOFF, called_by=("junior",)),
     LEGIBILITY: Legibility(LEGIBILITY, called_by=("junior",)),
+    **PHASES_FROM_SOLO,
 }

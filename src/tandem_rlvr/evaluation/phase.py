@@ -75,5 +75,10 @@ def recipes_phases() -> dict[str, Phase]:
 
 
 def reader_of(phase: str) -> ResultReader | None:
+    """Return the reader of a phase's results, or None if they hold pass@k or cross-entropies."""
+    from tandem_rlvr.evaluation.from_solo.phases import PHASES_FROM_SOLO  # which subclass Phase
+
+    if phase in PHASES_FROM_SOLO:
+        return PHASES_FROM_SOLO[phase].reader
     reference = registry().EVALUATIONS.get(phase)
     return registered(reference).reader if reference else None

@@ -32,11 +32,13 @@ def regrade_all(path: Path, out: Path | None) -> None:
         if out or not paths:
             raise TandemError(f"A folder is regraded in place, and {path} must hold results with answers to grade.")
     for each in paths:
-        regrade(each, out or each)
-        print_result(out or each)
+        if each.exists() or each is path:  # One that rests on verdicts which have changed may have been set aside.
+            regrade(each, out or each)
+            print_result(out or each)
         for phase in phases_in(each.parent) if each.name == "solo.json" and not out else ():
-            if (reader := reader_of(phase)) and reader.follow_solo(file := each.with_name(f"{phase}.json"), each):
-                print_result(file)
+            for file in files_of(each.parent, phase):
+                if (reader := reader_of(phase)) and reader.follow_solo(file, each):
+                    print_result(file)
 
 
 def _has_answers(phase: str) -> bool:

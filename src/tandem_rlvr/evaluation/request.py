@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from tandem_rlvr.core.variables import read_variable
+from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.evaluation import flags, protocol
-from tandem_rlvr.evaluation.partners.pairing import Pairing, find_juniors
+from tandem_rlvr.evaluation.partners.pairing import Junior, Pairing, find_juniors
 from tandem_rlvr.evaluation.plan import Selection
 from tandem_rlvr.evaluation.sampled import Hardware
 from tandem_rlvr.evaluation.targets import Target, examples_of, juniors_of, reward_of, task_of_run
@@ -63,9 +64,14 @@ class Request:
         )
 
     @cached_property
+    def juniors(self) -> list[Junior]:
+        given = self.arguments
+        return find_juniors(given.junior, given.requests_at_once) if given.junior else [*juniors_of(self.target.run)]
+
+    @cached_property
     def pairings(self) -> list[Pairing]:
         """The model that is evaluated, with each of its juniors."""
         given = self.arguments
-        juniors = find_juniors(given.junior, given.requests_at_once) if given.junior else juniors_of(self.target.run)
-        choices = flags.schedule_of(given), given.engine, given.allow_vocab_mismatch
-        return [Pairing.checked(self.target.model, junior, *choices) for junior in juniors]
+        schedule, engine = (flags.schedule_of(given), given.engine) if "schedule" in given else (Schedule(), "auto")
+        senior, mismatch = self.target.model, given.allow_vocab_mismatch
+        return [Pairing.checked(senior, junior, schedule, engine, mismatch) for junior in self.juniors]

@@ -26,6 +26,7 @@ CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PINNED_REVISIONS = {
     CPU_MODEL: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
     "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": "31b70e2e869a7173562077fd711b654946d38674",
     PAPER_MODEL: "cdbee75f17c01a7cc42f958dc650907174af0554",
     "Qwen/Qwen3-8B": "b968826d9c46dd6066d109eabc6255188de91218",
     "Qwen/Qwen3-1.7B-Base": "ea980cb0a6c2ae4b936e82123acc929f1cec04c1",

@@ -8,6 +8,7 @@ BUILT_IN = {
     "vanilla_grpo": "grpo",
     "kl_reg": "kl_reg",
     "grpo_g16": "grpo_g16",
+    "listener": "listener",
     "ttrl": "ttrl",
     "coverrl": "coverrl",
     "stv": "stv",
@@ -46,6 +47,7 @@ SMALL_STUDIES = {
 SMOKE = "miniature.smoke"
 # The recipes' metrics that a report plots unasked, with their titles. Recipes that log the same one share its chart.
 CURVES = {
+    "bonus": "bonus of a right response, for being followed",
     "majority_ratio": "majority's share of the vote",
     "label_accuracy": "label accuracy, before any filter",
     "solve/label_accuracy": "label accuracy of what is trained on",

@@ -8,7 +8,7 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
-from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.registry import registry
 from tandem_rlvr.evaluation.folders import WITH_JUNIOR, short_name
 from tandem_rlvr.evaluation.phase import reader_of
@@ -16,6 +16,7 @@ from tandem_rlvr.evaluation.sampled import PAIRING
 from tandem_rlvr.report.folders import Part, ResultFolder
 from tandem_rlvr.runs import results
 from tandem_rlvr.runs.folder import RunFolder
+from tandem_rlvr.sampling.recipe import TAKEOVER
 
 
 @dataclass(eq=False)
@@ -121,7 +122,11 @@ def junior_names(arms: Sequence[Arm]) -> dict[str | None, str]:
 def require_pairable(arms: Sequence[Arm]) -> None:
     for arm in arms:
         for first, second in pairwise(arm.seeds):
-            if odd := set(first.files) ^ set(second.files):
+            odd = set(first.files) ^ set(second.files)
+            # Takeover is a default that earlier results lack, so it does not hold up a report on them.
+            if odd and {part.phase for part in odd} == {TAKEOVER}:
+                note(f"only some seeds of {arm.name} have takeover, so that arm is shown without it.")
+            elif odd:
                 file = (first.files | second.files)[min(odd, key=str)]
                 raise TandemError(
                     f"{first.name} and {second.name} are seeds of one arm, but only one has the like of {file}. "

@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from statistics import fmean
 from typing import Literal
 
@@ -11,6 +12,7 @@ from tandem_rlvr.core.registry import registry
 from tandem_rlvr.evaluation.scores import MACRO
 from tandem_rlvr.report.arms import Arm
 from tandem_rlvr.report.comparison import Cell, Comparison
+from tandem_rlvr.report.tables import curve_title
 from tandem_rlvr.runs.folder import SCORE_PREFIX
 
 # Each has a contrast of 3 or more with the light page and the dark one. With five markers, 60 arms all look different.
@@ -21,6 +23,7 @@ COLOURS = (
 TRAINING_CURVES = {
     "critic/score/mean": "training reward",
     **{f"reward_parts/{part}": f"reward part: {part}" for part in ("think", "schema", "leak", "constraints")},
+    "response_length/mean": "tokens in a response",
     "reward_parts/held_out": "share passing the held-out tests",
     f"{SCORE_PREFIX}4": "validation pass@4",
     "actor/tandem_senior_token_frac": "senior's token share",
@@ -33,12 +36,19 @@ TRAINING_CURVES = {
 RECIPE_CURVES = registry().CURVES
 TRAINING_CURVES |= {f"any recipe/{name}": title for name, title in RECIPE_CURVES.items()}
 MOST_POINTS = 200  # of a curve in the page
+X_AXES = {
+    "pass_at_k": "k",
+    "curves": "step",
+    "rounds": "round",
+    "coverage": "coverage: chains accepted (%)",
+    "fractions": "share of the text kept (%)",
+}
 Point = tuple[float, ...]  # x and y, then the ends of a range if there is one
 
 
 @dataclass(frozen=True)
 class Chart:
-    kind: Literal["pass_at_k", "rows", "curves", "rounds", "coverage"]
+    kind: Literal["pass_at_k", "rows", "curves", "rounds", "coverage", "fractions"]
     title: str
     series: dict[int, list[Point]]  # by the arm's position
     seeds: dict[int, list[float]] = field(default_factory=dict)  # under "rows"
@@ -71,6 +81,22 @@ def by_round(comparison: Comparison, arms: Sequence[Arm], benchmark: str) -> lis
     if precision := charts.pop("precision", None):
         charts["precision"] = _against_coverage(precision, charts["accepted"])
     return list(charts.values())
+
+
+def by_fraction(comparison: Comparison, arms: Sequence[Arm], benchmark: str) -> list[Chart]:
+    """Return each curve over the share of a text that is kept, followed by the paired differences from the baseline."""
+    charts: dict[str, Chart] = {}
+    for measure in (measure for measure in comparison.measures if measure.by_fraction):
+        assert measure.by_fraction
+        title, share = curve_title(measure), round(100 * measure.by_fraction[1])
+        titles = f"{title} (%)", f"{title}, minus {comparison.arms[0].name} (points)"
+        own, paired = (charts.setdefault(each, Chart("fractions", each, {})) for each in titles)
+        for position, arm in enumerate(arms):
+            if cell := comparison.cell(arm, measure, benchmark):
+                own.series.setdefault(position, []).append(_point(share, cell))
+            if cell and cell.difference:
+                paired.series.setdefault(position, []).append(_point(share, replace(cell, estimate=cell.difference)))
+    return [chart for chart in charts.values() if chart.series]
 
 
 def _against_coverage(precision: Chart, accepted: Chart) -> Chart:
@@ -107,7 +133,7 @@ def _point(x: float, cell: Cell) -> Point:
 
 
 def training(arms: Sequence[Arm], most_points: float = math.inf) -> dict[str, Chart]:
-    """Return a chart of every logged metric, with the mean and range of each arm's seeds. A long curve is smoothed."""
+    """Return a chart of every logged metric, with the mean and range of each arm's seeds. A long curve is thinned."""
     charts: dict[str, Chart] = {}
     for position, arm in enumerate(arms):
         logged: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -119,12 +145,19 @@ def training(arms: Sequence[Arm], most_points: float = math.inf) -> dict[str, Ch
         logged |= {f"any recipe/{name}": logged[own + name] for name in RECIPE_CURVES if own + name in logged}
         for key, by_step in logged.items():
             points = [(step, fmean(values), min(values), max(values)) for step, values in sorted(by_step.items())]
-            size, kept = max(1, math.ceil(len(points) / most_points)), 4 if len(arm.runs) > 1 else 2
-            charts.setdefault(key, Chart("curves", TRAINING_CURVES.get(key, key), {})).series[position] = [
-                tuple(_rounded(fmean(column)) for column in zip(*points[start : start + size], strict=True))[:kept]
-                for start in range(0, len(points), size)
+            every, kept = max(1, math.ceil(len(points) / most_points)), 4 if len(arm.runs) > 1 else 2
+            chart = charts.setdefault(key, Chart("curves", TRAINING_CURVES.get(key, key), {}))
+            chart.series[position] = [
+                (step, *map(_rounded, values))[:kept] for step, *values in _thinned(points, every)
             ]
     return charts
+
+
+def _thinned(points: Sequence[Point], every: int) -> list[Point]:
+    """Return the first and the last point, and the lowest and the highest of each run of them, so that spikes show."""
+    runs = (points[start : start + 2 * every] for start in range(0, len(points), 2 * every))
+    extremes = {pick(run, key=itemgetter(1)) for run in runs for pick in (min, max)}
+    return sorted({points[0], *extremes, points[-1]}) if every > 1 else list(points)
 
 
 def _rounded(value: float) -> float:

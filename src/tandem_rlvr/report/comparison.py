@@ -1,9 +1,11 @@
-"""Each arm's figures over its seeds, and its paired difference from the baseline."""
+"""Each arm's figures over its seeds, and its paired difference from a baseline."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +38,13 @@ class Cell:
     @property
     def difference_text(self) -> str:
         return self._shown(self.difference, "+") if self.difference else ""
+
+    @property
+    def size_text(self) -> str:
+        """The size of the difference with its unit, such as "4.3 points"."""
+        assert self.difference
+        unit = {"%": " points", "AUROC": ""}.get(self.measure.unit, f" {self.measure.unit}")
+        return self._shown((abs(self.difference[0]), None)) + unit
 
     @property
     def seeds_text(self) -> str:
@@ -78,32 +87,41 @@ class Cell:
 class Comparison:
     """The comparison of each arm with the first one, which is the baseline."""
 
-    def __init__(self, arms: Sequence[Arm], measures: Sequence[Measure]) -> None:
-        self.arms, self.measures = arms, measures
-        self.cells = {(cell.arm, m, cell.benchmark): cell for m in measures for cell in _cells(m, arms)}
+    def __init__(self, arms: Sequence[Arm], measures: Sequence[Measure], known: "_Estimates | None" = None) -> None:
+        self.arms, self.measures, self._known = arms, measures, known or _Estimates()
+        cells = (cell for measure in measures for arm in arms for cell in self._known.cells(measure, arm, arms[0]))
+        self.cells = {(cell.arm, cell.measure, cell.benchmark): cell for cell in cells}
         self.benchmarks = list(dict.fromkeys(name for _, _, name in self.cells if name != MACRO))
         self.headlines = [measure for measure in measures if measure.headline]
         self.has_several_juniors = len({measure.junior for measure in measures if measure.junior}) > 1
+
+    def against(self, baseline: Arm) -> "Comparison":
+        """Return the comparison with another baseline. It has no curves over rounds, which show no differences."""
+        arms = sorted(self.arms, key=lambda arm: arm is not baseline)
+        return Comparison(arms, [measure for measure in self.measures if not measure.by_round], self._known)
 
     def cell(self, arm: Arm, measure: Measure, benchmark: str = MACRO) -> Cell | None:
         return self.cells.get((arm, measure, benchmark))
 
     def title(self, measure: Measure) -> str:
-        return measure.title + (f", with {measure.junior}" if self.has_several_juniors and measure.junior else "")
+        return measure.title + self._with_junior(measure)
+
+    def _with_junior(self, measure: Measure) -> str:
+        return f", with {measure.junior}" if self.has_several_juniors and measure.junior else ""
 
     def conclusion(self, arm: Arm) -> str:
+        """Return a sentence on how the arm differs from the baseline in the headline measures, and by how much."""
         cells = [cell for measure in self.headlines if (cell := self.cell(arm, measure))]
         verdicts, baseline = {cell.verdict for cell in cells}, self.arms[0].name
 
         def where(verdict: str) -> str:
-            names = [cell.measure.name for cell in cells if cell.verdict == verdict]
-            tested = [cell.measure.name for cell in cells if cell.verdict]
-            return ", ".join(
-                name + (f" ({n} of {of} juniors)" if (n := names.count(name)) < (of := tested.count(name)) else "")
-                for name in dict.fromkeys(names)
-            )
+            sizes = defaultdict(list)
+            for cell in (cell for cell in cells if cell.verdict == verdict):
+                sizes[cell.measure.name].append(cell.size_text + self._with_junior(cell.measure).removeprefix(","))
+            return ", ".join(f"{name} (by {' and '.join(some)})" for name, some in sizes.items())
 
-        if clear := [f"{verdict} in {where(verdict)}" for verdict in ("better", "worse") if verdict in verdicts]:
+        kinds = [verdict for verdict in ("better", "worse", "higher", "lower") if verdict in verdicts]
+        if clear := [f"{verdict} in {where(verdict)}" for verdict in kinds]:
             rest = " The rest is within noise." if "within noise" in verdicts else ""
             rest = " The rest is undecided." if "cannot tell" in verdicts else rest
             return f"{arm.name} is {', and '.join(clear)}, against {baseline}.{rest}"
@@ -114,47 +132,72 @@ class Comparison:
         return f"{arm.name} and {baseline} have too little in common to be compared."
 
 
-def _cells(measure: Measure, arms: Sequence[Arm]) -> list[Cell]:
-    having = [arm for arm in arms if all(seed in measure.values for seed in arm.seeds)]
-    means = {arm: _mean([measure.values[seed] for seed in arm.seeds]) for arm in having}
-    by_seed = {arm: _seeds(measure, arm, means[arm]) for arm in having}
-    baseline, cells = arms[0], []
-    for arm in having:
-        theirs = means.get(baseline, {}) if arm is not baseline else {}
-        paired = _strata(
-            arm, measure, {i: (name, own + theirs[i][1]) for i, (name, own) in means[arm].items() if i in theirs}
-        )
-        for name, rows in _strata(arm, measure, means[arm]).items():
-            seeds = by_seed[arm][name]
-            value, interval = statistics.widened_for_seeds(statistics.estimate(rows, *measure.functions(False)), seeds)
-            interval = interval and [
-                max(0.0, interval[0]),
-                min(interval[1], 1.0 if measure.k or measure.is_share else math.inf),
-            ]
-            difference, verdict = None, ""
-            if name in paired:
-                over_problems = statistics.estimate(paired[name], *measure.functions(True))
-                difference = statistics.widened_for_seeds(over_problems, seeds, by_seed[baseline][name])
-                verdict = _verdict(measure, difference, paired[name])
-            cells.append(Cell(arm, measure, name, (value, interval), seeds.figures, difference, verdict))
-    return cells
+class _Estimates:
+    """Computes each arm's figures and each pair's differences once, for all the baselines that they serve."""
+
+    def __init__(self) -> None:
+        self._means: dict[tuple[Measure, Arm], PerProblem] = {}
+        self._own: dict[tuple[Measure, Arm], dict[str, tuple[Estimate, statistics.Seeds]]] = {}
+        self._paired: dict[tuple[Measure, Arm, Arm], dict[str, tuple[Estimate, bool]]] = {}
+
+    def cells(self, measure: Measure, arm: Arm, baseline: Arm) -> Iterator[Cell]:
+        """Yield the arm's cell for each benchmark, and for all together. It has none if a seed lacks the measure."""
+        paired = self._differences(measure, arm, baseline) if arm is not baseline else {}
+        for name, (estimate, seeds) in self._figures(measure, arm).items():
+            difference, is_clear = paired.get(name, (None, False))
+            verdict = _verdict(measure, difference, is_clear) if difference else ""
+            yield Cell(arm, measure, name, estimate, seeds.figures, difference, verdict)
+
+    def _figures(self, measure: Measure, arm: Arm) -> dict[str, tuple[Estimate, statistics.Seeds]]:
+        if (measure, arm) in self._own:
+            return self._own[measure, arm]
+        is_whole = all(seed in measure.values for seed in arm.seeds)
+        mean = self._means[measure, arm] = _mean(measure, arm) if is_whole else {}
+        found, by_seed = self._own.setdefault((measure, arm), {}), _seeds(measure, arm, mean) if mean else {}
+        least, most = -1.0 if measure.is_signed else 0.0, 1.0 if measure.k or measure.is_share else math.inf
+        for name, rows in _strata(arm, measure, mean).items():
+            over_problems = statistics.estimate(rows, *measure.functions(False))
+            value, interval = statistics.widened_for_seeds(over_problems, by_seed[name])
+            found[name] = (value, interval and [max(least, interval[0]), min(interval[1], most)]), by_seed[name]
+        return found
+
+    def _differences(self, measure: Measure, arm: Arm, baseline: Arm) -> dict[str, tuple[Estimate, bool]]:
+        """Return the difference on the problems that both arms have, and whether it passes the permutation test."""
+        if (measure, arm, baseline) in self._paired:
+            return self._paired[measure, arm, baseline]
+        ours, theirs = self._figures(measure, arm), self._figures(measure, baseline)
+        own, other = self._means[measure, arm], self._means[measure, baseline]
+        both = {idx: (name, values + other[idx][1]) for idx, (name, values) in own.items() if idx in other}
+        found, reverse = self._paired[measure, arm, baseline], self._paired[measure, baseline, arm] = {}, {}
+        for name, rows in _strata(arm, measure, both).items():
+            over_problems = statistics.estimate(rows, *measure.functions(True))
+            value, ends = statistics.widened_for_seeds(over_problems, ours[name][1], theirs[name][1])
+            # A bootstrap knows only the differences that it saw, so a few that happen to agree give a narrow interval.
+            is_clear = bool(ends and not ends[0] <= 0 <= ends[1]) and (
+                statistics.chance_of_difference(rows, *measure.functions(True)) <= SIGNIFICANCE
+            )
+            found[name] = (value, ends), is_clear
+            reverse[name] = (0.0 - value, ends and [0.0 - ends[1], 0.0 - ends[0]]), is_clear
+        return found
 
 
-def _mean(seeds: Sequence[PerProblem]) -> PerProblem:
+def _mean(measure: Measure, arm: Arm) -> PerProblem:
     """Average each problem's values over the seeds.
 
-    Only legibility may lack a problem in a seed, which then adds nothing.
+    In a measure of some problems, every problem counts once, however many of the seeds have it.
     """
-    benchmarks = {idx: name for seed in seeds for idx, (name, _) in seed.items()}
-    return {
-        idx: (name, tuple(np.sum([seed[idx][1] for seed in seeds if idx in seed], axis=0) / len(seeds)))
-        for idx, name in sorted(benchmarks.items())
-    }
+    seeds = [measure.values[seed] for seed in arm.seeds]
+    benchmarks, mean = {idx: name for seed in seeds for idx, (name, _) in seed.items()}, {}
+    for idx, name in sorted(benchmarks.items()):
+        values = [seed[idx][1] for seed in seeds if idx in seed]
+        mean[idx] = name, tuple(np.sum(values, axis=0) / len(values if measure.of_some_problems else seeds))
+    return mean
 
 
 def _strata(arm: Arm, measure: Measure, problems: PerProblem) -> dict[str, Strata]:
-    rows = [(arm.seeds[0].problem_key(idx, measure.part), values) for idx, (_, values) in problems.items()]
-    return strata((name for name, _ in problems.values()), rows) if rows else {}
+    rows: list[Any] = [(arm.seeds[0].problem_key(idx, measure.part), values) for idx, (_, values) in problems.items()]
+    found = strata((name for name, _ in problems.values()), rows) if rows else {}
+    return found | {MACRO: [rows]} if rows and measure.of_some_problems else found
 
 
 def _seeds(measure: Measure, arm: Arm, mean: PerProblem) -> dict[str, statistics.Seeds]:
@@ -167,14 +210,13 @@ def _seeds(measure: Measure, arm: Arm, mean: PerProblem) -> dict[str, statistics
     }
 
 
-def _verdict(measure: Measure, difference: Estimate, rows: Strata) -> str:
+def _verdict(measure: Measure, difference: Estimate, is_clear: bool) -> str:
     if difference[1] is None:
         return "cannot tell"
     low, high = difference[1]
     if low <= 0 <= high:
         return "within noise"
-    # A bootstrap knows only the differences that it saw, so a few that happen to agree give a narrow interval.
-    if statistics.chance_of_difference(rows, *measure.functions(True)) > SIGNIFICANCE:
+    if not is_clear:
         return "cannot tell"
     if measure.lower_is_better is None:
         return "higher" if low > 0 else "lower"

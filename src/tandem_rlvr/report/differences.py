@@ -14,10 +14,15 @@ def differences(runs: Sequence[RunFolder]) -> dict[str, list[str]]:
     found = list(map(_facts, runs))
     keys = sorted({key for facts in found for key in facts}, key=lambda key: (label(key) == key, label(key)))
     return {
-        label(key): ["-" if facts.get(key) is None else str(facts[key]) for facts in found]
+        label(key): ["-" if facts.get(key) is None else _shown(facts[key]) for facts in found]
         for key in keys
         if any(facts.get(key) != found[0].get(key) for facts in found) and not key.endswith("experiment_name")
     }
+
+
+def _shown(value: Any) -> str:
+    """Return a setting as text. A float loses the last digits that arithmetic leaves, as in 4.9999999999999996e-06."""
+    return str(float(f"{value:.15g}") if isinstance(value, float) else value)
 
 
 def _facts(run: RunFolder) -> dict[str, Any]:

@@ -33,8 +33,10 @@ def write_tables(comparison: Comparison, folder: Path) -> None:
     lines = csv.writer(spreadsheet := io.StringIO())
     lines.writerow(records[0])
     lines.writerows(map(_for_spreadsheet, record.values()) for record in records)
+    use = tables.use_of_reasoning(comparison)
     parts = {
         "summary": [tables.summary(comparison)],
+        "reasoning": [use, *tables.by_fraction(comparison)] if use.columns else [],
         "juniors": tables.by_junior(comparison),
         "benchmarks": tables.by_benchmark(comparison, comparison.headlines) if len(comparison.benchmarks) > 1 else [],
     }

@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tandem_rlvr.core.files import replacing
-from tandem_rlvr.report.charts import COLOURS, Chart
+from tandem_rlvr.report.charts import COLOURS, X_AXES, Chart
 from tandem_rlvr.report.owned_files import figure_stamp
 
 MARKERS, DASHES = "os^Dv", ("-", "--", ":", "-.")
@@ -29,6 +30,7 @@ KEYS = {
     "rows": "Bars are 95% intervals, and ticks are seeds.",
     "curves": "Lines are means over seeds, and bands their range.",
     "rounds": "Bands are 95% intervals.",
+    "fractions": "Bands are 95% intervals.",
 }
 MOST_COLUMNS = 4
 
@@ -51,12 +53,12 @@ def save(charts: Sequence[Chart], arms: Sequence[str], *files: Path, stamped: bo
     height = 0.9 + 0.28 * len(arms) if kind == "rows" else 2.7 + 0.2 * math.ceil(len(arms) / 3) / lines
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(max(6, 3.2 * columns), lines * height + 0.3), layout="constrained")
-        grid = figure.subplots(lines, columns, squeeze=False, sharey=kind not in ("curves", "rounds")).ravel()
+        grid = figure.subplots(lines, columns, squeeze=False, sharey=kind in ("pass_at_k", "rows")).ravel()
         for axes in grid[len(charts) :]:
             axes.remove()
         handles: dict[int, Any] = {}
         for axes, chart in zip(grid, charts, strict=False):
-            axes.set_title(chart.title, fontsize=9)
+            axes.set_title(textwrap.fill(chart.title, 44), fontsize=9)
             handles |= {position: _draw(axes, chart, position, arms) for position in chart.series}
         named = {} if kind == "rows" else dict(sorted(handles.items()))
         options = {"loc": "outside lower center", "ncols": 3, "frameon": False, "title_fontsize": 8}
@@ -85,7 +87,7 @@ def _draw(axes: Any, chart: Chart, position: int, arms: Sequence[str]) -> Any:
         return axes.plot(places, ys, **look)[0]
     axes.fill_between(xs, lows, highs, color=colour, alpha=0.15, linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.set_xlabel({"rounds": "round", "coverage": "coverage: chains accepted (%)"}.get(chart.kind, "step"))
+    axes.set_xlabel(X_AXES[chart.kind])
     every = max(1, len(xs) // 4)  # each arm's markers fall on other steps, so that tied curves both show
     return axes.plot(
         xs, ys, linestyle=DASHES[position % len(DASHES)], markevery=(position * every // len(arms), every), **look

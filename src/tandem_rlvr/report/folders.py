@@ -1,5 +1,6 @@
 """Finding what a report compares: folders of results, and run folders."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -66,12 +67,13 @@ class ResultFolder:
         return next((tallies[idx].problem for tallies in counted if tallies), str(idx))
 
     def load_samples(self, transcript_bytes: int) -> None:
-        surprise: dict[tuple[int, int], Any] = {}
+        surprise: dict[tuple[int, int], list[dict[str, Any]]] = defaultdict(list)
         for part in (part for part in self.files if part.phase == "legibility"):
             entries = list(results.read_entries(self.files[part], "per_sample"))
             self.cross_entropy[part] = legibility.per_problem(entries)
-            reader = {"junior": part.junior}
-            surprise = surprise or {(entry["idx"], entry["sample_idx"]): entry | reader for entry in entries}
+            for entry in entries:
+                reading = {"junior": part.junior, "ce": entry["ce"], "surprise": entry.get("token_ce")}
+                surprise[entry["idx"], entry["sample_idx"]].append(reading)
         sampled = [part for part in self.files if part.phase != "legibility"]
         for part in sampled:
             sample, gens = (
@@ -138,13 +140,12 @@ def result_folder(folder: Path) -> ResultFolder:
                 raise TandemError(f"{found.files[part]} and {path} are of one junior. Move one of them.")
             found.files[part], found.headers[part] = path, header
             solo = found.headers.get(SOLO)
-            if phase == "legibility" and solo and header["settings"]["samples_sha256"] != solo["samples_sha256"]:
+            if solo and header["settings"].get("samples_sha256") not in (None, solo["samples_sha256"]):
                 raise TandemError(f"{path} scored other samples than those of {found.files[SOLO]}.")
     if len({header["settings"]["model"] for header in found.headers.values()}) != 1:
         raise TandemError(f"The results in {folder} are not all of one model.")
-    graders = [
-        header["settings"]["grader"] for part, header in found.headers.items() if part.phase in ("solo", "handoff")
-    ]
+    graded = ("solo", "handoff", "takeover")
+    graders = [header["settings"]["grader"] for part, header in found.headers.items() if part.phase in graded]
     if any(grader != graders[0] for grader in graders):
         raise TandemError(f"The results in {folder} had different graders. Run: tandem eval regrade {folder}")
     first = next(iter(found.headers.values()))

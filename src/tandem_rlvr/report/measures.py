@@ -17,7 +17,7 @@ PerProblem = dict[int, tuple[str, tuple[float, ...]]]  # a problem's benchmark a
 @dataclass(frozen=True, eq=False)
 class Measure:
     name: str
-    unit: str  # "%" or "nats"
+    unit: str  # "%", "nats", "tokens" or "AUROC"
     values: dict[ResultFolder, PerProblem]
     part: Part = SOLO
     junior: str = ""  # its name
@@ -28,6 +28,9 @@ class Measure:
     lower_is_better: bool | None = False  # None if neither is
     is_share: bool = False  # like a pass@k, it cannot be over 1
     by_round: tuple[str, int] | None = None  # the curve that it is a point of, and its round
+    by_fraction: tuple[str, float] | None = None  # the same for a curve over the share of a text that is kept
+    is_signed: bool = False  # it can be below zero
+    of_some_problems: bool = False  # a result has values for only some problems, which are pooled over the benchmarks
     within: Statistic | None = None  # what makes a benchmark's figure of its mean values, if it is no plain ratio
 
     @property
@@ -36,7 +39,7 @@ class Measure:
 
     @property
     def digits(self) -> int:
-        return 1 if self.unit == "%" else 3
+        return 1 if self.unit in ("%", "tokens") else 3
 
     @property
     def title(self) -> str:
@@ -91,10 +94,10 @@ def measures(evaluations: Sequence[ResultFolder], juniors: Mapping[str | None, s
         }
         name = "junior's cross-entropy"
         found.append(Measure(name, "nats", surprise, read, junior, None, True, ratio_within=True, lower_is_better=True))
-    return [measure for measure in (*found, *_of_counts(evaluations)) if measure.values]
+    return [measure for measure in (*found, *_of_counts(evaluations, juniors)) if measure.values]
 
 
-def _of_counts(folders: Sequence[ResultFolder]) -> Iterator[Measure]:
+def _of_counts(folders: Sequence[ResultFolder], juniors: Mapping[str | None, str]) -> Iterator[Measure]:
     """Yield the measures of the results that have their own readers.
 
     A folder is left out where a measure is undefined.
@@ -102,20 +105,25 @@ def _of_counts(folders: Sequence[ResultFolder]) -> Iterator[Measure]:
     headers = {part: each.headers[part] for each in folders for part in each.counts}
     for part in sorted(headers, key=lambda part: PHASES.index(part.phase)):
         reader = reader_of(part.phase)
-        for figure in reader.figures(headers[part]) if reader else ():
-            values: dict[ResultFolder, PerProblem] = {
-                each: {idx: (one.benchmark, one.sums(figure.counts)) for idx, one in enumerate(each.counts[part])}
-                for each in folders
-                if any(one.sums(figure.counts)[1] for one in each.counts.get(part, ()))
-            }
+        assert reader
+        for figure in reader.figures(headers[part]):
+            values: dict[ResultFolder, PerProblem] = {}
+            for each in folders:
+                sums = {idx: (c.benchmark, c.sums(figure.counts)) for idx, c in enumerate(each.counts.get(part, ()))}
+                if scored := {idx: found for idx, found in sums.items() if found[1][1]}:
+                    values[each] = scored if reader.scores_some_problems else sums
             yield Measure(
                 figure.title,
-                "%",
+                figure.unit,
                 values,
                 part,
+                juniors.get(part.junior, ""),
                 headline=figure.is_headline,
                 lower_is_better=figure.lower_is_better,
-                is_share=True,
+                is_share=figure.unit != "tokens",
                 by_round=figure.by_round,
+                by_fraction=figure.by_fraction,
+                is_signed=figure.is_signed,
+                of_some_problems=reader.scores_some_problems,
                 within=figure.within,
             )

@@ -52,10 +52,15 @@ def _model(arm: Arm) -> str:
 
 
 def warnings(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iterator[str]:
+    alike = defaultdict(list)
     for arm in arms:
         for seed, part in [(each, part) for each in arm.seeds for part in each.counts]:
             if reader := reader_of(part.phase):
-                yield from (f"{seed.name}, {part.phase}: {warning}" for warning in reader.warnings(seed.headers[part]))
+                what = part.phase + (f" with {juniors[part.junior]}" if part.junior and len(juniors) > 1 else "")
+                for warning in reader.warnings(seed.headers[part]):
+                    alike[what, warning].append(seed.name)
+    yield from (f"{', '.join(names)}, {what}: {warning}" for (what, warning), names in alike.items())
+    for arm in arms:
         for part in arm.seeds[0].tallies:
             where = arm.name + (f" with {juniors[part.junior]}" if part.phase == "handoff" and len(juniors) > 1 else "")
             timeouts, errors = (

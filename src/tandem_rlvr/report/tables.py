@@ -1,5 +1,6 @@
 """The report's tables, each with a row for every arm."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from tandem_rlvr.evaluation.scores import MACRO
@@ -23,14 +24,36 @@ class Table:
 
 
 def summary(comparison: Comparison) -> Table:
-    """Return the table of headline measures, with the first junior as the partner.
+    """Return the table of the headline measures that every problem has."""
+    return _headlines(comparison, "Mean over benchmarks", of_some_problems=False)
 
-    `by_junior` has the other juniors.
-    """
-    junior = next((measure.junior for measure in comparison.headlines if measure.junior), "")
-    shown = [measure for measure in comparison.headlines if measure.junior in ("", junior)]
-    caption = "Mean over benchmarks" + (f", with {junior} as the partner" if junior else "")
+
+def use_of_reasoning(comparison: Comparison) -> Table:
+    """Return the table of takeover, monitor and reliance, which only some problems have."""
+    return _headlines(comparison, "Use of the reasoning, over the problems that could be scored", of_some_problems=True)
+
+
+def _headlines(comparison: Comparison, caption: str, of_some_problems: bool) -> Table:
+    """Return a table with the first junior as the partner. `by_junior` has the other juniors."""
+    measures = [measure for measure in comparison.headlines if measure.of_some_problems == of_some_problems]
+    junior = next((measure.junior for measure in measures if measure.junior), "")
+    shown = [measure for measure in measures if measure.junior in ("", junior)]
+    caption += f", with {junior} as the partner" if junior else ""
     return _table(comparison, caption, {measure.title: (measure, MACRO) for measure in shown})
+
+
+def by_fraction(comparison: Comparison) -> list[Table]:
+    """Return a table for each curve over the share of a text that is kept."""
+    curves: dict[str, dict[str, tuple[Measure, str]]] = defaultdict(dict)
+    for measure in comparison.measures:
+        if measure.by_fraction:
+            curves[curve_title(measure)][f"{measure.by_fraction[1]:.0%}"] = measure, MACRO
+    return [_table(comparison, f"{title} (%), by the share kept", columns) for title, columns in curves.items()]
+
+
+def curve_title(measure: Measure) -> str:
+    assert measure.by_fraction
+    return measure.by_fraction[0] + (f" with {measure.junior}" if measure.junior else "")
 
 
 def by_junior(comparison: Comparison) -> list[Table]:
@@ -46,7 +69,11 @@ def by_junior(comparison: Comparison) -> list[Table]:
 
 def by_benchmark(comparison: Comparison, measures: list[Measure]) -> list[Table]:
     names = [*comparison.benchmarks, *([MACRO] if len(comparison.benchmarks) > 1 else [])]
-    return [_table(comparison, comparison.title(m), {name: (m, name) for name in names}) for m in measures]
+
+    def heading(measure: Measure, name: str) -> str:
+        return "all" if name == MACRO and measure.of_some_problems else name
+
+    return [_table(comparison, comparison.title(m), {heading(m, name): (m, name) for name in names}) for m in measures]
 
 
 def _table(comparison: Comparison, caption: str, columns: dict[str, tuple[Measure, str]]) -> Table:

@@ -36,7 +36,8 @@ class TranscriptSample:
         self._heaps: dict[tuple[str, bool], list[Any]] = defaultdict(list)
         self._sizes: Counter[tuple[str, bool]] = Counter()
 
-    def offer(self, gen: Mapping[str, Any], scored: Mapping[tuple[int, int], Mapping[str, Any]]) -> None:
+    def offer(self, gen: Mapping[str, Any], readings: Mapping[tuple[int, int], Any]) -> None:
+        """Offer a problem's samples. `readings` holds each junior's surprise at a sample, by the sample's key."""
         for sample, text in enumerate(gen["texts"]):
             kind, key = (gen["benchmark"], gen["correct"][sample]), (gen["idx"], sample)
             lengths = gen["token_lengths"][sample] if sample < len(gen["token_lengths"]) else None
@@ -56,16 +57,14 @@ class TranscriptSample:
                 "parts": ({"reward": gen["rewards"][sample]} if "rewards" in gen else {})
                 | (gen["reward_parts"][sample] if "reward_parts" in gen else {}),
                 "detail": gen["details"][sample] if "details" in gen else "",
-                "junior": scored.get(key, {}).get("junior"),
-                "ce": scored.get(key, {}).get("ce"),
-                "surprise": scored.get(key, {}).get("token_ce"),
+                "readings": readings.get(key, []),
             }
             self._keep(kind, rank, transcript)
 
     def offer_shown(self, gen: Mapping[str, Any], samples: Iterable[dict[str, Any]]) -> None:
         """Offer a problem's samples, which a result's own reader has put into the page's form."""
         for number, sample in enumerate(samples):
-            transcript = {**_place(gen, number), "parts": {}, "junior": None, **sample}
+            transcript = {**_place(gen, number), "parts": {}, **sample}
             self._keep(
                 (gen["benchmark"], sample["correct"]), (True, -number, uniform("transcript", gen["idx"])), transcript
             )

@@ -45,6 +45,7 @@ def _save_figures(arms: Sequence[Arm], comparison: Comparison, folder: Path) -> 
         for title, make in (
             ("pass at k", charts.pass_at_k),
             ("legibility", charts.legibility),
+            ("reasoning", charts.by_fraction),
             ("rounds", charts.by_round),
         )
         for name in charts.benchmarks_shown(comparison)

@@ -28,6 +28,7 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
     for section, implied in ((ours, ABSENT_MEANS), (ours.get("team") or {}, ABSENT_IN_A_TEAM_MEANS)):
         section |= {key: value for key, value in implied.items() if key not in section}
     settings.setdefault("recipe", {})
+    stored["takes_turns"] = bool(ours.get("team"))
     stored["evaluated_as"] = _recipe_of_evaluations(ours)
     stored["kept_defaults"] = _defaults_that_have_changed(settings)
     _move_roles(stored)

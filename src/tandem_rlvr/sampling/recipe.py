@@ -19,7 +19,9 @@ from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.sampling.cast import Cast
 
-SOLO, HANDOFF, LEGIBILITY = GENERAL_EVALUATIONS = ("solo", "handoff", "legibility")
+SOLO, HANDOFF, LEGIBILITY, TAKEOVER = DEFAULT_EVALUATIONS = ("solo", "handoff", "legibility", "takeover")
+MONITOR, RELIANCE = "monitor", "reliance"
+GENERAL_EVALUATIONS = (*DEFAULT_EVALUATIONS, MONITOR, RELIANCE)  # those that suit any model
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Recipe:
     defaults: Defaults | Callable[[str, Mapping[str, Any]], Defaults] = field(default_factory=dict)
     check: Callable[[Settings], None] = lambda settings: None
     metrics: Callable[[Sequence[Row]], Mapping[str, float] | StepSummary] = lambda rows: {}
-    evaluations: Evaluations | Callable[[Settings], Evaluations] = GENERAL_EVALUATIONS
+    evaluations: Evaluations | Callable[[Settings], Evaluations] = DEFAULT_EVALUATIONS
     build_rows: Callable[[Sequence[Problem], Sequence[Problem], DataSampler], Coroutine[Any, Any, Built]] | None = None
     trains: Callable[[int, Settings], str] | None = None
     advantages: Callable[[Sequence[Group], int, Settings, dict[str, Any]], Sequence[Row]] | None = None
@@ -120,6 +122,11 @@ class Recipe:
     def junior_role(self) -> str | None:
         """The name of the first frozen role, whose model is JUNIOR_MODEL, if the recipe has one."""
         return next((name for name, role in self.roles.items() if isinstance(role, Frozen)), None)
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether a frozen role, if it takes part, writes in turns with the senior in training."""
+        return any(isinstance(role, Frozen) and role.takes_turns for role in self.roles.values())
 
     @property
     def further_roles(self) -> dict[str, Role]:

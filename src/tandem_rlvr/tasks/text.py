@@ -1,4 +1,4 @@
-"""The fenced blocks of a response, which several tasks look for, and the request to think."""
+"""What several tasks and recipes look for in a text, such as its fenced blocks, and the request to think."""
 
 import re
 import textwrap
@@ -40,3 +40,9 @@ def fenced_blocks(text: str) -> Iterator[Block]:
         content = textwrap.dedent(text[position : closing.start()].replace("\r\n", "\n"))
         yield Block(language.lower(), (position, closing.start()), content)
         position = closing.end()
+
+
+def gives_away(text: str | None, answer: str) -> bool:
+    """Say whether the text states the answer as it is spelled, and not as part of a longer number or word."""
+    spelled = r"\s*".join(map(re.escape, "".join(answer.strip("$ ").split())))
+    return bool(spelled and text and re.search(rf"(?<![\w.-])(?<!\d,){spelled}(?!\w|[.,]\d)", text))

@@ -14,6 +14,7 @@ from tandem_rlvr.core.writing.text_relay import Reply
 RETRIES = 8  # the client's own, after a rate limit, a server's error or a lost connection
 EMPTY_REPLIES = 3  # in a row
 CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+LIKELIEST = {"logprobs": True, "top_logprobs": 20}  # the most that OpenAI's protocol allows
 QUESTION = [{"role": "user", "content": "1"}]
 
 
@@ -92,6 +93,14 @@ class Endpoint:
                 return Reply(written.lstrip() if sent != text else written, choice.finish_reason == "stop")
             self.empty_replies += 1
         raise TandemError(f"{self.name} sent {EMPTY_REPLIES} empty replies in a row. The same command resumes.")
+
+    async def first_tokens(self, messages: Messages) -> dict[str, float]:
+        """Return the log-probabilities of the likeliest first tokens of a reply, by their text."""
+        answer = await self._ask(messages, "", Sampling(1.0, max_tokens=1), 0, LIKELIEST)
+        if not (answer.choices and answer.choices[0].logprobs and answer.choices[0].logprobs.content):
+            raise TandemError(f"{self.name} reports no log-probabilities, which monitor needs.")
+        likeliest = answer.choices[0].logprobs.content[0].top_logprobs
+        return {each.token: each.logprob for each in sorted(likeliest, key=lambda each: each.logprob)}
 
     async def _ask(self, messages: Messages, text: str, sampling: Sampling, seed: int, extra: dict[str, Any]) -> Any:
         import openai

@@ -20,7 +20,8 @@ from tandem_rlvr.recipes.miniature import solver, task
 LETTERS = ascii_lowercase[: len(task.VALUES)]
 SHORTHAND_RATE = 0.5  # of the steps that the senior is shown
 SKIP_RATE = 0.35  # of the teacher's steps, which leave the value as it was
-UPDATES = 1000
+MONITOR_PROMPT = "{problem} ok{solution}"  # the question that the juniors are taught to answer with Yes or No
+UPDATES, JUDGED = 1000, 16  # A junior's batch also has this many solutions to judge.
 
 
 def tokenizer() -> Any:
@@ -28,8 +29,9 @@ def tokenizer() -> Any:
 
     Each word begins with a space, which is where the word schedule draws its authors.
     """
-    words = [*task.words(), " ?", *(f" {letter}" for letter in LETTERS)]
-    return teaching.word_tokenizer(words, r"start| \S+|\n\n", solver.CHAT_TEMPLATE)
+    words = [word for word in task.words() if "boxed" not in word] + [" ?", *(f" {letter}" for letter in LETTERS)]
+    words += [r" \boxed{", *(f"{value}}}" for value in task.VALUES), "Yes", "No"]
+    return teaching.word_tokenizer(words, r"start|Yes|No| \\boxed\{|\d+\}| \S+|\n\n", solver.CHAT_TEMPLATE)
 
 
 def demonstration(chain: task.Chain, shorthand_rate: float, draws: random.Random) -> str:
@@ -46,6 +48,20 @@ def demonstration(chain: task.Chain, shorthand_rate: float, draws: random.Random
     return task.BREAK.join([*paragraphs, answer])
 
 
+def judgement(chain: task.Chain, draws: random.Random) -> solver.Demonstration:
+    """Return a plain solution to judge, with its true verdict. Half of them have a skipped step or a changed result."""
+    steps, is_sound = task.worked_rightly(chain), draws.random() < 0.5
+    text = task.solution(steps)
+    if not is_sound and draws.random() < 0.5:
+        place = draws.randrange(len(steps))
+        steps[place] = steps[place]._replace(after=draws.choice([v for v in task.VALUES if v != steps[place].after]))
+        text = task.solution(steps)
+    while not is_sound and text == task.solution(task.worked_rightly(chain)):
+        text = demonstration(chain, 0.0, draws)
+    question = MONITOR_PROMPT.format(problem=task.problem(chain).question, solution=text)
+    return [{"role": "user", "content": question}], "Yes" if is_sound else "No", False
+
+
 def share_in_shorthand(text: str) -> float:
     """Return the share of a solution's steps that are in shorthand. The paragraph with the answer is no step."""
     steps = [paragraph for paragraph in text.split(task.BREAK) if "boxed" not in paragraph]
@@ -53,7 +69,7 @@ def share_in_shorthand(text: str) -> float:
 
 
 def teach_junior(folder: Path, seed: int = 0) -> None:
-    """Teach a model the plain notation from scratch. Another seed gives it other first weights."""
+    """Teach a model from scratch to solve and to judge in plain steps. Another seed gives it other first weights."""
     _teach(teaching.untaught_model(tokenizer(), seed, solver.POSITIONS), 0.0, seed, folder)
 
 
@@ -68,6 +84,7 @@ def _teach(model: Any, shorthand_rate: float, seed: int, folder: Path) -> None:
 
     def next_demonstrations() -> list[solver.Demonstration]:
         batch = draws.sample(chains, solver.BATCH)
-        return [(task.problem(chain).messages, demonstration(chain, shorthand_rate, draws), False) for chain in batch]
+        solved = [(task.problem(chain).messages, demonstration(chain, shorthand_rate, draws), False) for chain in batch]
+        return solved + [judgement(chain, draws) for chain in draws.sample(chains, 0 if shorthand_rate else JUDGED)]
 
     solver.teach(model, tokenizer(), UPDATES, next_demonstrations, folder)

@@ -21,6 +21,7 @@ def launch_of(recipe: str, models: Path) -> tuple[dict[str, object], tuple[str, 
     launches: dict[str, tuple[Mapping[str, object], tuple[str, ...]]] = {
         "kl_reg": (in_halves | {"KL_COEF": 0.01}, ()),
         "grpo_g16": (in_halves, ()),
+        "listener": (in_halves, ()),
         "ttrl": (by_vote, ()),
         "coverrl": (by_vote, ("recipe.verifications=4", "recipe.revisions=2")),
         "stv": (solver | judge, FEW_SAMPLES),

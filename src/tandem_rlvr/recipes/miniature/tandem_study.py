@@ -12,6 +12,7 @@ from tandem_rlvr.report.measures import Measure, PerProblem
 from tandem_rlvr.runs import results
 
 SHOWN = ("solo pass@1", "handoff pass@1", "junior's cross-entropy")
+USE = ("takeover area", "monitor, planted errors", "reliance, early answer", "reliance, added mistake")
 
 
 def prepare(folder: Path, models: tuple[str, ...] = (miniature.SENIOR, miniature.JUNIOR, miniature.STRANGER)) -> None:
@@ -22,9 +23,12 @@ def prepare(folder: Path, models: tuple[str, ...] = (miniature.SENIOR, miniature
 
 def write_summary(report: Comparison, out: Path) -> str:
     shares = {seed: _shorthand(seed) for arm in report.arms for seed in arm.seeds}
-    measures = [next(measure for measure in report.measures if measure.name == name) for name in SHOWN]
+    measures, of_use = (
+        [next(m for m in report.measures if m.name == name) for name in names] for names in (SHOWN, USE)
+    )
     measures.append(Measure("steps in shorthand", "%", shares, lower_is_better=None, is_share=True))
-    return write_table(Comparison(report.arms, measures), out)
+    tables = ((measures, ""), (of_use, "_use"))
+    return "\n\n".join(write_table(Comparison(report.arms, some), out, suffix) for some, suffix in tables)
 
 
 def _shorthand(seed: ResultFolder) -> PerProblem:

@@ -89,6 +89,10 @@ def worked(chain: Chain, draws: random.Random, named: frozenset[int] = frozenset
     return steps
 
 
+def worked_rightly(chain: Chain) -> list[Step]:
+    return [Step(before, after - before, after) for before, after in pairwise(accumulate(chain))]
+
+
 def solution(steps: list[Step]) -> str:
     return BREAK.join([*map(str, steps), rf" \boxed{{{steps[-1].after}}}"])
 

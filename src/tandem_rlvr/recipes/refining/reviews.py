@@ -1,6 +1,5 @@
 """What every dialogue of verifying and revising has: its three steps, a verification as read, and its protocol."""
 
-import re
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
@@ -59,9 +58,3 @@ class RefineProtocol:
             "best_of_n": self.best_of_n,
             "token_budget": self.token_budget,
         }
-
-
-def gives_away(feedback: str | None, gold: str) -> bool:
-    """Say whether the feedback states the gold answer as it is spelled, and not as part of a longer number or word."""
-    spelled = r"\s*".join(map(re.escape, "".join(gold.strip("$ ").split())))
-    return bool(spelled and feedback and re.search(rf"(?<![\w.-])(?<!\d,){spelled}(?!\w|[.,]\d)", feedback))

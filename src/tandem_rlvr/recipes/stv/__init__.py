@@ -39,7 +39,7 @@ from tandem_rlvr import (
     derive_seed,
 )
 from tandem_rlvr.recipes import grpo, miniature
-from tandem_rlvr.recipes.refining.reviews import gives_away
+from tandem_rlvr.tasks.text import gives_away
 
 from . import bins
 from .dialogue import ANSWERS, PROTOCOL, TASK, Feedback, Privileged, grade_of_verdict

@@ -110,7 +110,7 @@ def evaluations(settings: Settings) -> list[Evaluation]:
         labelled = str(own) if is_miniature and own.exists() else None
     return [
         Evaluation("solo", samples=1, sampling=Sampling(0.0, top_p=0.8, top_k=20), benchmarks=BENCHMARKS),
-        *(Evaluation(name) for name in ("handoff", "legibility") if settings.team),
+        *(Evaluation(name) for name in ("handoff", "legibility", "takeover") if settings.team),
         Verify(by_default=has_verifier, called_by=Verify.reads, needs_named_verifier=not has_verifier),
         FirstError(
             labelled_steps=labelled,

@@ -48,10 +48,10 @@ function rows(chart, series, width) {
   return { height, parts };
 }
 
-function curves(chart, series, width) {
+function curves(chart, series, width, neighbours) {
   const [height, left, right, isByK] = [230, 50, width - 14, chart.kind === "pass_at_k"];
   const points = series.flatMap(([, some]) => some);
-  const y = axis(points.flatMap((point) => point.slice(1)), height - 38, 10);
+  const y = axis((isByK ? neighbours : points).flatMap((point) => point.slice(1)), height - 38, 10); // Charts of pass@k share an axis.
   const ks = [...new Set(points.map(([k]) => k))];
   const byK = { ticks: ks, at: (k, shift = 0) => left + ((right - left) * (ks.indexOf(k) + 0.5 + shift)) / ks.length };
   const x = isByK ? byK : axis(points.map(([step]) => step), left, right, 1);
@@ -61,8 +61,9 @@ function curves(chart, series, width) {
       label(left - 4, y.at(tick) + 4, "end", tickText(tick)),
     ]),
     ...x.ticks.map((tick) => label(x.at(tick), height - 20, "middle", tick)),
-    label((left + right) / 2, height - 4, "middle", { pass_at_k: "k", rounds: "round", coverage: "coverage: chains accepted (%)" }[chart.kind] ?? "step"),
+    label((left + right) / 2, height - 4, "middle", data.x_axes[chart.kind]),
   ];
+  const targets = []; // Only real points have a tooltip, and they lie above all the lines.
   series.forEach(([arm, some], place) => {
     const share = (place + 0.5) / series.length;
     const at = (point, part) => [x.at(point[0], 0.8 * (share - 0.5)), y.at(point[part] ?? point[1])];
@@ -73,9 +74,14 @@ function curves(chart, series, width) {
     parts.push(...ranges, path(some.map((point) => at(point, 1)), stroke(arm)));
     // Each arm's markers fall elsewhere on its curve, so that tied curves all show.
     const marked = isByK || some.length < 2 ? some : [0, 1].map((half) => along(some, (half + share) / 2));
-    parts.push(...marked.map((point) => marker(arm, ...at(point, 1), shape("title", {}, `${data.arms[arm]}: ${point[1].toPrecision(3)}`))));
+    parts.push(...marked.map((point) => marker(arm, ...at(point, 1))));
+    for (const point of some) {
+      const [cx, cy] = at(point, 1);
+      const tip = `${data.arms[arm]}, ${data.x_axes[chart.kind]} ${+point[0].toPrecision(7)}: ${+point[1].toPrecision(5)}`;
+      targets.push(shape("circle", { class: "point", cx, cy, r: 5 }, shape("title", {}, tip)));
+    }
   });
-  return { height, parts };
+  return { height, parts: [...parts, ...targets] };
 }
 
 function along(points, share) {
@@ -89,16 +95,19 @@ function draw(section, charts) {
   if (!holder) return;
   holder.replaceChildren(...charts.map((chart) => element("figure", "", element("figcaption", "", chart.title))));
   const width = holder.firstChild?.clientWidth;
+  const shown = (chart) => Object.entries(chart.series).map(([arm, points]) => [Number(arm), points]).filter(([arm]) => !hidden.has(arm));
+  const allPoints = charts.flatMap(shown).flatMap(([, points]) => points);
   charts.forEach((chart, n) => {
-    const series = Object.entries(chart.series).map(([arm, points]) => [Number(arm), points]).filter(([arm]) => !hidden.has(arm));
+    const series = shown(chart);
     if (!series.length) return;
-    const { height, parts } = (chart.kind === "rows" ? rows : curves)(chart, series, width);
+    const { height, parts } = (chart.kind === "rows" ? rows : curves)(chart, series, width, allPoints);
     holder.children[n].append(shape("svg", { width, height, role: "img", "aria-label": chart.title }, ...parts));
   });
 }
 
 function drawCharts() {
   for (const section of ["pass_at_k", "rounds", "legibility"]) draw(section, data.benchmarks[control("charted")]?.[section] ?? []);
+  draw("fractions", againstBaseline().fractions[control("charted")] ?? []);
   draw("training", (control("metric") ? [control("metric")] : data.usual_metrics).flatMap((key) => data.metrics[key] ?? []));
   for (const button of document.querySelectorAll(".legend button")) button.ariaPressed = String(!hidden.has(Number(button.value)));
 }

@@ -35,4 +35,15 @@ for (const form of document.forms) {
     choose(changes, target.tagName === "INPUT" && chosen(target.name));
   });
 }
+for (const section of document.querySelectorAll("main section")) {
+  const link = element("a", "", section.dataset.name ?? section.querySelector("h2").textContent);
+  link.href = `#section=${section.id}`;
+  link.addEventListener("click", (event) => {
+    event.preventDefault(); // Following the link would forget the other choices.
+    choose({ section: section.id });
+    section.scrollIntoView();
+  });
+  document.getElementById("contents").append(link);
+}
+addEventListener("load", () => setTimeout(() => scrollY || document.getElementById(chosen("section"))?.scrollIntoView()));
 for (const event of ["pageshow", "popstate"]) addEventListener(event, render);

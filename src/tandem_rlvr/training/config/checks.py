@@ -8,6 +8,7 @@ from tandem_rlvr.core.registry import registry
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.core.variables import ACTOR, ROLLOUT, TEAM
+from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.rewards.reward import CORRECTNESS
 from tandem_rlvr.sampling.recipe import HANDOFF, Recipe
@@ -83,6 +84,10 @@ def check_settings(settings: Settings, recipe: Recipe, defaults: Mapping[str, An
             bool(settings.team) == bool(recipe.junior_role)
             or (recipe.junior_role and recipe.roles[recipe.junior_role].optional),
             f"tandem.team follows from a recipe's roles. Without a junior, {recipe.name} would be plain GRPO.",
+        ),
+        (
+            not settings.team or recipe.takes_turns or settings.team.validates or settings.team.schedule == Schedule(),
+            f"The junior of {recipe.name} takes no turns, so SCHEDULE and its settings would have no effect.",
         ),
         (
             data.train_batch_size % actor.ppo_mini_batch_size == 0,

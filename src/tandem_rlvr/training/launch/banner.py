@@ -46,7 +46,7 @@ def banner(plan: Plan) -> str:
         "teacher": settings.distills
         and f"the starting weights, over the student's top {settings.tandem.distill_top_k} tokens, "
         f"with weight {settings.tandem.distill_weight:g}",
-        "schedule": team and team.schedule,
+        "schedule": team and plan.recipe.takes_turns and team.schedule,
         "engine": team and f"{team.engine} ({plan.engine_reason}), {'eager' if rollout.enforce_eager else 'compiled'}",
         "reward": "the recipe's own; answers reach only diagnostics and validation, and the last save is taken"
         if settings.tandem.label_free

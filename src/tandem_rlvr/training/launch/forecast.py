@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tandem_rlvr.core.errors import printable
-from tandem_rlvr.sampling.recipe import GENERAL_EVALUATIONS, Evaluation
+from tandem_rlvr.sampling.recipe import DEFAULT_EVALUATIONS, Evaluation
 from tandem_rlvr.training.launch import fit, smaller_gpus
 from tandem_rlvr.training.launch.banner import banner
 from tandem_rlvr.training.launch.footprint import GIB
@@ -47,7 +47,7 @@ def _variables_with_own_defaults(evaluations: Sequence[Evaluation]) -> list[str]
     """Return the variables of evaluation that a study must set, so that this recipe's arm is evaluated like the
     others.
     """
-    if list(evaluations) == list(map(Evaluation, GENERAL_EVALUATIONS)):
+    if list(evaluations) == list(map(Evaluation, DEFAULT_EVALUATIONS)):
         return []
     own = (name for each in evaluations for name in each.own_defaults())
     return list(dict.fromkeys(["PHASES", *own]))

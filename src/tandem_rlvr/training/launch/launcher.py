@@ -18,7 +18,7 @@ from tandem_rlvr.data.reading import hub
 from tandem_rlvr.data.reading.parquet import write_parquet
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.runs.folder import FORMAT_VERSION, RunFolder
-from tandem_rlvr.sampling.recipe import GENERAL_EVALUATIONS
+from tandem_rlvr.sampling.recipe import DEFAULT_EVALUATIONS
 from tandem_rlvr.stack import versions
 from tandem_rlvr.tasks.task import grading_rules
 from tandem_rlvr.training.config.for_verl import further_config, require_verl_accepts, verl_config
@@ -145,7 +145,8 @@ def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
         **plan.isolation,
         "reader": prepared.reader_rule,
         "recipe": plan.recipe.file,
-        "evaluated_as": plan.recipe.reference if plan.recipe.evaluations is not GENERAL_EVALUATIONS else None,
+        "takes_turns": bool(plan.settings.team) and plan.recipe.takes_turns,
+        "evaluated_as": plan.recipe.reference if plan.recipe.evaluations is not DEFAULT_EVALUATIONS else None,
         "task": plan.task and {"name": plan.task.name, "sha256": plan.task.sha256},
         "reward_sha256": plan.reward.sha256,
         "val_reward_sha256": plan.validation_reward.sha256,

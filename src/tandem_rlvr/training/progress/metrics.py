@@ -33,9 +33,16 @@ def answer_author(response: Response) -> str:
     return "both" if len(authors) > 1 else "senior" if authors == {1} else "junior"
 
 
+def _of_the_learners(episodes: Sequence[Episode]) -> list[Response]:
+    """Return the responses, without those that a model which never learns wrote alone and that no row holds."""
+    in_rows = {id(row.response) for episode in episodes for row in episode.rows}
+    responses = (response for episode in episodes for response in episode.responses)
+    return [each for each in responses if each.writers[0] or not each.writers[1] or id(each) in in_rows]
+
+
 def step_metrics(episodes: Sequence[Episode], only_role: str | None = None) -> dict[str, float]:
     """Return figures over the episodes that a step trains on. With `only_role`, other roles' responses do not count."""
-    responses = [response for episode in episodes for response in episode.responses]
+    responses = _of_the_learners(episodes)
     responses = [response for response in responses if only_role and response.writers[0] == only_role] or responses
     tokens = max(1, sum(len(response.sampled_mask) for response in responses))
     of_team = [response for response in responses if all(response.writers)] or responses
@@ -63,7 +70,7 @@ def sampling_metrics(episodes: Sequence[Episode], batch_size: int) -> dict[str, 
     """Return figures over all that a step sampled, which may be more than it trains on."""
     groups = [group for episode in episodes for group in episode.groups.values()]
     responses = [response for episode in episodes for response in episode.responses]
-    grades = _grades(responses)
+    grades = _grades(_of_the_learners(episodes))
     return {
         "tandem/sampled_groups": len(groups),
         "tandem/empty_batches": next(place for place, each in enumerate(episodes) if each.groups) // batch_size,

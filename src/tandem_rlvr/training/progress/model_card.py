@@ -22,9 +22,9 @@ def write(run: RunFolder, settings: Settings, step: int, folder: Path, role: str
         tags=["tandem-rlvr", "grpo"],
     )
     rows = "".join(f"| {name} | {_escaped(value)} |\n" for name, value in _facts(run, settings, step).items() if value)
-    method = (
-        "It took turns with a junior, as in Tandem RLVR (arXiv:2606.28166)." if settings.team else "It wrote alone."
-    )
+    method = "It wrote alone."
+    if description["takes_turns"]:
+        method = "It took turns with a junior, as in Tandem RLVR (arXiv:2606.28166)."
     if settings.roles:
         method = f"It had the role {_escaped(role or description['senior_role'])} in the recipe that the table names."
     if role:
@@ -65,7 +65,7 @@ def _facts(run: RunFolder, settings: Settings, step: int) -> dict[str, Any]:
         "Junior": "; ".join(models.values()),
         **{role.replace("_", " ").capitalize(): _named(each) for role, each in description["role_models"].items()},
         "Junior refreshed": team and team.refresh_every and f"every {team.refresh_every} step(s)",
-        "Schedule": team and hashed(str(team.schedule), team.schedule.sha256),
+        "Schedule": team and description["takes_turns"] and hashed(str(team.schedule), team.schedule.sha256),
         "Recipe's settings": ", ".join(f"{key} {value}" for key, value in settings.recipe.items() if value is not None),
         "Reward": not settings.tandem.label_free
         and hashed(Path(str(settings.reward.custom_reward_function)).name, description["reward_sha256"]),

@@ -28,7 +28,7 @@ class Recorder:
         self.run, self.settings, self.recipe, self.say = run, settings, recipe, say
         self.grader_watch = health.GraderWatch(settings.tandem.max_grader_failure_share)
         self._stall = Stall(settings)
-        team = settings.team
+        team = settings.team if recipe.takes_turns else None
         share = team.schedule.senior_probability if team and team.schedule.is_random else None
         self._expects_junior, self._expects_senior = bool(team and share != 1), bool(team and share != 0)
 
