@@ -84,6 +84,14 @@ def tiny(tmp_path_factory):
     return tiny_model(folder / "senior", seed=1), tiny_model(folder / "junior", seed=2)
 
 
+@pytest.fixture(scope="session")
+def bytewise(tmp_path_factory):
+    """A tokenizer that can spell any text, for scripted models."""
+    from tests.support.from_solo import byte_model
+
+    return byte_model(tmp_path_factory.mktemp("speller"))
+
+
 @pytest.fixture
 def first_release(tmp_path):
     """Two tiny models, their problems, a run of two steps and its results, as commit 60d489f wrote them."""

@@ -23,6 +23,7 @@ def test_a_run_is_evaluated_at_its_best_step_with_its_junior_on_its_own_task(eva
         "handoff.json",
         "legibility.json",
         "solo.json",
+        "takeover.json",
     ]
 
 
@@ -88,9 +89,14 @@ def test_legibility_equals_a_transformers_computation(evaluated, tiny):
     assert len(scored) + evaluated.legibility["n_dropped"] == 640
 
 
+def test_takeover_of_a_model_that_is_never_right_gives_only_the_junior_alone(evaluated):
+    assert (evaluated.takeover["metrics"]["area"], evaluated.takeover["metrics"]["junior_alone"]) == (None, 0)
+    assert "4 problem(s) without a right text" in evaluated.printed
+
+
 def test_a_finished_result_is_reused_only_for_the_same_settings(evaluated):
     before = {path: path.stat().st_mtime_ns for path in evaluated.folder.glob("*.json")}
-    assert succeed("bash", "eval/run_all.sh", **evaluated.settings).count("already there") == 3
+    assert succeed("bash", "eval/run_all.sh", **evaluated.settings).count("already there") == 4
     changed = run("bash", "eval/run_all.sh", **evaluated.settings | {"N": 2})
     assert changed.returncode and "other settings: n (160 against 2)" in changed.stderr
     assert before == {path: path.stat().st_mtime_ns for path in before}

@@ -1,13 +1,18 @@
-"""Results of refine in the report."""
+"""Results of refine and of verify in the report."""
+
+from dataclasses import asdict
 
 import pytest
 
 from tandem_rlvr import TandemError
 from tandem_rlvr.core.files import read_json
+from tandem_rlvr.recipes.tango import steps
+from tandem_rlvr.recipes.tango.verdicts import figures as verdict_figures
 from tandem_rlvr.report.arms import arrange, pooled
 from tandem_rlvr.report.folders import find_result_folders
 from tandem_rlvr.report.writing import write_report
-from tests.support.results import attempt, make_refinement
+from tandem_rlvr.runs.results import write_result
+from tests.support.results import asking, attempt, make_refinement
 
 MENDED = [attempt(0, False, "<script>first</script>"), attempt(1, True)]
 FOOLED = [attempt(0, False), attempt(0, True)]
@@ -50,3 +55,19 @@ def test_the_page_plots_the_rounds_and_shows_a_chain_as_a_conversation(tmp_path,
         "Verifier: accepts\n\n<b>Hm.</b>",
     ]
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.stack
+def test_the_page_colours_each_step_by_its_verdict(tmp_path, open_page):
+    text = "<step>\U0001f600 1</step> <step>2</step> \\boxed{2}"
+    solution = {"text": text, "correct": False, "step_spans": steps.step_spans(text), "verification": "<i>Hm.</i>"}
+    solution |= asdict(steps.Verification.read("", text, 2)) | {"step_verdicts": [True, False], "verdict": False}
+    gens = [{"benchmark": "a", "idx": 0, "gold": "1", "solutions": [solution], **asking("1?")}]
+    header = {"phase": "verify", "model": "m", "verifier": "v", "benchmarks": ["a"], "n_problems": 1, "sampling": {}}
+    header |= verdict_figures.summary(list(map(verdict_figures.counts_of, gens)), "verify")
+    write_result(tmp_path / "arm/verify.json", header | {"settings": {"model": "m"}, "provenance": {}}, "gens", gens)
+    write_report(pooled(find_result_folders([tmp_path])), tmp_path / "page.html", None, None)
+    page = open_page(tmp_path / "page.html")
+    assert page.inner_text("article .step.passed") == "<step>\U0001f600 1</step>"
+    assert page.inner_text("article .step.failed") == "<step>2</step>"
+    assert page.locator("article pre").all_text_contents() == [text, "<i>Hm.</i>"]

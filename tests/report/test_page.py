@@ -1,8 +1,14 @@
 """The page of a large study, in a browser."""
 
+import re
+
 import pytest
 
+from tandem_rlvr import read_metrics
+from tandem_rlvr.cli import main
+from tandem_rlvr.core.files import read_json
 from tests.support.large_study import ARMS, BENCHMARKS
+from tests.support.results import make_result
 
 pytestmark = pytest.mark.stack
 # The lowest contrast of any text, and of any chart's marker, with what lies behind it.
@@ -29,16 +35,15 @@ def boxes(page, selector):
     return page.locator(selector).evaluate_all("nodes => nodes.map(node => node.getBoundingClientRect().toJSON())")
 
 
-@pytest.mark.parametrize("width", [390, 1280])
+@pytest.mark.parametrize("width", [375, 1280])
 def test_it_fits_the_screen_with_arms_as_rows_and_labels_that_can_be_read(large, open_page, width):
     page = open_page(large.page, width)
     page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert [text.split("\n")[0] for text in page.locator("#summary tbody th").all_inner_texts()] == ARMS
-    scrolled = page.locator("#summary .scroll").evaluate("box => (box.scrollLeft = 5000, box.scrollLeft)")
-    assert (scrolled > 0) == (width == 390) and boxes(page, "#summary tbody th")[0]["left"] == pytest.approx(
-        36 if width > 390 else 16, abs=1
-    )
+    assert all(box["left"] >= 0 and box["right"] <= width for box in boxes(page, ".figure"))  # No digit is hidden.
+    heading = page.locator("#summary td").first.evaluate("cell => getComputedStyle(cell, '::before').content")
+    assert heading == ('"solo pass@1 (%)"' if width < 1280 else "none")
     labels = boxes(page, "figure text")
     assert len(labels) > 50 and min(box["height"] for box in labels) >= 11
     assert all(box["left"] >= 0 and box["right"] <= width for box in labels)
@@ -112,3 +117,95 @@ def test_contrast_and_focus_hold_in_both_schemes(large, open_page, scheme):
     page.focus("#next")
     page.keyboard.press("Enter")
     assert page.evaluate("document.activeElement.id") == "next" and page.inner_text("#position").startswith("11 to")
+
+
+def column(page, number):
+    return [float(text.split()[0]) for text in page.locator(f"#summary td:nth-child({number + 1})").all_inner_texts()]
+
+
+def test_the_reader_chooses_the_baseline_and_the_order(large, open_page, tmp_path):
+    page = open_page(large.page)
+    page.click("#summary th button >> nth=3")
+    assert column(page, 3) == sorted(column(page, 3), reverse=True)
+    best, second = page.locator("#summary tbody tr").evaluate_all("rows => rows.map(row => row.dataset.arm)")[:2]
+    page.select_option("[name=baseline]", second)
+    flags = [f"--out={tmp_path}/r.html", f"--tables={tmp_path}", f"--baseline={second}"]
+    main(["report", str(large.folder / "results"), *flags])
+    wanted = {"arm": best, "measure": "handoff pass@1", "junior": "small", "benchmark": "macro"}
+    (row,) = (row for row in read_json(tmp_path / "results.json")["rows"] if wanted.items() <= row.items())
+    shown = "{difference:+.1f} [{difference_low:+.1f}, {difference_high:+.1f}]\n{verdict}".format(**row)
+    assert page.inner_text("#summary tbody tr >> nth=0 >> .paired >> nth=2") == shown
+    assert "baseline" in page.inner_text("#summary tbody th >> nth=1")
+    page.click("text=In words")
+    assert re.match(
+        rf"grpo is worse in solo pass@1 \(by \d+\.\d points\).* against {second}", page.inner_text(".conclusion")
+    )
+    page.click("#summary th button >> nth=3")
+    page.reload()
+    assert column(page, 3) == sorted(column(page, 3)) and page.input_value("[name=baseline]") == second
+
+
+def test_headings_stay_in_sight_and_links_keep_the_choices(large, open_page):
+    page = open_page(large.page)
+    page.locator("#summary tbody tr >> nth=8").evaluate("row => row.scrollIntoView()")
+    assert boxes(page, "#summary thead th")[1]["top"] == pytest.approx(0, abs=1)
+    page.select_option("[name=phase]", "handoff")
+    page.fill("[name=search]", "nothing")
+    page.click("#contents >> text=Training")
+    assert (
+        boxes(page, "#training")[0]["top"] == pytest.approx(0, abs=1) and page.inner_text("#position") == "none match"
+    )
+    page.click("#clear")
+    assert page.input_value("[name=phase]") == "" and page.inner_text("#position").startswith("1 to 10")
+
+
+def test_charts_of_pass_at_k_share_an_axis_and_tooltips_give_logged_values(large, open_page):
+    page = open_page(large.page)
+    ticks = [
+        page.locator(f"#pass_at_k figure >> nth={n} >> text[text-anchor=end]").all_text_contents() for n in range(3)
+    ]
+    assert ticks[0] == ticks[1] == ticks[2] != []
+    logged = [read_metrics(run)["critic/score/mean"] for run in large.folder.glob("runs/grpo_seed_*")]
+    tips = page.locator("#training figure >> nth=0 >> title").all_text_contents()
+    points = [found.groups() for tip in tips if (found := re.fullmatch(r"grpo, step (\d+): (.*)", tip))]
+    assert len(points) > 100
+    assert all(float(value) == pytest.approx(sum(logged)[int(step)] / 3, rel=1e-4) for step, value in points)
+    assert "5e-06" in page.inner_text("#differences") and "99999" not in page.inner_text("#differences")
+
+
+def test_each_juniors_surprise_can_be_read_and_no_rollouts_are_claimed(large, open_page):
+    page = open_page(large.page)
+    page.select_option("[name=phase]", "solo")
+    page.select_option("[name=junior]", "other")
+    assert "junior other" in page.inner_text("article header")
+    shades = page.locator("article >> nth=0 >> .surprise").evaluate_all("all => all.map(s => s.style.cssText)")
+    assert [span.get_attribute("title") for span in page.locator("article >> nth=0 >> .surprise").all()][1:] == [
+        "9 nats",
+        "15 nats",
+    ]
+    assert len(set(shades)) == 3 and "rollouts" not in page.inner_text("#transcripts .note >> nth=0")
+
+
+def test_beside_says_so_where_the_other_arm_lacks_the_sample(tmp_path, open_page):
+    for name in ("both", "solo_only"):
+        make_result(tmp_path / name / "solo.json", "solo", {"a": [[True]] * 2})
+    make_result(tmp_path / "both/handoff.json", "handoff", {"a": [[True]] * 2}, junior="small")
+    main(["report", str(tmp_path), f"--out={tmp_path}/r.html"])
+    page = open_page(tmp_path / "r.html")
+    page.select_option("[name=beside]", "solo_only")
+    shown = page.locator("article").all_inner_texts()
+    assert "solo_only" in shown[1] and "handoff" in shown[2] and "no such transcript" in shown[3]
+
+
+def test_validation_and_an_early_and_a_late_step_are_read_side_by_side(trained, tmp_path, open_page):
+    main(["report", str(trained.run.path), f"--out={tmp_path}/r.html"])
+    page = open_page(tmp_path / "r.html")
+    page.select_option("[name=phase]", "validation")
+    texts = [each["text"] for each in trained.run.records(2, validation=True)]
+    assert page.locator("article pre").all_text_contents()[:2] == texts[:2]
+    for name, value in {"phase": "training", "step": "1", "beside_step": "3"}.items():
+        page.select_option(f"[name={name}]", value)
+    early, late = page.locator("article header").all_inner_texts()[:2]
+    assert (
+        "step 1" in early and "step 3" in late and boxes(page, "article")[0]["top"] == boxes(page, "article")[1]["top"]
+    )

@@ -49,7 +49,7 @@ def test_results_that_differ_are_not_paired(study, tmp_path, change):
 @pytest.mark.stack
 def test_in_a_browser_text_stays_text_and_the_filters_work(study, tmp_path, open_page):
     page = open_page(report(study, out=tmp_path / "report.html"))
-    assert page.inner_text(".conclusion").startswith("a tandem <b> is better in handoff pass@1")
+    assert page.inner_text(".conclusion").startswith("a tandem <b> is better in handoff pass@1 (by ")
     assert page.title() == "Tandem RLVR report"
     assert set(page.locator("article pre").all_text_contents()) == {HOSTILE}
     assert page.inner_text("#position") == "1 to 10 of 768"
@@ -65,7 +65,7 @@ def test_in_a_browser_text_stays_text_and_the_filters_work(study, tmp_path, open
 @pytest.mark.stack
 def test_a_real_evaluation_shows_training_curves_and_surprise(evaluated, tmp_path, open_page):
     page = open_page(report(evaluated.folder, out=tmp_path / "report.html"))
-    assert page.locator("#training figure svg").count() == 8
+    assert page.locator("#training figure svg").count() == 9
     page.select_option("[name=phase]", "solo")
     first = evaluated.legibility["per_sample"][0]
     shades = (

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 @contextmanager
 def mock_endpoint(continues="when asked", trims=False, usage=True):
     """`script` holds the next replies: an HTTP status, or a text and a finish reason. A character counts as a token."""
-    state = SimpleNamespace(script=[], requests=[])
+    state = SimpleNamespace(script=[], requests=[], likeliest=None)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -26,6 +26,9 @@ def mock_endpoint(continues="when asked", trims=False, usage=True):
             text, reason = reply
             counts = {"prompt_tokens": prompt, "completion_tokens": 0 if text is None else len(text) + 1}
             choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": reason}
+            if asked.get("logprobs") and state.likeliest:
+                top = [{"token": token, "logprob": each} for token, each in state.likeliest(last["content"]).items()]
+                choice["logprobs"] = {"content": [top[0] | {"top_logprobs": top}]}
             self.send(200, {"choices": [choice] if reason else [], "usage": counts if usage else None})
 
         def send(self, status, body):

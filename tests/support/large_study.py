@@ -59,8 +59,8 @@ def _results(folder, skill, origin, draws):
         settings = solo["settings"] | {"junior": junior, "samples_sha256": solo["samples_sha256"]}
         header = {"phase": "legibility", "junior": junior, "n_scored": 3 * PROBLEMS, "n_dropped": 0}
         scored = [
-            {"idx": idx, "sample_idx": 0, "benchmark": BENCHMARKS[idx // PROBLEMS], "token_ce": [0.1, 7.5, 1.0]}
-            | {"ce": 2 - skill + draws.normal(0, 0.1)}
+            {"idx": idx, "sample_idx": 0, "benchmark": BENCHMARKS[idx // PROBLEMS]}
+            | {"token_ce": [0.1, 9, 15] if suffix else [0.1, 7.5, 1.0], "ce": 2 - skill + draws.normal(0, 0.1)}
             for idx in range(3 * PROBLEMS)
         ]
         header |= {"settings": settings, "provenance": origin}

@@ -110,6 +110,15 @@ def test_a_kl_term_is_never_left_out_in_silence(dry_run, arm, variables, message
         dry_run(arm, PROFILE="cpu", **variables)
 
 
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [("tandem.team.schedule.name=word", "takes no turns"), ("recipe.weight=0", "weight"), ("recipe.bonus=x", "bonus")],
+)
+def test_the_listener_refuses_settings_that_would_do_nothing(dry_run, override, cause):
+    with pytest.raises(TandemError, match=cause):
+        dry_run("listener", override, PROFILE="cpu")
+
+
 def test_a_dry_run_prints_what_a_launch_writes_and_checks_it_against_a_run_that_has_begun(start, dry_run):
     run, _ = start()
     assert dry_run("tandem_grpo").as_tree() == run.description()["settings"] == Job.of(run).settings.as_tree()
