@@ -19,7 +19,8 @@ from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired, Relay
 from tandem_rlvr.engines.options import EngineOptions
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.stack import environment, hardware
+from tandem_rlvr.stack import environment, fork_server, hardware
+from tandem_rlvr.stack.startup.tandem_fork_client import ADDRESS
 
 if TYPE_CHECKING:
     from tandem_rlvr.engines.vllm_engine import VllmEngine
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 OWN_GPU_SHARE = 0.85  # of a GPU's memory, which the engines on it divide by default
 MOST_OF_A_GPU = 0.96  # and the most that they can have together
 REQUESTS_PER_GPU = 512
+# On a CPU, engines are forks of one process that has imported these modules, under the same values of these variables.
+ENGINE_MODULES = ("vllm.v1.engine.core", *(f"tandem_rlvr.engines.{name}" for name in ("cpu_worker", "scheduler")))
+READ_AT_IMPORT = ("OMP_NUM_THREADS", "GOMP_SPINCOUNT", "LD_PRELOAD", "PYTHONPATH")
 
 
 @dataclass
@@ -116,6 +120,9 @@ class LocalEngines:
         variables = environment.engine_variables(self.device, eager, second is not None, self.log)
         variables |= {"CUDA_VISIBLE_DEVICES": self.gpus[gpu]} if self.gpus else {}
         with _output_to(self.log), _variables(variables):
+            if self.device == "cpu" and eager:
+                at_import = {name: os.environ[name] for name in READ_AT_IMPORT if name in os.environ}
+                os.environ[ADDRESS] = fork_server.start_apart(ENGINE_MODULES, frozenset(at_import.items()))
             from tandem_rlvr.engines.vllm_engine import VllmEngine, log_to
 
             log_to(self.log)

@@ -1,4 +1,4 @@
-"""Starting a run's processes as copies of one that has done their imports.
+"""Starting workers and engines as copies of a process that has done their imports.
 
 Ray and vLLM start each worker and engine as a fresh interpreter, which then spends most of a run's start-up on
 importing what the driver already has. So such an interpreter hands its command, variables and open files to this
@@ -10,16 +10,25 @@ import gc
 import json
 import os
 import runpy
+import select
+import shutil
 import socket
 import socketserver
+import subprocess
 import sys
+import tempfile
 import threading
 import traceback
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import setproctitle
 
 from tandem_rlvr.stack.startup.tandem_fork_client import ADDRESS, MOST_DESCRIPTORS
+
+_started: list[subprocess.Popen[bytes]] = []  # Such a server ends when its standard input is closed.
 
 
 def start(folder: Path) -> None:
@@ -38,8 +47,39 @@ def start(folder: Path) -> None:
                 os._exit(1)
 
 
+@cache
+def start_apart(modules: tuple[str, ...], variables: frozenset[tuple[str, str]]) -> str:
+    """Start a server in a new interpreter that imports these modules, and return its address. It ends with this one.
+
+    This serves a command that starts engine after engine. The server's imports see the further `variables`.
+    """
+    folder = tempfile.mkdtemp(prefix="tandem-")
+    with socket.create_server(address := f"{folder}/fork-server", family=socket.AF_UNIX) as listening:
+        command = [sys.executable, "-m", __name__, str(listening.fileno()), *modules]
+        how: dict[str, Any] = {"env": os.environ | dict(variables), "pass_fds": [listening.fileno()]}
+        # Ctrl-C is for this process, which may go on afterwards, as in a notebook.
+        _started.append(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **how))
+    return address
+
+
+def _serve_until_the_parent_ends(descriptor: int, modules: list[str]) -> None:
+    with _Server("", _RunProgram, bind_and_activate=False) as server:
+        server.socket = socket.socket(fileno=descriptor)
+        try:
+            for module in modules:
+                import_module(module)
+            gc.freeze()
+            sys.stdout.flush()
+            while sys.stdin not in select.select([sys.stdin, server], [], [])[0]:
+                server.handle_request()
+                server.collect_children()
+        finally:
+            shutil.rmtree(Path(server.socket.getsockname()).parent)
+
+
 class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
     max_children = request_queue_size = 1000
+    block_on_close = False
 
 
 class _RunProgram(socketserver.StreamRequestHandler):
@@ -95,3 +135,8 @@ def _run(program: list[str]) -> int:
         traceback.print_exc()
         return 1
     return 0
+
+
+if __name__ == "__main__":
+    _serve_until_the_parent_ends(int(sys.argv[1]), sys.argv[2:])
+    os._exit(0)  # Unloading torch would take seconds.
