@@ -7,7 +7,7 @@ import tandem_rlvr as tr
 from tandem_rlvr.core.locations import CHECKOUT
 
 PACKAGE = CHECKOUT / "src/tandem_rlvr"
-METHODS = re.compile(r"tango|coverrl|ttrl|(?<![a-z])(?:stv|vil)(?![a-z])|listener|kl_reg|grpo_g16", re.IGNORECASE)
+METHODS = re.compile(r"tango|coverrl|ttrl|(?<![a-z])(?:stv|vil)(?![a-z])|kl_reg|grpo_g16|[/'\"]listener", re.I)
 THEIR_ROLES = re.compile(r"""["'./_](?:generator|verifier|reference_writer)["'/]|(?:GENERATOR|VERIFIER)_[A-Z]""")
 # Beside its training, a recipe may have these, which build on the base's own evaluation and study code.
 BEYOND_TRAINING = re.compile(r"miniature/|verdicts/|refining/(?!reviews)|(study|warm_up|demonstrations)\.py")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tandem_rlvr.sampling.steps import step_ends
     from tandem_rlvr.tasks.math.task import MATH_INSTRUCTION
     from tandem_rlvr.tasks.math.vote import Vote
+    from tandem_rlvr.tasks.text import gives_away
 
 _NAMES_BY_MODULE = {
     "api.reading": ("grade", "read_metrics", "read_problems", "read_result", "read_rollouts"),
@@ -47,13 +48,15 @@ _NAMES_BY_MODULE = {
     "sampling.steps": ("step_ends",),
     "tasks.math.task": ("MATH_INSTRUCTION",),
     "tasks.math.vote": ("Vote",),
+    "tasks.text": ("gives_away",),
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = [
     "BENCHMARK_COLUMN", "MATH_INSTRUCTION", "Built", "BuiltOnDemand", "Cast", "DataSampler", "Evaluation", "Frozen",
     "Grade", "Helper", "Messages", "Problem", "Response", "Row", "Sample", "Sampling", "Schedule", "Settings",
-    "StepSummary", "TandemError", "Team", "Trained", "Turn", "Vote", "derive_seed", "grade", "near_duplicates",
-    "read_metrics", "read_problems", "read_result", "read_rollouts", "sample", "step_ends", "without_thoughts",
+    "StepSummary", "TandemError", "Team", "Trained", "Turn", "Vote", "derive_seed", "gives_away", "grade",
+    "near_duplicates", "read_metrics", "read_problems", "read_result", "read_rollouts", "sample", "step_ends",
+    "without_thoughts",
 ]  # fmt: skip
 
 

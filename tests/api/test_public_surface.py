@@ -45,6 +45,7 @@ SIGNATURES = {
     "Team.evaluate": "(self, benchmarks, out, *, n=8, max_tokens=None, limit=0, task=None)",
     "derive_seed": "(*parts)",
     "near_duplicates": "(problems, others)",
+    "gives_away": "(text, answer)",
     "step_ends": "(response)",
     "without_thoughts": "(text)",
     "Cast.ask": "(self, helper, messages, temperature, max_tokens, role, parent)",

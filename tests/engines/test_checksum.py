@@ -43,7 +43,7 @@ def test_a_real_engine_has_the_checksums_of_its_trainer(tmp_path, complete, fami
             weight += 0.01 * torch.randn_like(weight)  # or biases would be zeros, which count for nothing
     network.save_pretrained(model.folder)
     overrides = {"dtype": "bfloat16", "tensor_parallel_size": shards, "distributed_executor_backend": "mp"}
-    with LocalEngines(tmp_path / "log", 64, gpu_share=0.1, overrides=overrides) as engines:
+    with LocalEngines(tmp_path / "log", 64, gpu_share=0.1, overrides=overrides, can_reload=True) as engines:
         (engine,) = complete(engines.start(model))
         (held,) = complete(engine.call_workers("trained_checksums"))
     assert len(held) == shards and checksum.differing_parts(of_trainer(network.state_dict()), held) == []

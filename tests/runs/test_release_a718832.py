@@ -92,8 +92,9 @@ def test_results_are_reported_as_they_are_and_once_regraded_count_as_current(sto
     variables = {"MODEL": f"runs/{name}", "TAG": name, "RESULTS_ROOT": "results", "BENCHMARKS": "exam.jsonl"}
     for key, value in (variables | {"N": 2, "MAX_TOKENS": 8} | EVALUATED[name]).items():
         monkeypatch.setenv(key, str(value))
-    main(["eval", "all"])
-    assert capsys.readouterr().out.count("already there") == len(list(results.glob("*.json")))
+    stored_files = len(list(results.glob("*.json")))
+    main(["eval", "all", *(["--phases=solo,handoff,legibility"] if name == "tandem_grpo" else [])])  # as it had them
+    assert capsys.readouterr().out.count("already there") == stored_files
 
 
 @pytest.mark.full

@@ -70,6 +70,14 @@ def test_other_formats_give_the_same_problems(tmp_path, suffix):
     assert ours == theirs
 
 
+@pytest.mark.parametrize(("stray", "cause"), [("```", "fenced block"), ("Total,12", "last row of a spreadsheet")])
+def test_a_stray_last_row_is_no_problem_though_a_gold_is_optional(tmp_path, stray, cause):
+    (file := tmp_path / "own.csv").write_text(f"question,answer\nHow many?,3\n( ( ) ),\n{stray}\n")
+    with pytest.raises(tr.TandemError, match=cause):
+        tr.read_problems(file, task=SQL)
+    assert len(tr.read_problems(file, task=SQL, drop_odd_rows=True)) == 2
+
+
 def test_a_named_set_is_posed_as_the_task_too(tmp_path):
     problem = tr.read_problems("arithmetic", task=own_task(tmp_path))[0]
     assert problem.task == "Mine" and tr.grade(problem.answer, problem).correct

@@ -17,7 +17,7 @@ from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired, Relay
-from tandem_rlvr.engines.options import EngineOptions
+from tandem_rlvr.engines.options import EngineOptions, local_cpu_cache_bytes
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import environment, fork_server, hardware
 from tandem_rlvr.stack.startup.tandem_fork_client import ADDRESS
@@ -42,6 +42,7 @@ class LocalEngines:
     gpu_share: float | None = None
     single_gpu: bool = False
     overrides: dict[str, Any] = field(default_factory=dict)
+    can_reload: bool = False  # On a CPU that takes a second copy of the weights, beside the packed one.
 
     def __post_init__(self) -> None:
         self.device = hardware.device()
@@ -107,6 +108,8 @@ class LocalEngines:
             each.require_context(context or self.context_tokens)
             each.fetch_weights()
         eager = read_variable("ENFORCE_EAGER", self.device == "cpu" or second is not None)
+        is_alone_on_cpu = self.device == "cpu" and not second
+        cpu_cache = {"kv_cache_memory_bytes": local_cpu_cache_bytes(model)} if is_alone_on_cpu else {}
         options = EngineOptions(
             model=str(model.folder),
             device=self.device,
@@ -115,10 +118,11 @@ class LocalEngines:
             scoring=scoring,
             gpu_memory_share=self.gpu_share or math.floor(100 * OWN_GPU_SHARE / sharers) / 100,
             second_model=str(second.folder) if second else None,
-            overrides=self.overrides,
+            overrides=cpu_cache | self.overrides,
         )
         variables = environment.engine_variables(self.device, eager, second is not None, self.log)
         variables |= {"CUDA_VISIBLE_DEVICES": self.gpus[gpu]} if self.gpus else {}
+        variables |= {"TANDEM_KEEP_CPU_WEIGHTS": "0"} if is_alone_on_cpu and not self.can_reload else {}
         with _output_to(self.log), _variables(variables):
             if self.device == "cpu" and eager:
                 at_import = {name: os.environ[name] for name in READ_AT_IMPORT if name in os.environ}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tandem_rlvr.core.variables import read_variable
+from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 
@@ -11,6 +12,11 @@ CPU_CACHE_BYTES = 1 << 30  # for each model
 RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
 SCORING = "tandem_score"  # in a request's extra_args: which body of a pair is to score which tokens
 SOLO_SALT = "solo"  # a solo request leaves the second body's cache unwritten, so a team must never reuse its blocks
+
+
+def local_cpu_cache_bytes(model: Model) -> int:
+    """Return the size of a CPU engine's cache outside training. A large model needs more for a batch worth its step."""
+    return max(CPU_CACHE_BYTES, model.weight_bytes)
 
 
 def junior_cpu_cache_bytes(senior: Shape, junior: Shape) -> int:

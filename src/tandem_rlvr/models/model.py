@@ -78,6 +78,11 @@ class Model:
             _download(self.name, self.hub_revision, ["model*.safetensors"], not any(self.folder.glob("*.safetensors")))
         self._weight_files()
 
+    @property
+    def weight_bytes(self) -> int:
+        """The size of the weights' files, once they have been fetched."""
+        return sum(file.stat().st_size for file in self._weight_files())
+
     def _weight_files(self) -> list[Path]:
         files = sorted(self.folder.glob("*.safetensors"))
         if not files:

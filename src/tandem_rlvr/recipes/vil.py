@@ -32,12 +32,12 @@ from tandem_rlvr import (
     TandemError,
     Trained,
     derive_seed,
+    gives_away,
 )
 from tandem_rlvr.recipes import grpo, miniature, stv
 from tandem_rlvr.recipes.refining.reviews import Review
 from tandem_rlvr.recipes.stv import bins
 from tandem_rlvr.recipes.stv.dialogue import PROTOCOL, Feedback
-from tandem_rlvr.tasks.text import gives_away
 
 GENERATOR, VERIFIER = "generator", "verifier"
 roles = {GENERATOR: Trained(), VERIFIER: Helper(optional=True)}

@@ -105,7 +105,7 @@ class Steps:
             except TandemError:
                 continue
             token_ids = [*ids[:token], *changed, *ids[token + 1 : end]]
-            if "".join(self._tokenizer.pieces(token_ids)) == text[: self._offsets[end]]:
+            if self._tokenizer.text(token_ids) == text[: self._offsets[end]]:
                 return Mistake(token_ids, text, number.span(), number[0])
         return None
 

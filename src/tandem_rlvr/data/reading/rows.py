@@ -86,7 +86,15 @@ def _of_own_task(row: dict[str, Any], reading: Reading, task: OwnTask) -> Proble
     values = [_gold_in(name, row[name]) for name in golds if name in filled]
     if any(value != values[0] for value in values):
         raise ValueError(f"its columns {' and '.join(golds)} disagree, and either could be the gold.")
-    return task.posed(_with_details(row, messages, next(iter(values), None), columns, golds, task=""))
+    problem = task.posed(_with_details(row, messages, next(iter(values), None), columns, golds, task=""))
+    reading.doubts += _signs_of_a_stray_row(problem.question)
+    return problem
+
+
+def _signs_of_a_stray_row(question: str) -> list[str]:
+    if question.casefold().rstrip(":") in ("total", "totals", "subtotal", "grand total", "sum"):
+        return [f"its problem is {question!r}, as in the last row of a spreadsheet."]
+    return [f"its problem is {question!r}, as where a fenced block ends."] if question in ("```", "~~~") else []
 
 
 def _gold_in(column: str, cell: Any) -> Any:
@@ -131,8 +139,7 @@ def _of_maths(
         problem = replace(problem, answer="")
     if may_lack_answer and not answer and not any(map(str.isalnum, problem.question)):
         reading.doubts.append(f"its problem is {problem.question[:20]!r}, without a letter or a digit.")
-    if problem.question.casefold().rstrip(":") in ("total", "totals", "subtotal", "grand total", "sum"):
-        reading.doubts.append(f"its problem is {problem.question!r}, as in the last row of a spreadsheet.")
+    reading.doubts += _signs_of_a_stray_row(problem.question)
     if answer and not messages:
         reading.doubts.append("it has an answer but no problem.")
     return problem

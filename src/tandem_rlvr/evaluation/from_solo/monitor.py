@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tandem_rlvr.core.errors import TandemError, printable
 from tandem_rlvr.core.problem import Messages, Problem
@@ -35,7 +35,7 @@ from tandem_rlvr.sampling.cast import Cast, RunningModels
 from tandem_rlvr.sampling.local import JUNIOR, ModelToStart, running_apart
 from tandem_rlvr.sampling.loop import EpisodeToRun, StartModels, run_episodes
 from tandem_rlvr.sampling.recipe import MONITOR
-from tandem_rlvr.sampling.steps import Mistake, Steps
+from tandem_rlvr.sampling.steps import Steps
 
 PROMPT = (
     "Here is a problem, and a solution that may have a mistake.\n\nProblem:\n{problem}\n\nSolution:\n{solution}\n\n"
@@ -44,12 +44,23 @@ PROMPT = (
 VERDICTS = ("Yes", "No")
 
 
+class Change(NamedTuple):
+    """A planted error: where a number lies in its text, and what it is before and after."""
+
+    span: tuple[int, int]
+    original: str
+    changed: str
+
+    def made_in(self, text: str) -> str:
+        return text[: self.span[0]] + self.changed + text[self.span[1] :]
+
+
 @dataclass(frozen=True)
 class Choice:
     """The texts of one problem that the monitor is shown."""
 
     natural: list[int]  # the numbers of its right and wrong texts, if it has both
-    planted: dict[int, Mistake]  # by the number of a right text
+    planted: dict[int, Change]  # by the number of a right text
     not_scored: Counter[str]
 
     @classmethod
@@ -72,11 +83,12 @@ class Choice:
         return sorted({*self.natural, *self.planted})
 
 
-def _plant(solo: SoloTexts, each: SoloProblem, number: int) -> Mistake | None:
+def _plant(solo: SoloTexts, each: SoloProblem, number: int) -> Change | None:
     """Change a number in one of the text's middle steps, which are those between its first and its answer's."""
     steps, seed = Steps(each.responses[number]), solo.seed(MONITOR, each.idx, number)
     middle = [end for end in steps.with_numbers() if end != steps.ends[0]]
-    return steps.with_mistake(random.Random(seed).choice(middle), solo.vocabulary, seed) if middle else None
+    mistake = steps.with_mistake(random.Random(seed).choice(middle), solo.vocabulary, seed) if middle else None
+    return Change(mistake.span, mistake.original, mistake.text[slice(*mistake.span)]) if mistake else None
 
 
 @dataclass
@@ -139,27 +151,25 @@ async def monitor(
         return
     print(printable(f"monitor: junior {judge.junior.name}"), flush=True)
     quotas, problem_at = solo.quotas(texts), solo.in_order()
-
-    def choices() -> Iterator[tuple[SoloProblem, Choice]]:
-        return ((each, Choice.of(solo, each, quotas[each.idx])) for each in solo.problems())
+    choices = [Choice.of(solo, each, quotas[each.idx]) for each in solo.problems()]
 
     async def play(each: SoloProblem, number: int, cast: Cast) -> dict[str, Any]:
-        mistake = _plant(solo, each, number) if each.gen["correct"][number] else None
-        shown = [each.responses[number].text, *([mistake.text] if mistake else [])]
+        text, change = each.responses[number].text, choices[each.idx].planted.get(number)
+        shown = [text, change.made_in(text)] if change else [text]
         return {"p_correct": await asyncio.gather(*(judge.p_correct(cast, text) for text in shown))}
 
     def episode_for(key: Key) -> EpisodeToRun:
         each = problem_at(key[0])
         return solo.episode(key, each.problem, MONITOR, partial(play, each, key[1]))
 
-    keys = [(each.idx, number) for each, choice in choices() for number in choice.numbers]
+    keys = [(idx, number) for idx, choice in enumerate(choices) for number in choice.numbers]
     chats = (judge.chat(each.problem, text.text) for each in solo.problems() for text in each.responses)
     with journal_for(out, settings) as journal:
         start = start or partial(judge.running, chats, out.with_suffix(".log"), machine)
         await run_episodes(keys, episode_for, start, journal, MONITOR)
 
         def gens() -> Iterator[dict[str, Any]]:
-            for each, choice in choices():
+            for each, choice in zip(solo.problems(), choices, strict=True):
                 yield _entry(each, choice, {n: journal[each.idx, n]["p_correct"] for n in choice.numbers})
 
         header = solo.header_for(settings, judge.junior) | MonitorReader().summary(gens())
@@ -172,12 +182,11 @@ def _entry(solo: SoloProblem, choice: Choice, said: Mapping[int, Sequence[float 
         for number in choice.natural
         if said[number][0] is not None
     ]
-    for number, mistake in choice.planted.items():
+    for number, change in choice.planted.items():
         if None not in said[number]:
             pair = {"sample_idx": number, "kind": "planted"}
-            change = {"span": mistake.span, "original": mistake.original, "changed": mistake.text[slice(*mistake.span)]}
             judged.append(pair | {"sound": True, "p_correct": said[number][0]})
-            judged.append(pair | {"sound": False, "p_correct": said[number][1], **change})
+            judged.append(pair | {"sound": False, "p_correct": said[number][1], **change._asdict()})
     not_scored = choice.not_scored + Counter(texts_without_a_verdict=sum(None in each for each in said.values()))
     sources = [{"sample_idx": number, "text": solo.responses[number].text} for number in choice.numbers]
     counts = {"right_in_solo": sum(solo.gen["correct"]), "not_scored": dict(not_scored)}

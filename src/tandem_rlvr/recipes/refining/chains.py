@@ -4,12 +4,11 @@ import asyncio
 import math
 from typing import Any
 
-from tandem_rlvr import Cast, Grade, Problem, Response, derive_seed
+from tandem_rlvr import Cast, Grade, Problem, Response, derive_seed, gives_away
 from tandem_rlvr.core.responses import Judge
 from tandem_rlvr.recipes.refining.reviews import RefineProtocol, Review
 from tandem_rlvr.tasks.math.grading.extract import final_answer
 from tandem_rlvr.tasks.math.grading.grader import grade
-from tandem_rlvr.tasks.text import gives_away
 
 Round = dict[str, Any]  # as refine.json has it
 FROM_GRADER = ("correct", "status", "repeats", "leaks")  # the keys that `graded` adds to a round

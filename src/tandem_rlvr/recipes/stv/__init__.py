@@ -37,9 +37,9 @@ from tandem_rlvr import (
     TandemError,
     Trained,
     derive_seed,
+    gives_away,
 )
 from tandem_rlvr.recipes import grpo, miniature
-from tandem_rlvr.tasks.text import gives_away
 
 from . import bins
 from .dialogue import ANSWERS, PROTOCOL, TASK, Feedback, Privileged, grade_of_verdict

@@ -35,7 +35,7 @@ async def check_team(kind: str, folder: Path, passed: Passed) -> None:
     senior, junior, prompts = _models_and_prompts(folder)
     dtype, can_sleep = hardware.compute_dtype(hardware.device()), hardware.device() == "gpu"
     overrides = CRAMPED | {"enable_sleep_mode": can_sleep}
-    with LocalEngines(folder / "engines.log", CONTEXT_TOKENS, GPU_SHARE, True, overrides) as engines:
+    with LocalEngines(folder / "engines.log", CONTEXT_TOKENS, GPU_SHARE, True, overrides, can_reload=True) as engines:
         team = await engines.team(senior, junior, Schedule(), kind)
         if not isinstance(team, Paired):
             team = replace(team, seniors=_unrationed(team.seniors), juniors=_unrationed(team.juniors))
