@@ -127,7 +127,7 @@ def test_a_team_keeps_its_engines_between_calls(tiny, tmp_path, schedule):
     (tmp_path / "team.py").write_text(TEAM)
     problems = write_lines(tmp_path / "sums.jsonl", [{"problem": f"{n} + 1?", "answer": n + 1} for n in range(4)])
     printed = succeed(sys.executable, "team.py", tiny[0].name, tiny[1].name, problems, schedule, cwd=tmp_path)
-    assert "['handoff', 'legibility', 'solo']\nThis team has been closed" in printed
+    assert "['handoff', 'legibility', 'solo', 'takeover']\nThis team has been closed" in printed
     assert (tmp_path / "engines.log").read_text().count("Initializing a V1 LLM engine") == 1 + (schedule == "paragraph")
     assert not list((tmp_path / "results").glob("*.log"))
 

@@ -144,11 +144,11 @@ def test_chains_are_regraded_from_their_texts(tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "training", "flags", "expected"),
     [
-        ("tandem_grpo", [], "", "solo handoff legibility"),
-        ("tandem_grpo", [], "--verifier x", "solo handoff legibility refine"),
+        ("tandem_grpo", [], "", "solo handoff legibility takeover"),
+        ("tandem_grpo", [], "--verifier x", "solo handoff legibility takeover refine"),
         ("coverrl", [], "", "solo refine"),
-        ("coverrl", [], "--junior x", "solo refine handoff legibility"),
-        ("ttrl", ["tandem.team.junior=x"], "", "solo handoff legibility refine"),
+        ("coverrl", [], "--junior x", "solo refine handoff legibility takeover"),
+        ("ttrl", ["tandem.team.junior=x"], "", "solo handoff legibility takeover refine"),
         ("stv", [], "", "refine"),
         ("tango", [], "--verifier x", "solo verify"),
         ("tango", [], "--labelled-steps x --rounds 2", "solo verify first_error refine"),

@@ -34,8 +34,10 @@ class FrontDoor:
         return printed_by(self.start_training(recipe, variables, *arguments))
 
     def evaluate(self, variables: Mapping[str, object]) -> Path:
-        """Run `eval/run_all.sh`, and return the folder of its results."""
-        printed_by(self._start("eval/run_all.sh", ["eval", "all"], {**variables, "TAG": "checked"}, ()))
+        """Run `eval/run_all.sh`, and return the folder of its results. As in a study, a name may also be a flag."""
+        flags = [f"{name}={value}" for name, value in variables.items() if name.startswith("--")]
+        others = {name: value for name, value in variables.items() if not name.startswith("--")}
+        printed_by(self._start("eval/run_all.sh", ["eval", "all"], others | {"TAG": "checked"}, flags))
         return self.folder / "results/checked"
 
     def _start(

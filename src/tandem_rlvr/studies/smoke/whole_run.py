@@ -49,7 +49,7 @@ def check_whole_run(arm: str, folder: Path, passed: Passed) -> None:
     solo, handoff = (read_json(results / f"{name}.json")["metrics"]["macro"]["pass@1"] for name in ("solo", "handoff"))
     if not (solo > 0 and read_json(results / "legibility.json")["n_scored"]):
         raise TandemError("The trained model solved nothing in evaluation, or none of its texts was scored.")
-    passed(f"evaluated: pass@1 is {solo:.2f} alone and {handoff:.2f} in handoff, and its legibility was scored")
+    passed(f"evaluated: pass@1 is {solo:.2f} alone and {handoff:.2f} in handoff, and all its measures ran")
 
 
 def _kill_after_first_save(door: FrontDoor, recipe: str, variables: dict[str, object]) -> None:
