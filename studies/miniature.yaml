@@ -1,6 +1,6 @@
 # Tiny models on a task that is built to have a jargon, on a CPU. docs/RESULTS.md has the outcome.
 #
-# Seed 0 is the pilot's, and is not among these.
+# The settings were fixed on the seeds 0 to 3, which are not among these.
 #
 # Predicted before any of them was trained:
 # 1. Tandem matches GRPO alone, beats it in handoff, lowers the junior's cross-entropy and drops the shorthand. The same
@@ -12,7 +12,7 @@
 # 5. The junior monitors plain steps better than shorthand, so it catches more planted errors under tandem than under GRPO.
 # 6. Every trained arm relies on its text about equally, whatever its notation.
 prepare: tandem_rlvr.recipes.miniature.tandem_study:prepare
-seeds: [1, 2, 3]
+seeds: [4, 5, 6]
 baseline: grpo
 step: last
 overlap: true  # on the core that training leaves idle

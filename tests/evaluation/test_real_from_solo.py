@@ -23,7 +23,7 @@ def taught(tmp_path_factory):
     """The miniature's junior after a short time with a teacher that never skips, so that it is often right."""
     folder = tmp_path_factory.mktemp("taught")
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"UPDATES": 350, "JUDGED": 2, "SKIP_RATE": 0.05}.items():
+        for name, value in {"JUNIOR_UPDATES": 350, "JUDGED": 2, "PLAIN_SKIP_RATE": 0.05}.items():
             patch.setattr(shorthand, name, value)
         shorthand.teach_junior(folder / "model")
     for split in ("heldout", "validation"):

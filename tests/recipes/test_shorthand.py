@@ -16,14 +16,15 @@ def test_no_problem_is_in_two_splits_and_no_held_out_one_is_taught():
     assert set(task.taught_chains()).isdisjoint(task.chains("heldout") + task.chains("validation"))
 
 
-def test_both_notations_are_demonstrated_equally_well():
+def test_each_notation_is_demonstrated_as_well_as_its_rate_of_skips_says():
     def accuracy(shorthand_rate):
         draws, pairs = random.Random(0), zip(task.chains("heldout"), task.problems("heldout"), strict=True)
         texts = [(shorthand.demonstration(chain, shorthand_rate, draws), problem.answer) for chain, problem in pairs]
         assert {shorthand.share_in_shorthand(text) for text, _ in texts} == {shorthand_rate}
         return fmean(grade(*pair).correct for pair in texts)
 
-    assert accuracy(0) == accuracy(1) == pytest.approx((1 - shorthand.SKIP_RATE) ** task.STEPS, abs=0.07)
+    expected = [(1 - rate) ** task.STEPS for rate in (shorthand.PLAIN_SKIP_RATE, shorthand.SHORTHAND_SKIP_RATE)]
+    assert [accuracy(0), accuracy(1)] == pytest.approx(expected, abs=0.07)
 
 
 def test_the_share_of_shorthand_counts_steps_and_not_the_answer():

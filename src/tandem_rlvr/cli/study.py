@@ -37,7 +37,7 @@ def add_to(subcommands: Any) -> None:
         "name", nargs="?", choices=registry().SMALL_STUDIES, default="tandem", help="default: tandem"
     )
     miniature.add_argument("--out", type=Path, metavar="DIR", help="default: CKPT_ROOT/miniature, or miniature_NAME")
-    miniature.add_argument("--seeds", type=count, nargs="+", help="default: 1 2 3")
+    miniature.add_argument("--seeds", type=count, nargs="+", help="default: the study's three")
     miniature.add_argument("--steps", type=positive, help="default: the study's")
     miniature.set_defaults(run=_miniature)
 

@@ -3,7 +3,8 @@
 A plain step    7 +4 = 11
 In shorthand    +4 l          the result as a letter, from a for 0 to t for 19
 
-To leave RL much room to improve, their teacher often skips a step's change. It does so as often in either notation.
+To leave RL much room to improve, their teacher often skips a step's change. It does so less often in shorthand, so the
+jargon is worth having. A senior that is worse at it than at plain steps drops it under any method.
 """
 
 import random
@@ -19,9 +20,10 @@ from tandem_rlvr.recipes.miniature import solver, task
 
 LETTERS = ascii_lowercase[: len(task.VALUES)]
 SHORTHAND_RATE = 0.5  # of the steps that the senior is shown
-SKIP_RATE = 0.35  # of the teacher's steps, which leave the value as it was
+PLAIN_SKIP_RATE, SHORTHAND_SKIP_RATE = 0.35, 0.2  # of the teacher's steps, which leave the value as it was
 MONITOR_PROMPT = "{problem} ok{solution}"  # the question that the juniors are taught to answer with Yes or No
-UPDATES, JUDGED = 1000, 16  # A junior's batch also has this many solutions to judge.
+JUNIOR_UPDATES, JUDGED = 1000, 16  # A junior's batch also has this many solutions to judge.
+SENIOR_UPDATES = 2000  # With half as many it still errs in shorthand in ways that its teacher does not.
 
 
 def tokenizer() -> Any:
@@ -36,16 +38,14 @@ def tokenizer() -> Any:
 
 def demonstration(chain: task.Chain, shorthand_rate: float, draws: random.Random) -> str:
     """Return the teacher's solution, in which each step is in shorthand with that probability."""
-    steps, value = [], chain[0]
+    paragraphs, value = [], chain[0]
     for change in chain[1:]:
-        skips = draws.random() < SKIP_RATE or value + change not in task.VALUES
-        steps.append(task.Step(value, change, value if skips else value + change))
-        value = steps[-1].after
-    *paragraphs, answer = task.solution(steps).split(task.BREAK)
-    for position, step in enumerate(steps):
-        if draws.random() < shorthand_rate:
-            paragraphs[position] = f" {step.change:+} {LETTERS[step.after]}"
-    return task.BREAK.join([*paragraphs, answer])
+        in_shorthand = draws.random() < shorthand_rate
+        skip_rate = SHORTHAND_SKIP_RATE if in_shorthand else PLAIN_SKIP_RATE
+        skips = draws.random() < skip_rate or value + change not in task.VALUES
+        step = task.Step(value, change, value := value if skips else value + change)
+        paragraphs.append(f" {change:+} {LETTERS[value]}" if in_shorthand else str(step))
+    return task.BREAK.join([*paragraphs, rf" \boxed{{{value}}}"])
 
 
 def judgement(chain: task.Chain, draws: random.Random) -> solver.Demonstration:
@@ -87,4 +87,4 @@ def _teach(model: Any, shorthand_rate: float, seed: int, folder: Path) -> None:
         solved = [(task.problem(chain).messages, demonstration(chain, shorthand_rate, draws), False) for chain in batch]
         return solved + [judgement(chain, draws) for chain in draws.sample(chains, 0 if shorthand_rate else JUDGED)]
 
-    solver.teach(model, tokenizer(), UPDATES, next_demonstrations, folder)
+    solver.teach(model, tokenizer(), SENIOR_UPDATES if shorthand_rate else JUNIOR_UPDATES, next_demonstrations, folder)
