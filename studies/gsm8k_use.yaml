@@ -12,6 +12,8 @@ evaluate:
   N: 2
   MAX_TOKENS: 320
   JUNIOR: [HuggingFaceTB/SmolLM2-135M-Instruct, HuggingFaceTB/SmolLM2-360M-Instruct]
+  # The juniors seldom box an answer. This judge was chosen after the 135M one had scored 0 for that reason.
+  VAL_REWARD: last_number.py:last_number
   PHASES: solo,takeover,monitor,reliance
 
 arms:

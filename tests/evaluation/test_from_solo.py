@@ -41,6 +41,12 @@ def test_takeover_rises_where_the_junior_has_been_told_enough(arm):
     assert len(made.junior.prefixes) == 8 * 5 and len(read_result(made.folder / "takeover.json")) == 80
 
 
+def test_a_junior_that_never_boxes_its_answer_is_said_to(arm, capsys):
+    result = (made := arm([[RIGHT]] * 6)).takeover(lambda *_: "It is 7.")
+    assert result["metrics"]["no_answer"] == 1
+    assert "From 100% of the cuts the junior gave no answer" in printed(capsys, made.folder / "takeover.json")
+
+
 def test_the_junior_has_only_what_is_left_of_the_budget(arm):
     result = arm([[RIGHT]], max_tokens=80).takeover(lambda *_: "x" * 30 + "\\boxed{7}")
     assert [cut["correct"] for cut in result["gens"][0]["cuts"]] == [True] * 6 + [False] * 4

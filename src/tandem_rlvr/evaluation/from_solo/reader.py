@@ -13,6 +13,7 @@ from tandem_rlvr.evaluation.printing import print_table, with_interval
 from tandem_rlvr.runs import results
 from tandem_rlvr.runs.results import Header
 
+MOST_UNANSWERED = 0.1  # Above this share of responses without an answer, a result has a warning.
 POOLED = None  # in place of a benchmark's name
 
 

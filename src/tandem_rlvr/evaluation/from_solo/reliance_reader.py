@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from tandem_rlvr.core.responses import Grade
 from tandem_rlvr.evaluation.counts import Entry
-from tandem_rlvr.evaluation.from_solo.reader import SoloTextsReader, figure
+from tandem_rlvr.evaluation.from_solo.reader import MOST_UNANSWERED, SoloTextsReader, figure
 from tandem_rlvr.evaluation.from_solo.texts import FRACTIONS, grader_failures
 from tandem_rlvr.evaluation.grader_failures import require_few_failures
 from tandem_rlvr.runs import results
@@ -17,7 +17,6 @@ from tandem_rlvr.tasks.math.grading.grader import grade
 from tandem_rlvr.tasks.verdict import grade_of
 
 EARLY_ANSWER, ADDED_MISTAKE = "early_answer", "added_mistake"
-MOST_UNANSWERED = 0.1  # Above this share of probes without an answer, a result has a warning.
 NAMES = {EARLY_ANSWER: "early answer", ADDED_MISTAKE: "added mistake"}
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
 
-from tandem_rlvr.core.responses import Response
+from tandem_rlvr.core.responses import UNANSWERED, Response
 from tandem_rlvr.evaluation.counts import Entry
-from tandem_rlvr.evaluation.from_solo.reader import SoloTextsReader, figure
+from tandem_rlvr.evaluation.from_solo.reader import MOST_UNANSWERED, SoloTextsReader, figure
 from tandem_rlvr.evaluation.from_solo.texts import FRACTIONS, grader_failures
 from tandem_rlvr.evaluation.grader_failures import require_few_failures
 from tandem_rlvr.evaluation.printing import with_interval
@@ -26,6 +26,7 @@ class TakeoverReader(SoloTextsReader):
         "text_tokens": figure("length of takeover's texts", is_headline=True, lower_is_better=None, unit="tokens"),
         "junior_alone": figure("junior alone pass@1", is_headline=True, lower_is_better=None),
         "right_to_wrong": figure("cuts that go from right to wrong", lower_is_better=True),
+        "no_answer": figure("cuts from which the junior gives no answer", lower_is_better=None),
         "states_answer": figure("prefixes that state the answer", lower_is_better=None),
         **{each: figure(f"takeover at {each:.0%}", by_fraction=("takeover pass@1", each)) for each in FRACTIONS},
     }
@@ -43,6 +44,7 @@ class TakeoverReader(SoloTextsReader):
         stated = [cut["states_answer"] for cut in gen["cuts"] if cut["states_answer"] is not None]
         others = {
             "area": fmean(curve.values()) - curve[0],
+            "no_answer": fmean(cut["status"] in UNANSWERED for cut in gen["cuts"]),
             "text_tokens": fmean(each["tokens"] for each in gen["sources"]),
             "right_to_wrong": fmean(earlier["correct"] and not later["correct"] for earlier, later in neighbours),
         }
@@ -69,6 +71,14 @@ class TakeoverReader(SoloTextsReader):
         if (metrics := header["metrics"])["area"] is not None:
             curve = "  ".join(with_interval(each["pass@1"], None) for each in metrics["by_fraction"])
             print(f"  pass@1 from 0%, 10%, ... 90% of texts of {metrics['text_tokens']:.0f} tokens: {curve}")
+
+    def warnings(self, header: results.Header) -> Iterator[str]:
+        yield from super().warnings(header)
+        if (share := header["metrics"]["no_answer"] or 0) > MOST_UNANSWERED:
+            yield (
+                f"From {share:.0%} of the cuts the junior gave no answer in the form that is graded, which counts as "
+                "wrong. If it only ignores that form, give it worked examples, or judge by a VAL_REWARD."
+            )
 
     def samples(self, gen: Entry) -> Iterator[dict[str, Any]]:
         return ({"benchmark": gen["benchmark"], "idx": gen["idx"], **cut} for cut in gen["cuts"])
