@@ -60,10 +60,10 @@ arms:
     train: {SCHEDULE: word}
   listener:
     recipe: listener
-    label: listener, takeover
+    label: listener (takeover)
   listener_ce:
     recipe: listener
-    label: listener, cross-entropy
+    label: listener (cross-entropy)
     train: {recipe.bonus: cross_entropy}
   kl_reg:
     recipe: kl_reg

@@ -62,7 +62,7 @@ def test_what_cannot_be_cut_is_counted_and_said_and_never_scored(arm, capsys):
         pytest.approx(1 / 3),
     )
     said = printed(capsys, made.folder / "takeover.json")
-    assert "2 right text(s) with no step" in said and "1 problem(s) could be scored for the area" in said
+    assert "2 right text(s) with no step" in said and "So few problems could be scored for the area" in said
 
 
 def test_without_a_right_text_there_is_no_figure(arm, capsys):

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import starmap
 
 from tandem_rlvr.evaluation.folders import short_name
 from tandem_rlvr.evaluation.phase import reader_of
@@ -51,15 +52,25 @@ def _model(arm: Arm) -> str:
     return f"{first.origin['arm']}{start}{steps and f'; step {steps}'}{seeds and f'; seed {seeds}'}{thinking}"
 
 
+def warnings_of_readers(arms: Sequence[Arm], juniors: Mapping[str | None, str], of_some_problems: bool) -> list[str]:
+    """Return the warnings of the results that have their own readers, each once with the arms that it holds for."""
+    alike: dict[tuple[str, str], Counter[Arm]] = defaultdict(Counter)
+    results = [(arm, seed, part) for arm in arms for seed in arm.seeds for part in seed.counts]
+    for arm, seed, part in results:
+        if (reader := reader_of(part.phase)) and reader.scores_some_problems == of_some_problems:
+            what = part.phase + (f" with {juniors[part.junior]}" if part.junior and len(juniors) > 1 else "")
+            for warning in reader.warnings(seed.headers[part]):
+                alike[what, warning][arm] += 1
+
+    def named(arm: Arm, seeds: int) -> str:
+        return arm.name if seeds == len(arm.seeds) else f"{arm.name} on {seeds} of {len(arm.seeds)} seeds"
+
+    return [f"{'; '.join(starmap(named, some.items()))}, {what}: {text}" for (what, text), some in alike.items()]
+
+
 def warnings(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iterator[str]:
-    alike = defaultdict(list)
-    for arm in arms:
-        for seed, part in [(each, part) for each in arm.seeds for part in each.counts]:
-            if reader := reader_of(part.phase):
-                what = part.phase + (f" with {juniors[part.junior]}" if part.junior and len(juniors) > 1 else "")
-                for warning in reader.warnings(seed.headers[part]):
-                    alike[what, warning].append(seed.name)
-    yield from (f"{', '.join(names)}, {what}: {warning}" for (what, warning), names in alike.items())
+    """Yield the warnings about the measures that every problem has."""
+    yield from warnings_of_readers(arms, juniors, of_some_problems=False)
     for arm in arms:
         for part in arm.seeds[0].tallies:
             where = arm.name + (f" with {juniors[part.junior]}" if part.phase == "handoff" and len(juniors) > 1 else "")

@@ -59,6 +59,7 @@ def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str
         comparison=comparison,
         facts=overview.facts(arms, juniors),
         warnings=list(overview.warnings(comparison.arms, juniors)),
+        warnings_of_use=overview.warnings_of_readers(comparison.arms, juniors, of_some_problems=True),
         baselines=list(by_baseline),
         places=places,
         use_of_reasoning=tables.use_of_reasoning(comparison),

@@ -30,7 +30,7 @@ def write_report(arms: Sequence[Arm], out: Path, figures: Path | None, tables: P
     if figures:
         _save_figures(arms, comparison, figures)
     _print_summary(comparison)
-    for warning in overview.warnings(evaluated, juniors):
+    for warning in (*overview.warnings(evaluated, juniors), *overview.warnings_of_readers(evaluated, juniors, True)):
         print(f"warning: {printable(warning)}")
     beside = (f", {name} in {folder}" for name, folder in (("tables", tables), ("figures", figures)) if folder)
     print(f"Wrote {out}{''.join(beside)}")

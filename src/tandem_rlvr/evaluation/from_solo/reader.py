@@ -95,9 +95,10 @@ class SoloTextsReader(ResultReader):
 
     def warnings(self, header: Header) -> Iterator[str]:
         for heading, count in self.table(header["problems_scored"]).items():
-            if count < statistics.FEWEST_PROBLEMS:
-                outcome = "so it has no interval and says little" if count else "so there is no such figure"
-                yield f"{count} problem(s) could be scored for {heading}, {outcome}."
+            if not count:
+                yield f"No problem could be scored for {heading}, so there is no such figure."
+            elif count < statistics.FEWEST_PROBLEMS:
+                yield f"So few problems could be scored for {heading} that it has no interval, and says little."
         if failed := header.get("grader_timeouts", 0) + header.get("grader_errors", 0):
             yield f"The grader timed out or failed on {failed} answer(s), which count as wrong."
 
