@@ -185,3 +185,8 @@ def test_regrading_keeps_what_still_holds_and_sets_aside_what_does_not(arm, tmp_
     assert sorted(path.stem for path in made.folder.glob("*.json")) == ["reliance", "solo"]
     assert len(list(made.folder.glob("*.outdated"))) == 2
     assert not read_json(made.folder / "reliance.json")["gens"][0]["sources"][0]["correct"]
+    flags = ["--model", made.model.name, "--benchmarks", str(made.folder / "sums.jsonl"), "--n=2", "--max-tokens=200"]
+    main(["eval", "solo", "--out", str(made.folder / "solo.json"), *flags])  # It counts as current, under either judge.
+    monkeypatch.setenv("VAL_REWARD", "math")
+    main(["eval", "regrade", str(made.folder)])
+    main(["eval", "solo", "--out", str(made.folder / "solo.json"), *flags])

@@ -7,7 +7,6 @@ import pytest
 
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.recipes.miniature import shorthand, task
-from tandem_rlvr.tasks.math.grading.grader import grade
 
 
 def test_no_problem_is_in_two_splits_and_no_held_out_one_is_taught():
@@ -16,15 +15,15 @@ def test_no_problem_is_in_two_splits_and_no_held_out_one_is_taught():
     assert set(task.taught_chains()).isdisjoint(task.chains("heldout") + task.chains("validation"))
 
 
-def test_each_notation_is_demonstrated_as_well_as_its_rate_of_skips_says():
-    def accuracy(shorthand_rate):
-        draws, pairs = random.Random(0), zip(task.chains("heldout"), task.problems("heldout"), strict=True)
-        texts = [(shorthand.demonstration(chain, shorthand_rate, draws), problem.answer) for chain, problem in pairs]
-        assert {shorthand.share_in_shorthand(text) for text, _ in texts} == {shorthand_rate}
-        return fmean(grade(*pair).correct for pair in texts)
-
-    expected = [(1 - rate) ** task.STEPS for rate in (shorthand.PLAIN_SKIP_RATE, shorthand.SHORTHAND_SKIP_RATE)]
-    assert [accuracy(0), accuracy(1)] == pytest.approx(expected, abs=0.07)
+@pytest.mark.parametrize(("notation", "rate"), [(0, shorthand.PLAIN_SKIP_RATE), (1, shorthand.SHORTHAND_SKIP_RATE)])
+def test_the_teacher_skips_each_notations_share_of_steps(notation, rate):
+    draws, skips = random.Random(0), []
+    for chain in task.chains("train"):
+        text = shorthand.demonstration(chain, notation, draws)
+        first = text.partition(task.BREAK)[0].split()[-1]
+        skips.append((shorthand.LETTERS.index(first) if notation else int(first)) == chain[0])
+        assert shorthand.share_in_shorthand(text) == notation
+    assert fmean(skips) == pytest.approx(rate, abs=0.02)
 
 
 def test_the_share_of_shorthand_counts_steps_and_not_the_answer():

@@ -16,8 +16,8 @@ from tests.support.launches import living
 def test_one_seed_of_the_study_resumes_after_a_kill_and_shows_the_effect(tmp_path):
     """Mask, junior, reward and weight sync must all be right for this."""
     command, first_run = (
-        ["bash", "train/miniature.sh", "--out", tmp_path, "--seeds", "1"],
-        tmp_path / "runs/grpo_seed_1",
+        ["bash", "train/miniature.sh", "--out", tmp_path, "--seeds", "4"],
+        tmp_path / "runs/grpo_seed_4",
     )
     with psutil.Popen(command, env=environment(), cwd=CHECKOUT, stdout=subprocess.DEVNULL) as study:
         while not RunFolder(first_run).saved_steps():

@@ -67,7 +67,8 @@ def test_a_slip_is_named(tmp_path, old, new, cause):
 @pytest.mark.parametrize("file", sorted(CHECKOUT.glob("studies/*.yaml")), ids=lambda path: path.stem)
 def test_our_own_studies_can_be_listed(file, capsys):
     main(["study", str(file), "--list"])
-    assert f"{list(read_study(file).arms)[-1]}_seed_" in capsys.readouterr().out
+    name, arm = list(read_study(file).arms.items())[-1]
+    assert name + ("_seed_" if arm.recipe else " ") in capsys.readouterr().out
 
 
 def test_a_fault_in_the_last_arm_shows_before_the_first_trains(tmp_path, capfd):

@@ -13,6 +13,7 @@ from tandem_rlvr.evaluation.targets import Target, juniors_of
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.tiny import PADDING_IDS, tiny_model
+from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.training.backend.run_engines import frozen_options
 from tandem_rlvr.training.progress.recorder import Recorder
 from tests.support.commands import read_lines
@@ -123,7 +124,7 @@ def test_what_cannot_be_done_is_refused_before_it_starts(start, tiny, tmp_path, 
 
 
 def test_a_senior_that_never_writes_stops_the_run(resolved):
-    recorder = Recorder(None, resolved(FIRST_WRITER="junior"), None, print)
+    recorder = Recorder(None, resolved(FIRST_WRITER="junior"), find_recipe("tandem_grpo"), print)
     recorder.require_junior_takes_part([{"actor/tandem_senior_token_frac": share} for share in (0.1, 0, 0, 0, 0)])
     with pytest.raises(TandemError, match="senior has written nothing for 5 steps"):
         recorder.require_junior_takes_part([{"actor/tandem_senior_token_frac": 0}] * 5)

@@ -23,6 +23,8 @@ from tandem_rlvr.sampling.loop import EpisodeToRun
 from tandem_rlvr.tasks.own import OwnTask
 from tandem_rlvr.tasks.task import isolation, tasks_among
 
+OTHER_COLUMNS = "their other columns"  # a key of `problems_sha256`, under a judge that may read those
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -160,7 +162,7 @@ class Plan:
             name: content_hash([i.problem for i in self.items if i.benchmark == name]) for name in self.benchmarks
         }
         if self.selection.has_own_judge:
-            hashes["their other columns"] = columns_hash([item.problem for item in self.items])
+            hashes[OTHER_COLUMNS] = columns_hash([item.problem for item in self.items])
         stated = {"thinking": True} if self.thinking else {}
         return stated | {
             "benchmarks": self.benchmarks,

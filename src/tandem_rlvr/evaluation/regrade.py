@@ -6,19 +6,21 @@ from typing import Any
 
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.problem import columns_hash
 from tandem_rlvr.core.responses import Grade, Response
 from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.evaluation import scores
 from tandem_rlvr.evaluation.folders import files_of, phases_in
 from tandem_rlvr.evaluation.grader_failures import require_few_failures
 from tandem_rlvr.evaluation.phase import reader_of
+from tandem_rlvr.evaluation.plan import OTHER_COLUMNS
 from tandem_rlvr.evaluation.printing import print_result
 from tandem_rlvr.evaluation.sampled import problem_in, share_of_solo
 from tandem_rlvr.evaluation.targets import reward_of, run_of
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.rewards.reward import Reward
 from tandem_rlvr.runs import results
-from tandem_rlvr.tasks.task import isolation, load_task
+from tandem_rlvr.tasks.task import BUILT_IN, isolation, load_task
 
 
 def regrade_all(path: Path, out: Path | None) -> None:
@@ -61,7 +63,7 @@ def regrade(path: Path, out: Path) -> None:
     reward = reward_of(run_of(header) if read_variable("VAL_REWARD") else None)
     if reader := reader_of(header["phase"]):
         tasks = set(map(results.task_in, results.read_entries(path, "gens")))
-        _record_grader(header, reward, tasks)
+        _record_grader(path, header, reward, tasks)
         results.write_result(out, header, "gens", reader.regraded(path, header, reward))
         return print(f"Regraded {path} into {out}.")
     senior = (
@@ -83,7 +85,7 @@ def regrade(path: Path, out: Path) -> None:
                 changes[-1] |= {"details": [g.detail for g in grades], "reward_parts": [g.all_parts for g in grades]}
             changed += sum(grade.correct != before for grade, before in zip(grades, gen["correct"], strict=True))
             tallies.append(scores.Tally.of(gen | changes[-1]))
-    _record_grader(header, reward, tasks)
+    _record_grader(path, header, reward, tasks)
     header |= scores.summary(tallies)
     require_few_failures(header)
     if header["phase"] == "handoff":
@@ -94,7 +96,12 @@ def regrade(path: Path, out: Path) -> None:
     print(f"Regraded {path} into {out}: {changed} verdict(s) changed.")
 
 
-def _record_grader(header: results.Header, reward: Reward, tasks: set[str]) -> None:
+def _record_grader(path: Path, header: results.Header, reward: Reward, tasks: set[str]) -> None:
+    """Make the header say what a new result under this judge would say."""
+    if isinstance(hashes := header["settings"].get("problems_sha256"), dict) and "solo_src" not in header:
+        hashes.pop(OTHER_COLUMNS, None)
+        if reward.function or tasks - BUILT_IN.keys():
+            hashes[OTHER_COLUMNS] = columns_hash(list(map(problem_in, results.read_entries(path, "gens"))))
     header["provenance"].setdefault("earlier_graders", []).append(header["settings"]["grader"])
     header["provenance"]["interval_method"] = statistics.METHOD
     header["settings"]["grader"] = reward.identity(tasks)

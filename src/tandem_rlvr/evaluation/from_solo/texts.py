@@ -16,6 +16,7 @@ from tandem_rlvr.core.seeds import derive_seed
 from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN, Sampling
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.evaluation.partners.pairing import Junior
+from tandem_rlvr.evaluation.plan import OTHER_COLUMNS
 from tandem_rlvr.evaluation.sampled import configs, problem_in, provenance
 from tandem_rlvr.evaluation.targets import ORIGIN
 from tandem_rlvr.models.model import Model
@@ -111,6 +112,8 @@ class SoloTexts:
     def settings(self, phase: str, texts: float, junior: Junior | None = None) -> dict[str, Any]:
         """Return the settings that every further result has. One that grades answers adds its `grader`."""
         inherited = {key: value for key, value in self.header["settings"].items() if key != "grader"}
+        hashes = inherited["problems_sha256"]  # What depends on solo's judge is left out, as regrading may change it.
+        inherited["problems_sha256"] = {name: digest for name, digest in hashes.items() if name != OTHER_COLUMNS}
         own = {"phase": phase, "samples_sha256": self.header["samples_sha256"], "texts": texts}
         return inherited | own | ({"junior": junior.revision} | configs(junior=junior) if junior else {})
 
