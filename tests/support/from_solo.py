@@ -83,7 +83,7 @@ class Arm:
 
     def __init__(self, folder, model, texts, max_tokens=200):
         self.folder, self.model, waiting = folder, model, [iter(some) for some in texts]
-        rows = [{"prompt": [{"role": "user", "content": f"{idx}?"}], "answer": 7} for idx in range(len(texts))]
+        rows = [{"problem": f"{idx}?", "answer": 7} for idx in range(len(texts))]
         folder.mkdir(parents=True)
         selection = Selection(
             str(write_lines(folder / "sums.jsonl", rows)), samples=len(texts[0]), max_tokens=max_tokens

@@ -20,7 +20,6 @@ from tandem_rlvr.core.writing.writers import Paired, Relay
 from tandem_rlvr.engines.options import EngineOptions, local_cpu_cache_bytes
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import environment, fork_server, hardware
-from tandem_rlvr.stack.startup.tandem_fork_client import ADDRESS
 
 if TYPE_CHECKING:
     from tandem_rlvr.engines.vllm_engine import VllmEngine
@@ -126,7 +125,7 @@ class LocalEngines:
         with _output_to(self.log), _variables(variables):
             if self.device == "cpu" and eager:
                 at_import = {name: os.environ[name] for name in READ_AT_IMPORT if name in os.environ}
-                os.environ[ADDRESS] = fork_server.start_apart(ENGINE_MODULES, frozenset(at_import.items()))
+                os.environ.update(fork_server.start_apart(ENGINE_MODULES, frozenset(at_import.items())))
             from tandem_rlvr.engines.vllm_engine import VllmEngine, log_to
 
             log_to(self.log)

@@ -48,10 +48,11 @@ def start(folder: Path) -> None:
 
 
 @cache
-def start_apart(modules: tuple[str, ...], variables: frozenset[tuple[str, str]]) -> str:
-    """Start a server in a new interpreter that imports these modules, and return its address. It ends with this one.
+def start_apart(modules: tuple[str, ...], variables: frozenset[tuple[str, str]]) -> dict[str, str]:
+    """Start a server in a new interpreter that imports these modules, and that ends with this process.
 
-    This serves a command that starts engine after engine. The server's imports see the further `variables`.
+    This serves a command that starts engine after engine. The server's imports see the further `variables`. Return the
+    variable that sends new processes to it.
     """
     folder = tempfile.mkdtemp(prefix="tandem-")
     with socket.create_server(address := f"{folder}/fork-server", family=socket.AF_UNIX) as listening:
@@ -59,7 +60,7 @@ def start_apart(modules: tuple[str, ...], variables: frozenset[tuple[str, str]])
         how: dict[str, Any] = {"env": os.environ | dict(variables), "pass_fds": [listening.fileno()]}
         # Ctrl-C is for this process, which may go on afterwards, as in a notebook.
         _started.append(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **how))
-    return address
+    return {ADDRESS: address}
 
 
 def _serve_until_the_parent_ends(descriptor: int, modules: list[str]) -> None:
