@@ -96,7 +96,8 @@ def errors(run, pair, turns, rates, alpha, kl, entropy_bonus):
         update(models[role], bases[role], optimizers[role], list(rows), kl, entropy_bonus)
     found = {}
     for role in set(turns):
-        trio = oracle.load(Model.find(str(run.weights(len(turns), verifier=role == "v")))), models[role], bases[role]
+        last_save = run.weights(len(turns), "verifier" if role == "v" else None)
+        trio = oracle.load(Model.find(str(last_save))), models[role], bases[role]
         saved, expected, start = (torch.nn.utils.parameters_to_vector(each.parameters()).detach() for each in trio)
         found[role] = float((saved - expected).norm() / (expected - start).norm())
     return found, [running.get(False), running.get(True)]
