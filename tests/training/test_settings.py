@@ -333,7 +333,7 @@ def test_the_gpu_profiles_pass_verls_own_validation(start, tmp_path, monkeypatch
     config = for_verl(run)
     require_verl_accepts(config)
     assert variables["CUDA_VISIBLE_DEVICES"] == "2,0"[: 2 * gpus - 1] and "VERL_PLATFORM" not in variables
-    assert config.actor_rollout_ref.rollout.engine_kwargs.vllm.worker_cls.endswith("gpu_worker.Worker")
+    assert config.actor_rollout_ref.rollout.engine_kwargs.vllm.worker_cls.endswith("gpu_worker.GpuWorker")
     assert run.description()["data"]["validation"]["problems"] == 1000
     assert config.actor_rollout_ref.actor.optim.lr == 1e-6
     assert config.actor_rollout_ref.actor.optim.override_optimizer_config == {"fused": True}
