@@ -72,7 +72,7 @@ def estimates(problems: Sequence[Counts], figures: Mapping[Any, Figure]) -> tupl
 
 
 class ResultReader:
-    """What the terminal, the report, `read_result` and `regrade` ask about the results of such an evaluation."""
+    """What the terminal, the report, `read_result` and `regrade` ask about a result whose figures are counts."""
 
     has_answers = False  # whether its samples have answers that can be graded again
     # Whether only some problems have a figure. The others are then left out, and the benchmarks' problems are pooled,

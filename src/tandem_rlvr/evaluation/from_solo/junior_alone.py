@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tandem_rlvr.core.responses import Judge, Response
 from tandem_rlvr.core.seeds import request_seed
-from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.text_relay import TextWriter
 from tandem_rlvr.core.writing.writers import Alone
@@ -60,7 +59,7 @@ class JuniorAlone:
         """Have the junior go on from the prefix as text. What it writes is counted in the senior's tokens."""
         senior, problem, ids = self.solo.senior, text.problem, text.token_ids[:cut]
         (prompt,) = senior.prompt_ids([problem.messages])
-        budget = min(self.solo.sampling.max_tokens, self.solo.context_tokens - len(prompt) - CONTEXT_MARGIN)
+        budget = self.solo.budget_after(prompt)
         response = Response(prompt, seed, problem=problem, text="", tokenizer=senior, prefix_length=cut)
         while (room := budget - len(ids)) > 0:
             sampling = replace(self.solo.sampling, max_tokens=room)

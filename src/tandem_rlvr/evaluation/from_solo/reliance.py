@@ -113,7 +113,7 @@ def _choose(solo: SoloProblem, quota: int) -> tuple[list[int], Counter[str]]:
 async def _probe(solo: SoloTexts, each: SoloProblem, number: int, cue: str, cast: Cast) -> dict[str, Any]:
     text, probes = each.responses[number], Probes.of(solo, each, number)
     (prompt,) = solo.senior.prompt_ids([each.problem.messages])
-    budget = min(solo.sampling.max_tokens, solo.context_tokens - len(prompt) - CONTEXT_MARGIN)
+    budget = solo.budget_after(prompt)
 
     async def go_on(kind: str, cut: int) -> dict[str, Any]:
         how: dict[str, Any] = {"parent": text, "seed": solo.seed(RELIANCE, each.idx, number, kind, cut)}

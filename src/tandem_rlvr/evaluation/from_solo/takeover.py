@@ -53,12 +53,10 @@ async def takeover(
     start: StartModels | None = None,
 ) -> None:
     """Write the result of one junior on so many of each problem's right texts. By default its engines start here."""
-    tasks = {each.problem.task for each in solo.problems()}
-    settings: dict[str, Any] = solo.settings(TAKEOVER, texts, pairing.junior) | {
-        "verdicts_sha256": verdicts_hash(solo.file)
-    }
-    settings |= {"grader": reward.identity(tasks), "crosses": "text" if pairing.engine == "text" else "token ids"}
-    if changed := results.differences(solo.header["settings"]["grader"], reward.identity(tasks)):
+    grader = reward.identity({each.problem.task for each in solo.problems()})
+    settings = solo.settings(TAKEOVER, texts, pairing.junior) | {"verdicts_sha256": verdicts_hash(solo.file)}
+    settings |= {"grader": grader, "crosses": "text" if pairing.engine == "text" else "token ids"}
+    if changed := results.differences(solo.header["settings"]["grader"], grader):
         raise TandemError(
             f"{solo.file} was judged otherwise than its cuts would be: {'; '.join(changed)}. Set VAL_REWARD and TASK "
             "as they were, or run: tandem eval regrade"

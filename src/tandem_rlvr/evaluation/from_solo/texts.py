@@ -93,6 +93,10 @@ class SoloTexts:
         prompts = (self.senior.prompt_ids([each.problem.messages])[0] for each in self.problems())
         return min(self.context_tokens - CONTEXT_MARGIN, max(map(len, prompts)) + self.sampling.max_tokens)
 
+    def budget_after(self, prompt_ids: list[int]) -> int:
+        """Return the most tokens that solo allowed a response to this prompt."""
+        return min(self.sampling.max_tokens, self.context_tokens - len(prompt_ids) - CONTEXT_MARGIN)
+
     def quotas(self, texts: float) -> list[int]:
         """Return how many texts to take of each problem. Under a share, each benchmark's are spread evenly over it."""
         seen, quotas = Counter[str](), []
