@@ -119,6 +119,12 @@ def test_the_listener_refuses_settings_that_would_do_nothing(dry_run, override, 
         dry_run("listener", override, PROFILE="cpu")
 
 
+@pytest.mark.parametrize("reward", ["random", "format"])
+def test_the_listener_refuses_a_control_reward_since_its_bonus_knows_the_answer(dry_run, reward):
+    with pytest.raises(TandemError, match="would be no control"):
+        dry_run("listener", PROFILE="cpu", REWARD=reward)
+
+
 def test_a_dry_run_prints_what_a_launch_writes_and_checks_it_against_a_run_that_has_begun(start, dry_run):
     run, _ = start()
     assert dry_run("tandem_grpo").as_tree() == run.description()["settings"] == Job.of(run).settings.as_tree()

@@ -19,7 +19,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from tandem_rlvr import Cast, Frozen, Problem, Response, Row, Settings, Trained, step_ends
+from tandem_rlvr import Cast, Frozen, Problem, Response, Row, Settings, TandemError, Trained, step_ends
 from tandem_rlvr.recipes import grpo
 
 roles = {"senior": Trained(), "junior": Frozen(takes_turns=False)}
@@ -64,3 +64,8 @@ def metrics(rows: Sequence[Row]) -> dict[str, float]:
 
 def check(settings: Settings) -> None:
     grpo.check(settings)
+    if (reward := str(settings.reward.custom_reward_function)) in ("random", "format"):
+        raise TandemError(
+            f"The listener pays its bonus for right answers alone, so REWARD={reward} would be no control. Give that "
+            "reward to vanilla_grpo."
+        )
