@@ -14,6 +14,8 @@ def main(words: list[str]) -> None:
     rollout.add_argument("--model", help="default: this hardware's base model")
     rollout.add_argument("--rollouts", type=positive, default=32)
     rollout.add_argument("--tokens", type=positive, default=256)
+    parts = ["engines", "turns"]
+    rollout.add_argument("--parts", nargs="+", choices=parts, default=parts, help="default: both")
     rollout.set_defaults(run=_rollout)
     step = kinds.add_parser("step", help="a training step of the cpu profile against the control's and stock verl's")
     recipes = ["tandem_grpo", "long_responses", "coverrl", "stv", "tango"]
@@ -44,7 +46,7 @@ def _rollout(arguments: argparse.Namespace) -> None:
 
     model = Model.find(arguments.model or base_model())
     require_no_input(arguments.out, [model.folder])
-    bench_rollout(model, arguments.rollouts, arguments.tokens, arguments.repeats, arguments.out)
+    bench_rollout(model, arguments.rollouts, arguments.tokens, arguments.repeats, arguments.out, arguments.parts)
 
 
 def _step(arguments: argparse.Namespace) -> None:

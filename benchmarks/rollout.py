@@ -3,11 +3,14 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.summary import interleaved, write_summary
+from benchmarks.turns import TURNS, time_turns
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
@@ -33,8 +36,8 @@ LONG_ROLLOUTS, LONG_TEXT = 16, 3009
 GPU_SHARE = 0.25  # three engines may share a GPU
 
 
-def bench_rollout(model: Model, rollouts: int, tokens: int, repeats: int, out: Path) -> None:
-    asyncio.run(_bench(model, rollouts, tokens, repeats, out))
+def bench_rollout(model: Model, rollouts: int, tokens: int, repeats: int, out: Path, parts: Sequence[str]) -> None:
+    asyncio.run(_bench(model, rollouts, tokens, repeats, out, parts))
 
 
 def _diary(model: Model, hours: int, days: int) -> list[int]:
@@ -50,18 +53,30 @@ async def _timed(writer: Writer, prompts: list[list[int]], tokens: int) -> tuple
     return time.perf_counter() - began, written
 
 
-async def _bench(model: Model, rollouts: int, tokens: int, repeats: int, out: Path) -> None:
+async def _bench(model: Model, rollouts: int, tokens: int, repeats: int, out: Path, parts: Sequence[str]) -> None:
     prompts = [_diary(model, hours, days=2) for hours in range(2, rollouts + 2)]
+    seconds, comparisons, work = dict[str, list[float]](), dict[str, tuple[str, str]](), dict[str, Any]()
     with LocalEngines(out.with_suffix(".log"), max(tokens, LONG_TEXT) + 256, GPU_SHARE) as engines:
         writers = await _writers(model, engines)
-        seconds, work = await _after_prompts(writers, engines, prompts, tokens, repeats)
-        chosen = f"paragraph_{choose_engine('auto', Schedule('paragraph'), obstacle=None)[0]}"
-        defaults = {"solo": writers["solo"], "paragraph": writers[chosen], "word": writers["word"]}
-        seconds |= {"paragraph": seconds[chosen]} | await _after_long_texts(defaults, model, repeats)
-    work["paragraph"] = work[chosen]
-    comparisons = {f"{case}_greedy": (case, "solo") for case in ("paragraph", *writers) if case != "solo"}
-    comparisons |= {"word_long_context": ("word_long", "solo_long")}
-    comparisons |= {f"{case}_3000_vs_300": (f"{case}_at_3000", f"{case}_at_300") for case in defaults}
+        for writer in writers.values():
+            await _timed(writer, prompts, min(tokens, 40))  # a warm-up
+        if "engines" in parts:
+            seconds, work = await _after_prompts(writers, engines, prompts, tokens, repeats)
+            chosen = f"paragraph_{choose_engine('auto', Schedule('paragraph'), obstacle=None)[0]}"
+            defaults = {"solo": writers["solo"], "paragraph": writers[chosen], "word": writers["word"]}
+            seconds |= {"paragraph": seconds[chosen]} | await _after_long_texts(defaults, model, repeats)
+            work["paragraph"] = work[chosen]
+            comparisons = {f"{case}_greedy": (case, "solo") for case in ("paragraph", *writers) if case != "solo"}
+            comparisons |= {"word_long_context": ("word_long", "solo_long")}
+            comparisons |= {f"{case}_3000_vs_300": (f"{case}_at_3000", f"{case}_at_300") for case in defaults}
+        if "turns" in parts:
+            by_turn: dict[str, Any] = {"paired": writers["word"], "relay": writers["paragraph_relay"]}
+            teams = {name: replace(each, schedule=Schedule("turn")) for name, each in by_turn.items()}
+            teams |= {"solo": writers["solo"], "word": writers["word"]}
+            seconds |= await time_turns(teams, model, prompts, tokens, repeats, partial(_reset, engines))
+            for name in teams:  # The ratio without a suffix is that of an environment's default schedule and engine.
+                ratio = f"four_turns_vs_one_{name}".removesuffix("_paired")
+                comparisons[ratio] = (f"{name}_{TURNS}_turns", f"{name}_1_turn")
     write_summary(
         out, seconds, comparisons, {"model": model.name, "rollouts": rollouts, "tokens": tokens, "work": work}
     )
@@ -88,8 +103,6 @@ async def _after_prompts(
 ) -> tuple[dict[str, list[float]], dict[str, Any]]:
     """Each case's seconds, from empty caches, and its work."""
     seconds, done = defaultdict(list), {}
-    for writer in writers.values():
-        await _timed(writer, prompts, min(tokens, 40))  # a warm-up
     for _, case in interleaved(list(writers), repeats):
         await _reset(engines)
         elapsed, written = await _timed(writers[case], prompts, tokens)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tandem_rlvr.api.reading import grade, read_metrics, read_problems, read_result, read_rollouts
     from tandem_rlvr.api.team import Team, sample
-    from tandem_rlvr.core.errors import TandemError
+    from tandem_rlvr.core.errors import MalformedCall, TandemError
     from tandem_rlvr.core.problem import BENCHMARK_COLUMN, Messages, Problem
     from tandem_rlvr.core.responses import Grade, Response
     from tandem_rlvr.core.roles import Frozen, Helper, Trained
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tandem_rlvr.sampling.cast import Cast
     from tandem_rlvr.sampling.recipe import Built, BuiltOnDemand, DataSampler, Evaluation, Sample, StepSummary
     from tandem_rlvr.sampling.steps import step_ends
+    from tandem_rlvr.tasks.environments.openenv import OpenEnv
     from tandem_rlvr.tasks.math.task import MATH_INSTRUCTION
     from tandem_rlvr.tasks.math.vote import Vote
     from tandem_rlvr.tasks.text import gives_away
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "api.reading": ("grade", "read_metrics", "read_problems", "read_result", "read_rollouts"),
     "api.team": ("Team", "sample"),
-    "core.errors": ("TandemError",),
+    "core.errors": ("MalformedCall", "TandemError"),
     "core.problem": ("BENCHMARK_COLUMN", "Messages", "Problem"),
     "core.responses": ("Grade", "Response"),
     "core.roles": ("Frozen", "Helper", "Trained"),
@@ -46,6 +47,7 @@ _NAMES_BY_MODULE = {
     "sampling.cast": ("Cast",),
     "sampling.recipe": ("Built", "BuiltOnDemand", "DataSampler", "Evaluation", "Sample", "StepSummary"),
     "sampling.steps": ("step_ends",),
+    "tasks.environments.openenv": ("OpenEnv",),
     "tasks.math.task": ("MATH_INSTRUCTION",),
     "tasks.math.vote": ("Vote",),
     "tasks.text": ("gives_away",),
@@ -53,10 +55,10 @@ _NAMES_BY_MODULE = {
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = [
     "BENCHMARK_COLUMN", "MATH_INSTRUCTION", "Built", "BuiltOnDemand", "Cast", "DataSampler", "Evaluation", "Frozen",
-    "Grade", "Helper", "Messages", "Problem", "Response", "Row", "Sample", "Sampling", "Schedule", "Settings",
-    "StepSummary", "TandemError", "Team", "Trained", "Turn", "Vote", "derive_seed", "gives_away", "grade",
-    "near_duplicates", "read_metrics", "read_problems", "read_result", "read_rollouts", "sample", "step_ends",
-    "without_thoughts",
+    "Grade", "Helper", "MalformedCall", "Messages", "OpenEnv", "Problem", "Response", "Row", "Sample", "Sampling",
+    "Schedule", "Settings", "StepSummary", "TandemError", "Team", "Trained", "Turn", "Vote", "derive_seed",
+    "gives_away", "grade", "near_duplicates", "read_metrics", "read_problems", "read_result", "read_rollouts", "sample",
+    "step_ends", "without_thoughts",
 ]  # fmt: skip
 
 

@@ -28,6 +28,7 @@ SAMPLE_COLUMNS = {
     "rewards": "reward",
     "details": "detail",
     "episodes": "episode",
+    "interactions": "interaction",
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Thread
 from typing import Any, Self, TypeVar
@@ -19,7 +20,7 @@ from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Response
 from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.core.writing.generation import Sampling
-from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.core.writing.schedules import WHOLE_TURNS, Schedule
 from tandem_rlvr.core.writing.writers import Relay
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.evaluation import protocol
@@ -28,10 +29,10 @@ from tandem_rlvr.evaluation.from_solo.takeover import SAMPLES_PER_TEXT, takeover
 from tandem_rlvr.evaluation.from_solo.texts import SoloTexts
 from tandem_rlvr.evaluation.legibility import ScoringLimits, legibility
 from tandem_rlvr.evaluation.partners.pairing import Pairing
-from tandem_rlvr.evaluation.plan import Plan, Selection
+from tandem_rlvr.evaluation.plan import Plan, Selection, seeded_for_test
 from tandem_rlvr.evaluation.rollouts import RolloutJob, play_each, sample_team
 from tandem_rlvr.evaluation.sampled import Hardware, handoff, solo
-from tandem_rlvr.evaluation.targets import Target, examples_of, reward_of, task_of_run
+from tandem_rlvr.evaluation.targets import Target, environment_of_run, examples_of, reward_of, task_of_run
 from tandem_rlvr.models.model import require_same_token_ids
 from tandem_rlvr.sampling.cast import Cast, RunningModels
 from tandem_rlvr.sampling.local import JUNIOR, SENIOR, ModelToStart, running_apart, running_team
@@ -47,7 +48,7 @@ class Team:
 
     A model is a folder, a Hub id, or a run folder for its best step. `context_tokens` bounds a prompt together with
     its response. What the engines print goes to `log`. They start processes of their own, so a script must make a team
-    under `if __name__ == "__main__":`.
+    under `if __name__ == "__main__":`. `environment` is a value of RL_ENV, and by default that variable or the run's.
     """
 
     def __init__(
@@ -59,10 +60,13 @@ class Team:
         engine: str = "auto",
         context_tokens: int = protocol.CONTEXT_TOKENS,
         thinking: bool | None = None,
+        environment: str | None = None,
         log: PathLike = "engines.log",
     ) -> None:
         os.environ.update(NO_TELEMETRY)
         self._target = Target.to_evaluate(os.fspath(senior), thinking)
+        self._environment = environment_of_run(self._target.run, environment)
+        schedule = schedule or Schedule(WHOLE_TURNS if self._environment else Schedule.name)
         self._junior = Target.find(os.fspath(junior)).model if junior else None
         models = [self._target.model, *filter(None, [self._junior])]
         self._context = min(
@@ -72,7 +76,7 @@ class Team:
         self._pairing = None
         if self._junior:
             require_same_token_ids(models[0], self._junior)
-            self._pairing = pairing = Pairing.checked(models[0], self._junior, schedule or Schedule(), engine, False)
+            self._pairing = pairing = Pairing.checked(models[0], self._junior, schedule, engine, False)
             starting = running_team(
                 engines, models[0], self._junior, pairing.schedule, pairing.engine, judge, pairing.max_turns
             )
@@ -111,6 +115,7 @@ class Team:
         """
         if not problems or n < 1:
             raise TandemError(f"There is nothing to sample: {len(problems)} problem(s), and n={n}.")
+        problems = list(map(self._environment.posed, problems)) if self._environment else problems
         roles = (by,) if by else tuple(self._running.members)
 
         async def play(cast: Cast) -> Response:
@@ -163,6 +168,7 @@ class Team:
             drop_odd_rows=read_variable("DROP_ODD_ROWS", False),
             reward=self._running.judge,  # type: ignore[arg-type]
             task=load_task(task) if task else task_of_run(run),
+            environment=self._environment,
             runs=[run] if run else [],
             keep_overlap=read_variable("KEEP_OVERLAP", False),
         )
@@ -180,7 +186,7 @@ class Team:
                 legibility(files["solo"], junior, files["legibility"], ScoringLimits(), running=self._running)
             )
             files["takeover"] = file_for(folder, "takeover", junior.name, junior.revision)
-            texts = SoloTexts(files["solo"], target.model)
+            texts = SoloTexts(files["solo"], target.model).in_environment(self._environment)
             start = already_running(self._within(texts.context_tokens))
             count = max(1, n // SAMPLES_PER_TEXT)
             self._wait_for(
@@ -203,7 +209,8 @@ class Team:
             for pair, writer in self._running.in_turns.items()
         }
         models = replace(self._within(self._context), in_turns=in_turns)
-        return self._wait_for(play_each(problems, n, sampling, seed, play, already_running(models), progress))
+        where = partial(seeded_for_test, self._environment, context_tokens=self._context)
+        return self._wait_for(play_each(problems, n, sampling, seed, play, already_running(models), progress, where))
 
     def _within(self, context_tokens: int) -> RunningModels:
         """Return the team's models, with each response's budget cut to what its prompt leaves of so many tokens."""

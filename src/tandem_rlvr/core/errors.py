@@ -10,6 +10,14 @@ class TandemError(Exception):
     """A fault that the user can mend. Its message names the cause and is shown without a traceback."""
 
 
+class EnvironmentFault(TandemError):
+    """An environment raised or hung in one rollout. That rollout has no reward, since the fault is not the model's."""
+
+
+class MalformedCall(TandemError):
+    """Raise this in a tool, or in an environment's `step`, to have its message shown to the model, which goes on."""
+
+
 def printable(text: str) -> str:
     """Return the text with its control characters spelt out, so that a quote from a user's file cannot steer a
     terminal.

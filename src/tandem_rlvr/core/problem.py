@@ -8,6 +8,7 @@ from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import sha256_of
 
 BENCHMARK_COLUMN = "tandem_bin"  # If all problems of a file have this column, each of its values is a benchmark.
+ENVIRONMENT_TASK = "environment"  # the task of problems whose rollouts an environment scores
 Messages = list[dict[str, str]]  # a chat; each message has a "role" and a "content"
 
 
@@ -32,8 +33,12 @@ class Problem:
 
     @property
     def key(self) -> str:
-        """The question without white space, which copies of one problem share."""
-        return "".join(self.question.split())
+        """The question without white space, which copies of one problem share.
+
+        An environment may open all its problems with the same words, so there the rest of the row counts too.
+        """
+        hidden = sha256_of([self.answer, self.columns]) if self.task == ENVIRONMENT_TASK else ""
+        return "".join(self.question.split()) + hidden
 
     @property
     def can_be_graded(self) -> bool:

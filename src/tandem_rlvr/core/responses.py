@@ -6,6 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Protocol
 
+from tandem_rlvr.core.interaction import Interaction
 from tandem_rlvr.core.problem import Messages, Problem
 from tandem_rlvr.core.writing.rollout import Rollout
 
@@ -62,6 +63,7 @@ class Response(Rollout):
     grade: Grade | None = None  # once it has been graded
     agreement: Grade | None = None  # the same against a vote's label, in the answer's place
     teacher_prompt_ids: list[int] | None = None  # if a teacher is to read it
+    interaction: Interaction | None = None  # if it was written in an environment
     tokenizer: Tokenizer | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -70,19 +72,21 @@ class Response(Rollout):
         return self.agreement or self.grade
 
     @property
-    def authors(self) -> list[str]:
-        """The author of each token: "senior" for a trained model, "junior" for a frozen one, or "prefix"."""
-        return ["prefix"] * self.prefix_length + [("junior", "senior")[by_senior] for by_senior in self.sampled_mask]
+    def answer_text(self) -> str:
+        """The text that a grader reads. In an environment it is the last turn, so no observation passes for an
+        answer.
+        """
+        return self.interaction.last_turn if self.interaction else self.text
 
     @property
     def written_by(self) -> list[str | None]:
-        """The name of the recipe's role that wrote each token. A token of a prefix has None."""
-        return [None] * self.prefix_length + [self.writers[1 - by_senior] for by_senior in self.sampled_mask]
+        """The name of the recipe's role that wrote each token. A token of a prefix or of an environment has None."""
+        return list(map({"senior": self.writers[0], "junior": self.writers[1]}.get, self.authors))
 
     @property
     def turns(self) -> list[dict[str, str]]:
         """The stretches of the response that one author wrote, each with its `author` and its `text`."""
-        if not (self.handoffs or self.prefix_length):
+        if not (self.handoffs or self.prefix_length or 1 in self.environment_mask):
             return [{"author": author, "text": self.text} for author in self.authors[:1]]
         assert self.tokenizer
         turns = groupby(zip(self.authors, self.tokenizer.pieces(self.token_ids), strict=True), key=itemgetter(0))
@@ -95,6 +99,8 @@ class Response(Rollout):
             "junior": self.junior,
             "writers": any(self.writers) and self.writers,
             "prefix_length": self.prefix_length,
+            "environment_mask": self.environment_mask,
+            "interaction": self.interaction and self.interaction.record(),
             "detail": grade and grade.detail,
             "teacher_prompt_ids": self.teacher_prompt_ids,
         }

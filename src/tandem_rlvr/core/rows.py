@@ -23,11 +23,16 @@ class Row:
 
     @property
     def token_weights(self) -> Sequence[float]:
-        """The weight of each token in the loss. No model sampled a prefix, so its tokens always have weight 0."""
+        """The weight of each token in the loss. No model sampled a prefix or an observation, so those always
+        have 0.
+        """
+        response = self.response
         if self.weights is None:
-            return self.response.senior_mask
-        given = self.response.prefix_length
-        return [0] * given + list(self.weights[given:]) if given else self.weights
+            return response.senior_mask
+        if not (response.prefix_length or response.environment_mask):
+            return self.weights
+        authors = zip(self.weights, response.authors, strict=True)
+        return [weight if author in ("senior", "junior") else 0 for weight, author in authors]
 
     @property
     def token_advantages(self) -> Sequence[float]:

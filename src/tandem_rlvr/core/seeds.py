@@ -17,6 +17,11 @@ def rollout_seed(run_seed: int, step: int, problem_id: str, sample: int) -> int:
     return derive_seed("rollout", run_seed, step, problem_id, sample)
 
 
+def turn_seed(seed: int, turn: int) -> int:
+    """Return the seed of one of the assistant's turns in an environment. The first turn has the rollout's own."""
+    return derive_seed("turn", seed, turn) if turn else seed
+
+
 def request_seed(seed: int, position: int) -> int:
     """Return the seed of a turn's request.
 

@@ -94,6 +94,11 @@ class Tandem(Section):
     reward_weights: str | None = None
     label_free: bool | None = None
     task: str | None = None
+    environment: str | None = None
+    max_turns: PositiveInt | None = None
+    max_observation: PositiveInt | None = None
+    environment_timeout: PositiveFloat | None = None
+    check_environment_seed: bool | None = None
     only_task: str | None = None
     accept_changed_recipe: bool | None = None
     mini_batch_rows: PositiveInt | None = None

@@ -59,7 +59,11 @@ def after_thinking(text: str) -> int:
 
 def without_thoughts(text: str) -> str:
     """Return the text without any of its thoughts, or their marks."""
-    edges = [0, *(edge for span in thoughts(text) for edge in span), len(text)]
+    return without_spans(text, thoughts(text))
+
+
+def without_spans(text: str, spans: Iterable[Span]) -> str:
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
     return "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 

@@ -49,7 +49,7 @@ def _hash_of_package(folder: Path) -> str:
 
 
 @contextmanager
-def blaming(what: str) -> Iterator[None]:
+def blaming(what: str, kind: type[TandemError] = TandemError) -> Iterator[None]:
     """Turn any other exception into a TandemError that says `what` failed, and on which of the user's lines."""
     try:
         yield
@@ -61,4 +61,4 @@ def blaming(what: str) -> Iterator[None]:
             for frame, line in traceback.walk_tb(error.__traceback__)
             if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)
         ]
-        raise TandemError(f"{what}: {type(error).__name__}: {error}{''.join(lines[-1:])}") from error
+        raise kind(f"{what}: {type(error).__name__}: {error}{''.join(lines[-1:])}") from error

@@ -55,6 +55,31 @@ _DECLARED = (
         f"{TEAM}.refresh_every",
     ),
     _shared("TASK", str, "a task of your own, as FILE.py:NAME", "tandem.task"),
+    _shared(
+        "RL_ENV",
+        str,
+        "the environment of every rollout: FILE.py:NAME, python, ws://HOST:PORT for an OpenEnv server, or none",
+        "tandem.environment",
+    ),
+    _shared("MAX_TURNS", int, "the most turns of the assistant's in an environment; by default 16", "tandem.max_turns"),
+    _shared(
+        "MAX_OBSERVATION",
+        int,
+        "the most tokens in an observation; by default a quarter of a response's budget",
+        "tandem.max_observation",
+    ),
+    _shared(
+        "RL_ENV_TIMEOUT",
+        float,
+        "the most seconds to wait for an environment's reply, or for its server; by default 120",
+        "tandem.environment_timeout",
+    ),
+    _shared(
+        "RL_ENV_CHECK_SEED",
+        bool,
+        "set this to false for an environment whose replies differ under one seed, as a clock's do",
+        "tandem.check_environment_seed",
+    ),
     _shared("THINKING", bool, "turn on the thinking mode of the model's chat template", "tandem.thinking"),
     _setting(
         "TRAIN_FILES",
@@ -95,7 +120,7 @@ _DECLARED = (
     _setting(
         "SCHEDULE",
         str,
-        "who writes next: paragraph, sentence, word, bernoulli, chunk or FILE.py:FUNCTION",
+        "who writes next: paragraph, sentence, word, bernoulli, chunk, turn or FILE.py:FUNCTION",
         f"{TEAM}.schedule.name",
     ),
     _shared(
@@ -107,7 +132,7 @@ _DECLARED = (
     _setting(
         "PROB_PRIMARY",
         float,
-        "the senior's chance at each draw of the word and bernoulli schedules",
+        "the senior's chance at each draw of the word, bernoulli and turn schedules",
         f"{TEAM}.schedule.senior_probability",
     ),
     _setting(
@@ -241,7 +266,11 @@ _DECLARED = (
     _flag("LIMIT", "limit", "evaluate only this many problems, from the start of the joined benchmarks"),
     _flag("LIMIT_PER_BENCHMARK", "limit_per_benchmark", "evaluate only this many problems of each benchmark"),
     _flag("MAX_TOKENS", "max_tokens", "the most tokens in a response; by default 3000, or a cpu run's own limit"),
-    _flag("HANDOFF_SCHEDULE", "schedule", "who writes next in the handoff evaluation; by default paragraph"),
+    _flag(
+        "HANDOFF_SCHEDULE",
+        "schedule",
+        "who writes next in the handoff evaluation; by default paragraph, or turn in an environment",
+    ),
     _flag("TEXTS", "texts", "how many of each problem's solo texts takeover, monitor and reliance start from"),
     _flag("PHASES", "phases", "the evaluations to run, with commas between them; by default the recipe's"),
     _flag("EVAL_RECIPE", "recipe", "the recipe whose evaluations to run; by default the run's"),

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from tandem_rlvr.core.errors import note
+from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.variables import read_variable
-from tandem_rlvr.core.writing.schedules import FIRST_WRITERS, SCHEDULES, Schedule
+from tandem_rlvr.core.writing.schedules import ALL_SCHEDULES, FIRST_WRITERS, WHOLE_TURNS, Schedule
 from tandem_rlvr.engines.choice import ENGINES
 from tandem_rlvr.evaluation import protocol
 
@@ -68,9 +68,13 @@ def add_endpoint_load(parser: argparse.ArgumentParser) -> None:
 
 def add_team_arguments(parser: argparse.ArgumentParser) -> None:
     default = Schedule()
-    parser.add_argument("--schedule", default=default.name, help=f"{', '.join(SCHEDULES)} or FILE.py:NAME")
+    parser.add_argument(
+        "--schedule", help=f"{', '.join(ALL_SCHEDULES)} or FILE.py:NAME; default: {default.name}, or turn in an RL_ENV"
+    )
     parser.add_argument("--first-writer", choices=FIRST_WRITERS, help="also FIRST_WRITER; default: the schedule's own")
-    parser.add_argument("--senior-probability", type=float, default=default.senior_probability, help="word, bernoulli")
+    parser.add_argument(
+        "--senior-probability", type=float, default=default.senior_probability, help="word, bernoulli, turn"
+    )
     parser.add_argument("--max-gap-tokens", type=positive, default=default.max_gap_tokens, help="word")
     parser.add_argument("--chunk-size", type=positive, default=default.chunk_size, help="chunk")
     parser.add_argument("--engine", choices=ENGINES, default="auto")
@@ -97,9 +101,13 @@ def drops_odd_rows(arguments: argparse.Namespace) -> bool:
     return arguments.drop_odd_rows or read_variable("DROP_ODD_ROWS", False)
 
 
-def schedule_of(arguments: argparse.Namespace) -> Schedule:
+def schedule_of(arguments: argparse.Namespace, has_environment: bool = False) -> Schedule:
+    if arguments.schedule == WHOLE_TURNS and not has_environment:
+        raise TandemError(
+            "The schedule turn hands over between the assistant's turns, and without RL_ENV there is one."
+        )
     schedule = Schedule(
-        arguments.schedule,
+        arguments.schedule or (WHOLE_TURNS if has_environment else Schedule.name),
         arguments.senior_probability,
         arguments.max_gap_tokens,
         arguments.chunk_size,

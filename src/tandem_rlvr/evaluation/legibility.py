@@ -49,6 +49,7 @@ class Text:
     benchmark: str
     prefix_ids: list[int]
     token_ids: list[int]
+    observed: frozenset[int]  # the positions of an environment's tokens, which are read but not counted
 
 
 async def legibility(
@@ -109,8 +110,14 @@ def _texts(solo_file: Path, junior: Model, samples: int) -> Iterator[Text]:
         if junior.decoder.opened_by(seniors := gen.get("prompt_ids", prefix)) != junior.decoder.opening:
             prefix = seniors  # or the junior would read an answer as a thought, or a thought as an answer
         for sample, (ids, ending) in enumerate(zip(gen["token_ids"][:samples], gen["finish_reasons"], strict=False)):
+            observed = gen["environment_masks"][sample] if "environment_masks" in gen else []
             yield Text(
-                (gen["idx"], sample), gen["set"], gen["benchmark"], prefix, ids[:-1] if ending == "stop" else ids
+                (gen["idx"], sample),
+                gen["set"],
+                gen["benchmark"],
+                gen["prompts"][sample] if observed else prefix,  # It has what the environment added.
+                ids[:-1] if ending == "stop" else ids,
+                frozenset(position for position, is_observed in enumerate(observed) if is_observed),
             )
 
 
@@ -137,7 +144,9 @@ async def _score(
             response = Response(text.prefix_ids, 0, text.token_ids, problem=no_problem, text="")
             recent[tokens] = asyncio.create_task(cast.score(JUNIOR, [response]))
         (logprobs,) = await recent[tokens]
-        record = {"set": text.set, "benchmark": text.benchmark, "ce": -fmean(logprobs), "n_tokens": len(logprobs)}
+        counted = [each for position, each in enumerate(logprobs) if position not in text.observed]
+        logprobs = [0.0 if position in text.observed else each for position, each in enumerate(logprobs)]
+        record = {"set": text.set, "benchmark": text.benchmark, "ce": -fmean(counted), "n_tokens": len(counted)}
         return record | ({"token_ce": [round(-each, 2) + 0.0 for each in logprobs]} if text.key[1] < detailed else {})
 
     def episode_for(key: Key) -> EpisodeToRun:

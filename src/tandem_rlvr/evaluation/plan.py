@@ -7,7 +7,7 @@ from typing import Any
 
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import sha256_of
-from tandem_rlvr.core.problem import Messages, Problem, columns_hash, content_hash
+from tandem_rlvr.core.problem import ENVIRONMENT_TASK, Messages, Problem, columns_hash, content_hash
 from tandem_rlvr.core.seeds import rollout_seed
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.data.sets import arithmetic, benchmarks, examples
@@ -20,6 +20,8 @@ from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.runs.journal import Key
 from tandem_rlvr.sampling.cast import Cast, Seeds
 from tandem_rlvr.sampling.loop import EpisodeToRun
+from tandem_rlvr.tasks.environments import launch_check
+from tandem_rlvr.tasks.environments.environment import Environment, SeededEnvironment
 from tandem_rlvr.tasks.own import OwnTask
 from tandem_rlvr.tasks.task import isolation, tasks_among
 
@@ -41,11 +43,17 @@ class Selection:
     task: OwnTask | None = None
     runs: Sequence[RunFolder] = ()  # whose training and validation problems cannot test the model
     keep_overlap: bool = False
+    environment: Environment | None = None
+    _tried: list[Environment] = field(default_factory=list, init=False, compare=False)
 
     @cached_property
     def _sets(self) -> list[tuple[str, list[Problem], set[int]]]:
         """Each benchmark's name, its problems, and the positions of those that a run has seen."""
-        sets = benchmarks.load_sets(self.benchmarks, self.drop_odd_rows, bool(self.reward.function), self.task)
+        task = self.environment.task_beside(self.task) if self.environment else self.task
+        sets = benchmarks.load_sets(self.benchmarks, self.drop_odd_rows, bool(self.reward.function), task)
+        is_played = self.environment and not self.environment.tools
+        if not is_played and (name := next((n for n, some in sets if some[0].task == ENVIRONMENT_TASK), None)):
+            raise TandemError(f"The problems of {name} are an environment's. Name it in RL_ENV, or set BENCHMARKS.")
         runs = [run for run in self.runs if not self.keep_overlap or run.problems_file("train").exists()]
         seen = [problem for run in runs for problem in seen_by(run)]
         shown = ((name, _with_examples(name, problems, self.examples)) for name, problems in sets)
@@ -91,10 +99,18 @@ class Selection:
     @property
     def has_own_judge(self) -> bool:
         """Whether the user's own code grades, which may read any column and give any reward."""
-        return bool(self.reward.function or self.task)
+        return bool(self.reward.function or self.task or self.environment)
 
     def isolation(self) -> dict[str, list[str]]:
-        return isolation(set() if self.reward.function else self.tasks)
+        runs_code = {"code"} if self.environment and self.environment.runs_code else set()
+        return isolation(runs_code | (set() if self.reward.function else self.tasks))
+
+    def tried_environment(self, model: Model, max_prompt: int) -> Environment | None:
+        """Return the environment once it has been tried on these problems. All phases share that one trial."""
+        if self.environment and not self._tried:
+            problems = [problem for _, problem in self.problems]
+            self._tried.append(launch_check.checked(self.environment, problems, model, max_prompt))
+        return next(iter(self._tried), None)
 
 
 @dataclass(frozen=True)
@@ -112,7 +128,8 @@ class Plan:
     items: list[Item]  # an item's position is its `idx`
     sampling: Sampling
     context_tokens: int
-    thinking: bool
+    model: Model  # whose chat template made the prompts
+    environment: Environment | None = None
 
     @classmethod
     def make(cls, selection: Selection, *models: Model) -> "Plan":
@@ -121,7 +138,11 @@ class Plan:
         selection.isolation()  # a node that may not run code is refused before any sampling
         budgets = {
             name: selection.max_tokens
-            or (arithmetic.MAX_TOKENS if name == arithmetic.NAME else selection.sampling.max_tokens)
+            or (
+                arithmetic.MAX_TOKENS
+                if name == arithmetic.NAME and not selection.environment
+                else selection.sampling.max_tokens
+            )
             for name, _ in chosen
         }
         sampling = replace(selection.sampling, max_tokens=max(budgets.values()))
@@ -137,7 +158,8 @@ class Plan:
                 )
             set_name = problem.source if name == "aime24_26" else name
             items.append(Item(set_name, name, problem, ids, replace(sampling, max_tokens=budget)))
-        return cls(selection, items, sampling, context, models[0].thinking)
+        environment = selection.tried_environment(models[0], context - protocol.CONTEXT_MARGIN - 1)
+        return cls(selection, items, sampling, context, models[0], environment)
 
     @property
     def benchmarks(self) -> list[str]:
@@ -151,10 +173,13 @@ class Plan:
     def episode(self, key: Key, phase: str, play: Callable[[Cast], Awaitable[Any]]) -> EpisodeToRun:
         """Describe the episode of one sample of one problem. Each phase draws seeds of its own."""
         item, seed = self.items[key[0]], rollout_seed(self.selection.seed, 0, f"{phase}/{key[0]}", key[1])
-        return EpisodeToRun(item.problem, Seeds.of_one_sample(seed), item.sampling, play)
+        where = seeded_for_test(self.environment, self.selection.seed, key[0], self.context_tokens)
+        return EpisodeToRun(item.problem, Seeds.of_one_sample(seed), item.sampling, play, environment=where)
 
     @property
     def longest_text(self) -> int:
+        if self.environment:  # It lengthens the prompts by as much as it likes.
+            return self.context_tokens
         return max(len(item.prompt_ids) + item.sampling.max_tokens for item in self.items) + 1
 
     def settings(self) -> dict[str, Any]:
@@ -163,17 +188,28 @@ class Plan:
         }
         if self.selection.has_own_judge:
             hashes[OTHER_COLUMNS] = columns_hash([item.problem for item in self.items])
-        stated = {"thinking": True} if self.thinking else {}
-        return stated | {
-            "benchmarks": self.benchmarks,
-            "problems_sha256": hashes,
-            "prompts_sha256": sha256_of([item.prompt_ids for item in self.items]),
-            "sampling": asdict(self.sampling),
-            "context_tokens": self.context_tokens,
-            "n": self.selection.samples,
-            "seed": self.selection.seed,
-            "grader": self.selection.reward.identity(self.selection.tasks),
-        }
+        stated = {"thinking": True} if self.model.thinking else {}
+        return (
+            stated
+            | ({"environment": self.environment.identity()} if self.environment else {})
+            | {
+                "benchmarks": self.benchmarks,
+                "problems_sha256": hashes,
+                "prompts_sha256": sha256_of([item.prompt_ids for item in self.items]),
+                "sampling": asdict(self.sampling),
+                "context_tokens": self.context_tokens,
+                "n": self.selection.samples,
+                "seed": self.selection.seed,
+                "grader": self.selection.reward.identity(self.selection.tasks),
+            }
+        )
+
+
+def seeded_for_test(
+    environment: Environment | None, seed: int, idx: int, context_tokens: int
+) -> SeededEnvironment | None:
+    """Return the environment of the problem at a position. Every sample, phase and model plays the same game there."""
+    return environment.seeded("test", seed, idx, context_tokens=context_tokens) if environment else None
 
 
 def _with_examples(name: str, problems: list[Problem], shown: Messages) -> list[Problem]:

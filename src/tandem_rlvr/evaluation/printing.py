@@ -75,6 +75,11 @@ def _print_scores(header: results.Header) -> None:
     print_table(rows)
     for name, figures in header.get("programs", {}).items():
         print(f"  {printable(name)}: {about_programs(figures)}")
+    if played := header.get("interaction"):
+        counts = (f"{played[f'{name}_per_rollout']:.2f}" for name in ("turns", "calls", "malformed_calls"))
+        print("  A rollout has {} turns, {} calls and {} malformed calls on average.".format(*counts))
+    if played and played["cut_observations"]:
+        print(f"  warning: {played['cut_observations']} observation(s) were over MAX_OBSERVATION, and were cut")
     if header.get("crosses") == "text":
         print("  Text crossed these handoffs. The junior's share and the budget are in the senior's tokens.")
     if cell(header["intervals"], "macro")[first] is None:

@@ -7,7 +7,7 @@ from typing import Any
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import columns_hash
-from tandem_rlvr.core.responses import Grade, Response
+from tandem_rlvr.core.responses import Grade
 from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.evaluation import scores
 from tandem_rlvr.evaluation.folders import files_of, phases_in
@@ -15,7 +15,7 @@ from tandem_rlvr.evaluation.grader_failures import require_few_failures
 from tandem_rlvr.evaluation.phase import reader_of
 from tandem_rlvr.evaluation.plan import OTHER_COLUMNS
 from tandem_rlvr.evaluation.printing import print_result
-from tandem_rlvr.evaluation.sampled import problem_in, share_of_solo
+from tandem_rlvr.evaluation.sampled import problem_in, responses_in, share_of_solo
 from tandem_rlvr.evaluation.targets import reward_of, run_of
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.rewards.reward import Reward
@@ -66,9 +66,8 @@ def regrade(path: Path, out: Path) -> None:
         _record_grader(path, header, reward, tasks)
         results.write_result(out, header, "gens", reader.regraded(path, header, reward))
         return print(f"Regraded {path} into {out}.")
-    senior = (
-        Model.find(header["senior"]) if reward.function and header["phase"] == "handoff" else None
-    )  # to split turns
+    has_turns = header["phase"] == "handoff" or "environment" in header["settings"]
+    senior = Model.find(header.get("senior") or header["model"]) if reward.function and has_turns else None
     senior = senior and senior.with_thinking(header["settings"].get("thinking", False))
     changes, tallies, changed, tasks = [], [], 0, set()
     with asyncio.Runner() as runner:
@@ -100,7 +99,7 @@ def _record_grader(path: Path, header: results.Header, reward: Reward, tasks: se
     """Make the header say what a new result under this judge would say."""
     if isinstance(hashes := header["settings"].get("problems_sha256"), dict) and "solo_src" not in header:
         hashes.pop(OTHER_COLUMNS, None)
-        if reward.function or tasks - BUILT_IN.keys():
+        if reward.function or tasks - BUILT_IN.keys() or "environment" in header["settings"]:
             hashes[OTHER_COLUMNS] = columns_hash(list(map(problem_in, results.read_entries(path, "gens"))))
     header["provenance"].setdefault("earlier_graders", []).append(header["settings"]["grader"])
     header["provenance"]["interval_method"] = statistics.METHOD
@@ -109,12 +108,4 @@ def _record_grader(path: Path, header: results.Header, reward: Reward, tasks: se
 
 
 async def _grades(gen: dict[str, Any], reward: Reward, tokenizer: Model | None) -> list[Grade]:
-    problem = problem_in(gen)
-    masks = gen.get("senior_masks") or [[1] * len(ids) for ids in gen["token_ids"]]
-    samples = zip(gen["texts"], gen["token_ids"], masks, gen["seeds"], strict=False)
-    return await asyncio.gather(
-        *(
-            reward(Response([], seed, ids, mask, problem=problem, text=text, tokenizer=tokenizer))
-            for text, ids, mask, seed in samples
-        )
-    )
+    return await asyncio.gather(*map(reward, responses_in(gen, tokenizer)))

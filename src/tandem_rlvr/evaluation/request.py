@@ -5,15 +5,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.variables import read_variable
 from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.data.sets import from_environment
 from tandem_rlvr.evaluation import flags, protocol
 from tandem_rlvr.evaluation.partners.pairing import Junior, Pairing, find_juniors
 from tandem_rlvr.evaluation.plan import Selection
 from tandem_rlvr.evaluation.sampled import Hardware
-from tandem_rlvr.evaluation.targets import Target, examples_of, juniors_of, reward_of, task_of_run
+from tandem_rlvr.evaluation.targets import Target, environment_of_run, examples_of, juniors_of, reward_of, task_of_run
 from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.sampling.recipe import SOLO, Evaluation
+from tandem_rlvr.tasks.environments.environment import Environment
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Request:
     @property
     def hardware(self) -> Hardware:
         return Hardware(self.arguments.gpu_util, self.arguments.single_gpu)
+
+    @cached_property
+    def environment(self) -> Environment | None:
+        return environment_of_run(self.target.run)
 
     @cached_property
     def selection(self) -> Selection:
@@ -47,8 +54,10 @@ class Request:
             sampling, samples = protocol.SAMPLING, protocol.SAMPLES
         published = (evaluation.episode and evaluation.benchmarks) or self.benchmarks or evaluation.benchmarks
         others = given.unseen_by.split(",") if given.unseen_by else []
+        makes_problems = self.environment and not self.environment.tools and not target.own("environment")
         return Selection(
-            benchmarks=given.benchmarks or target.default_benchmarks(published),
+            benchmarks=given.benchmarks
+            or (from_environment.NAME if makes_problems else target.default_benchmarks(published)),
             limit=given.limit,
             limit_per_benchmark=given.limit_per_benchmark,
             samples=given.n or samples,
@@ -59,6 +68,7 @@ class Request:
             drop_odd_rows=flags.drops_odd_rows(given),
             reward=reward_of(target.run),
             task=task_of_run(target.run),
+            environment=self.environment,
             runs=[*filter(None, [target.run]), *(RunFolder.at(Path(name.strip())) for name in others)],
             keep_overlap=given.keep_overlap or read_variable("KEEP_OVERLAP", False),
         )
@@ -72,6 +82,15 @@ class Request:
     def pairings(self) -> list[Pairing]:
         """The model that is evaluated, with each of its juniors."""
         given = self.arguments
-        schedule, engine = (flags.schedule_of(given), given.engine) if "schedule" in given else (Schedule(), "auto")
+        schedule, engine = Schedule(), "auto"
+        if "schedule" in given:
+            schedule, engine = flags.schedule_of(given, bool(self.environment)), given.engine
         senior, mismatch = self.target.model, given.allow_vocab_mismatch
-        return [Pairing.checked(senior, junior, schedule, engine, mismatch) for junior in self.juniors]
+        pairings = [Pairing.checked(senior, junior, schedule, engine, mismatch) for junior in self.juniors]
+        in_text = next((each.junior for each in pairings if each.engine == "text"), None)
+        if in_text and self.environment and self.environment.tools:
+            raise TandemError(
+                f"{in_text.name} has to be sent text, and so would not be shown the tools in the senior's format. "
+                "Choose a junior with the senior's tokenizer."
+            )
+        return pairings

@@ -20,6 +20,8 @@ from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.engines.choice import choose_engine, why_not_paired
 from tandem_rlvr.engines.local import LocalEngines
+from tandem_rlvr.evaluation import protocol
+from tandem_rlvr.evaluation.plan import seeded_for_test
 from tandem_rlvr.models.model import Model, require_same_token_ids
 from tandem_rlvr.rewards.reward import Reward
 from tandem_rlvr.runs.journal import Key
@@ -27,9 +29,11 @@ from tandem_rlvr.sampling.cast import Cast, Seeds
 from tandem_rlvr.sampling.graded import plain_answer
 from tandem_rlvr.sampling.local import JUNIOR, SENIOR, running_team
 from tandem_rlvr.sampling.loop import EpisodeToRun, StartModels, run_episodes
+from tandem_rlvr.tasks.environments import launch_check
+from tandem_rlvr.tasks.environments.environment import Environment, SeededEnvironment
 
 SHOWN = 3
-STYLES = {"senior": "bold cyan", "junior": "yellow", "prefix": "dim"}
+STYLES = {"senior": "bold cyan", "junior": "yellow", "environment": "green", "prefix": "dim"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class RolloutJob:
     sampling: Sampling
     samples: int
     seed: int
+    environment: Environment | None = None
 
 
 def write_rollouts(job: RolloutJob, out: Path) -> None:
@@ -53,8 +58,10 @@ def write_rollouts(job: RolloutJob, out: Path) -> None:
         console.print(
             f"\n{record['problem_id']}: reward {record['reward']:g}, {record['finish_reason']}", style="underline"
         )
+        if response.interaction and response.interaction.opening:
+            console.print(coloured([{"author": "environment", "text": response.interaction.opening}], console))
         console.print(coloured(response.turns, console))
-    share = fmean(author for record in records for author in record["senior_mask"])
+    share = fmean(by_senior for response in responses for by_senior in response.sampled_mask)
     mean_reward = fmean(record["reward"] for record in records)
     console.print(
         Text.assemble(
@@ -72,11 +79,18 @@ async def sample_team(job: RolloutJob, log: Path) -> list[Response]:
     engine, reason = choose_engine(job.engine, job.schedule, why_not_paired(job.senior, job.junior))
     print(f"schedule {job.schedule}, engine {engine} ({reason})", flush=True)
     prompts = job.senior.prompt_ids([problem.messages for problem in job.problems])
-    engines = LocalEngines(log, max(map(len, prompts)) + job.sampling.max_tokens)
+    context = max(map(len, prompts)) + job.sampling.max_tokens
+    if job.environment:
+        limits = (each.config.get("max_position_embeddings", 1 << 30) for each in (job.senior, job.junior))
+        context = min(context + protocol.CONTEXT_TOKENS - protocol.SAMPLING.max_tokens, *limits)
+        launch_check.checked(job.environment, job.problems, job.senior, context)
+    engines = LocalEngines(log, context)
     start = partial(running_team, engines, job.senior, job.junior, job.schedule, engine, Reward())
-    return await play_each(
-        job.problems, job.samples, job.sampling, job.seed, partial(plain_answer, (SENIOR, JUNIOR)), start
+    play, where = (
+        partial(plain_answer, (SENIOR, JUNIOR)),
+        partial(seeded_for_test, job.environment, context_tokens=context),
     )
+    return await play_each(job.problems, job.samples, job.sampling, job.seed, play, start, where=where)
 
 
 async def play_each(
@@ -87,13 +101,16 @@ async def play_each(
     play: Callable[[Cast], Awaitable[Any]],
     start: StartModels,
     progress: str | None = "rollouts",
+    where: Callable[[int, int], SeededEnvironment | None] = lambda seed, idx: None,
 ) -> list[Any]:
-    """Play an episode `samples` times on each problem in turn, and return the outcomes in that order."""
+    """Play an episode `samples` times on each problem in turn, and return the outcomes in that order.
+
+    `where` gives the environment, if there is one, for a seed and a problem's position.
+    """
 
     def episode_for(key: Key) -> EpisodeToRun:
-        return EpisodeToRun(
-            problems[key[0]], Seeds.of_one_sample(rollout_seed(seed, 0, str(key[0]), key[1])), sampling, play
-        )
+        seeds = Seeds.of_one_sample(rollout_seed(seed, 0, str(key[0]), key[1]))
+        return EpisodeToRun(problems[key[0]], seeds, sampling, play, environment=where(seed, key[0]))
 
     keys, outcomes = list(product(range(len(problems)), range(samples))), dict[Key, Any]()
     await run_episodes(keys, episode_for, start, outcomes, progress)

@@ -11,6 +11,7 @@ from typing import Any
 
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.errors import TandemError, note, printable
+from tandem_rlvr.core.interaction import Interaction, interaction_figures
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Grade, Response
 from tandem_rlvr.data.reading import hub
@@ -33,7 +34,8 @@ from tandem_rlvr.stack import hardware, versions
 from tandem_rlvr.tasks.math import task as math
 
 # What two results must share for their problems to be paired.
-PAIRING = ("benchmarks", "problems_sha256", "sampling", "context_tokens", "grader")
+PAIRING = ("benchmarks", "problems_sha256", "sampling", "context_tokens", "grader", "environment")
+NO_TEXTS = {"opening": "", "last_turn": ""}
 OF_SENIOR = ("model", f"model_{CONFIGS}", "thinking")
 
 
@@ -173,6 +175,8 @@ async def sample_graded(
         if journal.needs_regrading or saved["status"] in ("timeout", "error"):
             tokens = saved["prompt_ids"], saved["seed"], saved["token_ids"], saved["senior_mask"]
             response = Response(*tokens, problem=plan.items[key[0]].problem, text=saved["text"])
+            response.interaction = Interaction.from_record(saved["interaction"]) if "interaction" in saved else None
+            response.environment_mask, response.tokenizer = saved.get("environment_mask", []), plan.model
             journal[key] = saved | _verdict(await plan.selection.reward(response))
 
     async def play(cast: Cast) -> dict[str, Any]:
@@ -202,6 +206,21 @@ def problem_in(gen: Mapping[str, Any]) -> Problem:
     return replace(math.problem(gen["set"], gen["idx"], gen["messages"], gen["gold"]), **gen["problem"])
 
 
+def responses_in(gen: Mapping[str, Any], model: Model | None) -> list[Response]:
+    """Return the samples of an entry of `gens` as responses, without their grades and log-probabilities."""
+    problem, responses = problem_in(gen), []
+    for number, (seed, ids, text) in enumerate(zip(gen["seeds"], gen["token_ids"], gen["texts"], strict=True)):
+        response = Response([], seed, ids, [1] * len(ids), problem=problem, text=text, tokenizer=model)
+        if "interactions" in gen:
+            response.prompt_ids, response.environment_mask = gen["prompts"][number], gen["environment_masks"][number]
+            response.interaction = Interaction.from_record(gen["interactions"][number])
+            response.senior_mask = [1 - observed for observed in response.environment_mask]
+        if "senior_masks" in gen:
+            response.senior_mask = gen["senior_masks"][number]
+        responses.append(response)
+    return responses
+
+
 def gens_of(
     plan: Plan, journal: Journal, model: Model | None = None, with_masks: bool = False
 ) -> Iterator[dict[str, Any]]:
@@ -212,6 +231,8 @@ def gens_of(
         columns = {"correct": "reward", "statuses": "status", "finish_reasons": "finish_reason", "seeds": "seed"}
         columns |= {"texts": "text", "token_ids": "token_ids"} | ({"senior_masks": "senior_mask"} if with_masks else {})
         columns |= {"episodes": "episode"} if "episode" in samples[0] else {}
+        if all("interaction" in sample for sample in samples):
+            columns |= {"prompts": "prompt_ids", "environment_masks": "environment_mask", "interactions": "interaction"}
         if plan.selection.has_own_judge or "episode" in samples[0]:
             columns |= {"rewards": "score", "reward_parts": "reward_parts"}
         if item.problem.task != "math":
@@ -226,8 +247,10 @@ def gens_of(
 
 def summary_of(plan: Plan, journal: Journal) -> dict[str, Any]:
     """Return the figures of a result's header. Raise TandemError if the grader failed too often for them to stand."""
-    tallies, digest = [], hashlib.sha256()
+    tallies, digest, interactions = [], hashlib.sha256(), []
     for gen in gens_of(plan, journal):
+        # The texts are left behind, so that memory does not grow with them.
+        interactions += [Interaction.from_record(each | NO_TEXTS) for each in gen.get("interactions", ())]
         tallies.append(scores.Tally.of(gen))
         digest.update(json.dumps([gen["messages"], gen["token_ids"]]).encode())
     header = {
@@ -239,6 +262,6 @@ def summary_of(plan: Plan, journal: Journal) -> dict[str, Any]:
         "sampling": asdict(plan.sampling),
         "samples_sha256": digest.hexdigest(),
         **scores.summary(tallies),
-    }
+    } | ({"interaction": interaction_figures(interactions)} if interactions else {})
     require_few_failures(header)
     return header

@@ -10,6 +10,7 @@ from typing import Any
 from tandem_rlvr.core import statistics
 from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
+from tandem_rlvr.core.problem import ENVIRONMENT_TASK
 from tandem_rlvr.core.responses import UNANSWERED
 from tandem_rlvr.runs.results import task_in
 from tandem_rlvr.tasks.math.task import key_of
@@ -21,7 +22,16 @@ LEAST_JUNIOR_SHARE, FEWEST_HANDOFFS = 0.05, 0.5
 
 def problem_key(gen: Mapping[str, Any]) -> str:
     """Return a key that all copies of a problem share."""
-    return sha256_of(key_of(gen["messages"]))[:16]
+    hidden = [gen["gold"], gen["problem"]["columns"]] if task_in(gen) == ENVIRONMENT_TASK else []
+    return sha256_of([key_of(gen["messages"]), *hidden] if hidden else key_of(gen["messages"]))[:16]
+
+
+def of_the_models(gen: Mapping[str, Any], name: str) -> list[list[int]]:
+    """Return an entry's token ids or masks, for each sample, without the tokens that an environment wrote."""
+    if name not in gen or "environment_masks" not in gen:
+        return gen.get(name, [])
+    samples = zip(gen[name], gen["environment_masks"], strict=True)
+    return [[each for each, observed in zip(*sample, strict=True) if not observed] for sample in samples]
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class Tally:
     @classmethod
     def of(cls, gen: Mapping[str, Any]) -> "Tally":
         endings, statuses = gen["finish_reasons"], gen["statuses"]
-        masks = [bytes(mask) for mask in gen.get("senior_masks") or [[]]]
+        masks = [bytes(mask) for mask in of_the_models(gen, "senior_masks") or [[]]]
         is_code = task_in(gen) == "code"
         held_out = [parts["held_out"] for parts in gen.get("reward_parts", ()) if is_code and "held_out" in parts]
         return cls(

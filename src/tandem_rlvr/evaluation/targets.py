@@ -8,17 +8,18 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import sha256_of
 from tandem_rlvr.core.locations import checkpoint_root
-from tandem_rlvr.core.problem import Messages
+from tandem_rlvr.core.problem import ENVIRONMENT_TASK, Messages
 from tandem_rlvr.core.settings import RewardFunction, Settings, is_tested_on_own_problems
 from tandem_rlvr.core.variables import BOOLEANS, read_variable
 from tandem_rlvr.data.reading.reader import read_stored
-from tandem_rlvr.data.sets import arithmetic, benchmarks
+from tandem_rlvr.data.sets import arithmetic, benchmarks, from_environment
 from tandem_rlvr.models.model import CONFIGS, Model, base_model
 from tandem_rlvr.rewards.reward import Reward, located, verify_patiently
 from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.sampling.recipe import Recipe
 from tandem_rlvr.stack import hardware
+from tandem_rlvr.tasks.environments import environment as environments
 from tandem_rlvr.tasks.own import OwnTask
 from tandem_rlvr.tasks.task import BUILT_IN, load_task
 from tandem_rlvr.training.config.identity import arm_hashes
@@ -115,10 +116,11 @@ class Target:
         if self.run.problems_file("test").exists():
             return str(self.run.problems_file("test"))
         settings, graders = self.run.description()["settings"], self.run.description()["grader"]
-        if not is_tested_on_own_problems(settings["tandem"], BUILT_IN.keys() & graders):
+        if not is_tested_on_own_problems(settings["tandem"], {*BUILT_IN, ENVIRONMENT_TASK} & graders.keys()):
             return None
-        built_in = (name for name in arithmetic.SETS if settings["data"]["train_files"] in (name, [name]))
-        return next(built_in, str(self.run.problems_file("validation")))
+        sets = (*arithmetic.SETS, from_environment.NAME)
+        generated = (name for name in sets if settings["data"]["train_files"] in (name, [name]))
+        return next(generated, str(self.run.problems_file("validation")))
 
     def default_benchmarks(self, published: str | None = None) -> str:
         """Return the run's own test problems if it has any, else the `published` benchmarks, else the paper's."""
@@ -142,7 +144,8 @@ class Target:
 
     def own_token_budget(self, preferred: int | None = None) -> int | None:
         """Return a response's budget on the run's own test problems, which by default is what it had in training."""
-        if self.run and self.own_problems not in (None, *arithmetic.SETS):
+        is_built_in_task = self.own_problems in arithmetic.SETS and not self.own("environment")
+        if self.run and self.own_problems and not is_built_in_task:
             return preferred or self.run.description()["settings"]["data"]["max_response_length"]
         return None
 
@@ -171,6 +174,20 @@ def task_of_run(run: RunFolder | None) -> OwnTask | None:
         return load_task(run.description()["settings"]["tandem"]["task"], recorded["sha256"])
     except TandemError as error:
         raise TandemError(f"{error} To choose the task, set TASK=FILE.py:NAME or TASK=built-in.") from error
+
+
+def environment_of_run(run: RunFolder | None, asked: str | None = None) -> environments.Environment | None:
+    """Load the environment that is `asked` for or that RL_ENV names, else the run's. Its limits are found alike."""
+    description = run.description() if run else {}
+    own = description.get("settings", {}).get("tandem", {})
+    limits = {name: read_variable(variable, own.get(key)) for name, (variable, key) in environments.LIMITS.items()}
+    if named := asked or read_variable("RL_ENV"):
+        return environments.load_environment(named, **limits)
+    try:
+        recorded = (description.get("environment") or {}).get("sha256")
+        return environments.load_environment(own.get("environment"), recorded, **limits)
+    except TandemError as error:
+        raise TandemError(f"{error} To choose the environment, set RL_ENV.") from error
 
 
 def _own_judge(run: RunFolder | None) -> RewardFunction | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.evaluation.scores import problem_key
+from tandem_rlvr.evaluation.scores import of_the_models, problem_key
 from tandem_rlvr.runs import results
 
 DRAWS = 4
@@ -56,7 +56,7 @@ def equal_counts(files: dict[str, Path]) -> TokenCounts:
 
 def _texts(gen: dict[str, Any]) -> list[Any]:
     """Return the token ids of a problem's samples, without their end-of-text tokens."""
-    endings = zip(gen["token_ids"], gen["finish_reasons"], strict=True)
+    endings = zip(of_the_models(gen, "token_ids"), gen["finish_reasons"], strict=True)
     return [np.array(ids[: len(ids) - (ending == "stop")], dtype=np.int32) for ids, ending in endings]
 
 

@@ -37,6 +37,7 @@ COMMANDS = ("tango_warm_up",)
 # What `tandem miniature NAME` runs: a file under studies/, and the function that writes its summary.
 SMALL_STUDIES = {
     "tandem": ("miniature", "miniature.tandem_study:write_summary"),
+    "lookups": ("miniature_lookups", "miniature.lookups_study:write_summary"),
     "ttrl": ("miniature_coverrl", "coverrl.study:write_summary"),
     "coverrl": ("miniature_coverrl", "coverrl.study:write_summary"),
     "stv": ("miniature_stv", "stv.study:write_summary"),

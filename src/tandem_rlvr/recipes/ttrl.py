@@ -75,7 +75,8 @@ def evaluations(settings: Settings) -> list[Evaluation | str]:
     from tandem_rlvr.recipes.refining.evaluation import Refine
 
     refine = Refine(protocol=replace(PROTOCOL, dialogue=OneChat.of(settings.recipe)))
-    return ["solo", "handoff", "legibility", "takeover", refine] if settings.team else ["solo", refine]
+    general = ["solo", "handoff", "legibility", "takeover"] if settings.team else ["solo"]
+    return [*general] if settings.tandem.environment else [*general, refine]
 
 
 async def episode(problem: Problem, cast: Cast, step: int) -> list[Row]:

@@ -74,6 +74,7 @@ def write_page(arms: Sequence[Arm], comparison: Comparison, juniors: Mapping[str
         has_pass_at_k=any(seed.tallies for seed in seeds),
         has_chains=any(measure.by_round for measure in comparison.measures),
         has_steps=any(each.get("steps") for each in transcripts),
+        has_environment=any("2" in (each.get("authors") or "") for each in transcripts),
         has_cuts=any(each.get("cuts") for each in transcripts),
         kinds_of_rollouts=sorted({each["phase"] for each in transcripts if "step" in each}),
         metrics=list(data["metrics"]),

@@ -15,7 +15,7 @@ from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.data.reading.reader import read_stored
 from tandem_rlvr.evaluation.rollouts import coloured
 from tandem_rlvr.models.model import Model
-from tandem_rlvr.report.transcripts import VERDICTS, judged_steps
+from tandem_rlvr.report.transcripts import AUTHORS, VERDICTS, author_digits, judged_steps, with_opening
 from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.tasks.task import for_showing
 
@@ -67,7 +67,7 @@ class RunReader:
             "step": step,
             "benchmark": source,
             "idx": int(index),
-            "problem": problem.question if problem else "",
+            "problem": with_opening(problem.question if problem else "", record.get("interaction")),
             "prompt": model.tokenizer.decode(record["prompt_ids"]) if model else None,
             "gold": for_showing(problem.task).shown_gold(problem.answer) if problem and problem.can_be_graded else None,
             "correct": bool(parts["correct"]) if "correct" in parts else None,
@@ -76,10 +76,11 @@ class RunReader:
             "ending": record["finish_reason"],
             "text": record["text"],
             "lengths": list(map(len, model.pieces(record["token_ids"]))) if model else None,
-            "authors": "".join(map(str, record["senior_mask"])),
+            "authors": author_digits(record["senior_mask"], record.get("environment_mask")),
             **({"steps": judged_steps(record["step_spans"], said)} if said else {}),
             "parts": {"reward": record["reward"], **parts}
             | {key: record[key] for key in ("junior", "prefix_length", "group", "label", "fate") if record.get(key)}
+            | ({"turns": record["interaction"]["turns"]} if "interaction" in record else {})
             | ({"steps": " ".join("+" if each else "-" for each in said)} if said else {})
             | ({"role": record["role"]} if record.get("parent") else {})
             | ({"verdict": VERDICTS[record["verdict"]]} if record.get("verdict", "") in VERDICTS else {})
@@ -126,4 +127,4 @@ def _turns(transcript: dict[str, Any]) -> Iterator[dict[str, str]]:
     start = 0
     for author, tokens in groupby(zip(transcript["authors"], transcript["lengths"], strict=True), key=itemgetter(0)):
         text = transcript["text"][start : (start := start + sum(length for _, length in tokens))]
-        yield {"author": "senior" if author == "1" else "junior", "text": text}
+        yield {"author": AUTHORS[author], "text": text}

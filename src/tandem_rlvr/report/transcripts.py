@@ -10,6 +10,7 @@ from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.runs.results import task_in
 from tandem_rlvr.tasks.task import for_showing
 
+AUTHORS = {"0": "junior", "1": "senior", "2": "environment"}
 VERDICTS = {True: "correct", False: "wrong", None: "none"}
 
 
@@ -20,8 +21,30 @@ def judged_steps(spans: Sequence[Sequence[int]], verdicts: Sequence[bool] | None
     return [(start, end, said) for (start, end), said in zip(spans, verdicts, strict=True)]
 
 
+def author_digits(senior_mask: Sequence[int], environment_mask: Sequence[int] | None) -> str:
+    """Return the digit of each token's author, as the page has them. AUTHORS gives their meanings."""
+    observed = environment_mask or [0] * len(senior_mask)
+    return "".join("2" if given else str(by_senior) for by_senior, given in zip(senior_mask, observed, strict=True))
+
+
+def with_opening(question: str, interaction: Mapping[str, Any] | None) -> str:
+    """Return a problem's text, followed by what an environment added to it."""
+    return "\n\n".join(filter(None, [question, interaction["opening"] if interaction else ""]))
+
+
+def _authors_of(gen: Mapping[str, Any], sample: int) -> str | None:
+    observed = gen["environment_masks"][sample] if "environment_masks" in gen else None
+    if "senior_masks" in gen:
+        return author_digits(gen["senior_masks"][sample], observed)
+    return author_digits([1] * len(observed), observed) if observed else None
+
+
 def _place(gen: Mapping[str, Any], sample: int) -> dict[str, Any]:
-    about = {"problem": gen["messages"][-1]["content"], "gold": for_showing(task_in(gen)).shown_gold(gen["gold"])}
+    played = gen["interactions"][sample] if "interactions" in gen else None
+    about = {
+        "problem": with_opening(gen["messages"][-1]["content"], played),
+        "gold": for_showing(task_in(gen)).shown_gold(gen["gold"]),
+    }
     return {"benchmark": gen["benchmark"], "idx": gen["idx"], "sample": sample, **about}
 
 
@@ -51,9 +74,7 @@ class TranscriptSample:
                 "ending": gen["finish_reasons"][sample],
                 "text": text,
                 "lengths": lengths,
-                "authors": "".join(map(str, gen["senior_masks"][sample]))
-                if lengths and "senior_masks" in gen
-                else None,
+                "authors": _authors_of(gen, sample) if lengths else None,
                 "parts": ({"reward": gen["rewards"][sample]} if "rewards" in gen else {})
                 | (gen["reward_parts"][sample] if "reward_parts" in gen else {}),
                 "detail": gen["details"][sample] if "details" in gen else "",

@@ -66,7 +66,7 @@ def _is_number(text: str) -> bool:
 
 def parts_of(response: Response, verdict: Verdict) -> dict[str, float]:
     """Return each part of the reward that applies to the response's problem, before it is weighted."""
-    problem, text, parts = response.problem, response.text, dict(verdict.parts)
+    problem, text, parts = response.problem, response.answer_text, dict(verdict.parts)
     prompt_end = response.tokenizer.text(response.prompt_ids[-8:]) if response.tokenizer else ""
     parts["think"] = float(_thinks(OPENS * prompt_end.rstrip().endswith(OPENS) + text))
     if problem.task == "math":

@@ -12,7 +12,7 @@ from typing import Any, SupportsFloat
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.imports import imports_hash, module_hash
-from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.problem import ENVIRONMENT_TASK, Problem
 from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
 from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.core.settings import BUILT_IN_REWARD, RewardFunction, Settings
@@ -124,13 +124,18 @@ class Reward:
         fault = next((kind for kind in ("timeout", "error") if parts.get(f"grader_{kind}")), None)
         said = next((value for name in ("correct", "acc") if isinstance(value := parts.get(name), float)), None)
         if said is None and not self.decides_correctness:
-            verdict = await self.verify(response.problem, response.text)
+            verdict = await self._verdict_on(response)
             parts = {**verdict.parts, **parts}
             return Grade(score, verdict.correct, fault or verdict.status, parts, bool(fault), verdict.detail)
         return Grade(score, (score if said is None else said) >= 1, fault or "graded", parts, bool(fault))
 
+    async def _verdict_on(self, response: Response) -> Verdict:
+        if response.interaction and response.problem.task == ENVIRONMENT_TASK:
+            return Verdict(response.interaction.reward >= 1, score=response.interaction.reward)
+        return await self.verify(response.problem, response.answer_text)
+
     async def _built_in(self, response: Response) -> Grade:
-        verdict, name = await self.verify(response.problem, response.text), str(self.choice)
+        verdict, name = await self._verdict_on(response), str(self.choice)
         if self.weights:
             parts = await asyncio.to_thread(composite.parts_of, response, verdict)
             return replace(
@@ -164,7 +169,9 @@ def _arguments(response: Response) -> dict[str, Any]:
         "authors": response.authors,
         "turns": response.turns,
     }
-    return dict(zip(ARGUMENTS, (problem.source, response.text, problem.answer, extra_info), strict=True))
+    if response.interaction:
+        extra_info |= {"environment_reward": response.interaction.reward, "transcript": response.text}
+    return dict(zip(ARGUMENTS, (problem.source, response.answer_text, problem.answer, extra_info), strict=True))
 
 
 def _part(value: object) -> float | str | None:

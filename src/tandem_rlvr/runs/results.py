@@ -17,7 +17,7 @@ from tandem_rlvr.runs.folder import CONFIGS
 
 FORMAT_VERSION = 1
 LONG_LISTS = {"gens": "n_problems", "per_sample": "n_scored"}  # and where the header gives the length of each
-PER_SAMPLE = ("correct", "statuses", "finish_reasons", "texts", "token_ids", "senior_masks")
+PER_SAMPLE = ("correct", "statuses", "finish_reasons", "texts", "token_ids", "senior_masks", "environment_masks")
 PROBLEM_DETAILS = ("source", "index", "question", "reference", "columns", "task")  # what a reward may read
 # Token-by-token detail, for the report's transcripts, is kept for about this many samples of a file.
 DETAILED_SAMPLES = 4096

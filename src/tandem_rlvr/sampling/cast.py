@@ -5,10 +5,11 @@ import numbers
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.errors import EnvironmentFault, TandemError
+from tandem_rlvr.core.interaction import Interaction
 from tandem_rlvr.core.problem import Messages, Problem
 from tandem_rlvr.core.responses import Grade, Judge, Response, Tokenizer
 from tandem_rlvr.core.seeds import derive_seed
@@ -16,6 +17,9 @@ from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN, Sampling
 from tandem_rlvr.core.writing.rollout import Rollout, SoleWriter, Writer
 from tandem_rlvr.core.writing.writers import Alone
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.sampling.playing import Play
+from tandem_rlvr.tasks.environments.environment import SeededEnvironment
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,13 @@ class Cast:
     """The models of a recipe's roles, and the reward, for one episode. docs/EXTENDING.md describes its methods."""
 
     def __init__(
-        self, models: RunningModels, problem: Problem, seeds: Seeds, sampling: Sampling, trains: str | None = None
+        self,
+        models: RunningModels,
+        problem: Problem,
+        seeds: Seeds,
+        sampling: Sampling,
+        trains: str | None = None,
+        environment: SeededEnvironment | None = None,
     ) -> None:
         self.problem = problem
         self.trains = trains  # the role that learns in this step; outside training it is None
@@ -66,6 +76,9 @@ class Cast:
         self.overlong_prompts = 0
         self._models, self._seeds, self._sampling = models, seeds, sampling
         self._calls: Counter[tuple[int, ...]] = Counter()  # responses asked for so far, by parent, prompt and prefix
+        self._environment = environment
+        self._playing: set[asyncio.Task[Any]] = set()  # the rollouts that are under way in the environment
+        self._fault: EnvironmentFault | None = None
 
     @property
     def settings(self) -> Settings:
@@ -92,7 +105,8 @@ class Cast:
         """Return `n` responses to the problem, or to `messages`. If two roles are named, they write each in turns.
 
         The responses go on from the token ids in `prefix`. A prompt that is over the writer's limit is never cut: it
-        is counted, and the list is empty.
+        is counted, and the list is empty. In an environment, each response to the problem itself, or in the role
+        "solve", has several turns.
         """
         member, writer, writers = self._writer_for(by)
         prefix = _checked_prefix(prefix, member.tokenizer)
@@ -108,9 +122,21 @@ class Cast:
         if parent and isinstance(writer, Alone):
             writer = replace(writer, replica=parent.replica)  # That engine's cache holds the chat so far.
 
+        play = None
+        if self._environment and (messages is None or role == "solve"):
+            assert isinstance(member.tokenizer, Model)
+            within = replace(member, context_tokens=member.context_tokens or self._environment.context_tokens)
+            sampling_after = partial(self._sampling_for, within, max_tokens=max_tokens, temperature=temperature)
+            chat = self.problem.messages if messages is None else messages
+            play = Play(self._environment, self.problem, chat, member.tokenizer, writer, sampling_after, prefix, parent)
+
         async def one(own_seed: int) -> Response:
-            rollout = await _continued(writer, member.tokenizer, prompt_ids, prefix, sampling, own_seed)
+            if play:
+                rollout, interaction = await self._played(play, own_seed)
+            else:
+                rollout = await _continued(writer, member.tokenizer, prompt_ids, prefix, sampling, own_seed)
             about: dict[str, Any] = {
+                "interaction": interaction if play else None,
                 "role": role,
                 "parent": parent,
                 "writers": writers,
@@ -158,6 +184,36 @@ class Cast:
             return response.grade
 
         return await asyncio.gather(*map(one, responses))
+
+    async def settle(self) -> None:
+        """Wait for the rollouts that are still under way, and raise the environment's fault if it had one.
+
+        So after a fault every instance has been closed, and no request is left in an engine.
+        """
+        while self._playing:
+            await asyncio.gather(*self._playing, return_exceptions=True)
+        if self._fault:
+            raise self._fault
+
+    async def _played(self, play: Play, seed: int) -> tuple[Rollout, Interaction]:
+        if self._fault:
+            raise self._fault
+        task = asyncio.current_task()
+        assert task
+        self._playing.add(task)
+        try:
+            return await play.rollout(seed)
+        except EnvironmentFault as fault:
+            self._fault = self._fault or fault
+            raise
+        finally:
+            self._playing.remove(task)
+
+    async def stop(self) -> None:
+        """Cancel the rollouts that are still under way, and wait until their instances are closed."""
+        for task in self._playing:
+            task.cancel()
+        await asyncio.gather(*self._playing, return_exceptions=True)
 
     def _member(self, role: str) -> Member:
         if role not in self._models.members:

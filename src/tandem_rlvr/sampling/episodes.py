@@ -19,6 +19,7 @@ from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.sampling.cast import Cast, Seeds
 from tandem_rlvr.sampling.loop import EpisodeToRun
 from tandem_rlvr.sampling.recipe import Recipe, StepSummary
+from tandem_rlvr.tasks.environments.environment import Environment
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Episode:
     groups: Mapping[str, Group]  # those to train on, by a name that is unique in the step
     overlong_prompts: int = 0
     overlong_teacher_prompts: int = 0
+    environment_fault: str | None = None  # the reason why the episode has no responses, if its environment failed
 
     def with_mixed_groups_only(self) -> "Episode":
         return replace(self, groups={name: group for name, group in self.groups.items() if is_informative(group)})
@@ -55,7 +57,14 @@ class Episode:
             yield record
 
 
-def training_episode(recipe: Recipe, settings: Settings, problem: Problem, step: int, visit: int = 0) -> EpisodeToRun:
+def training_episode(
+    recipe: Recipe,
+    settings: Settings,
+    problem: Problem,
+    step: int,
+    visit: int = 0,
+    environment: Environment | None = None,
+) -> EpisodeToRun:
     """Describe the recipe's episode on a problem. `visit` counts this step's earlier episodes on the same problem."""
     run_seed, n = settings.tandem.seed, settings.rollout.n
     first = [rollout_seed(run_seed, step, problem.id, visit * n + sample) for sample in range(n)]
@@ -65,6 +74,8 @@ def training_episode(recipe: Recipe, settings: Settings, problem: Problem, step:
         settings.training_sampling,
         partial(_play, recipe, problem, step, visit),
         recipe.role_at(step, settings),
+        environment.seeded(run_seed, step, problem.id, visit) if environment else None,
+        lambda fault: Episode([], [], {}, environment_fault=str(fault)),
     )
 
 
@@ -189,7 +200,7 @@ def _row_faults(row: Row) -> Iterator[str]:
         yield f"the parts {repr(row.parts)[:60]}, of which one is no finite number"
     if row.weights is not None and len(row.weights) != tokens:
         yield f"{len(row.weights)} weights for a response of {tokens} tokens"
-    if not all(_is_finite(weight) and weight >= 0 for weight in set(row.token_weights)):
+    elif not all(_is_finite(weight) and weight >= 0 for weight in set(row.token_weights)):
         yield "a weight that is negative or no finite number"
     if taken := row.notes and sorted(row.notes.keys() & row.response.record().keys()):
         yield f"a note named {taken[0]!r}, which is a key of the record itself"

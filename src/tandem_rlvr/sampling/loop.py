@@ -3,16 +3,18 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from tqdm import tqdm
 
+from tandem_rlvr.core.errors import EnvironmentFault
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.runs.journal import Key
 from tandem_rlvr.sampling.cast import Cast, RunningModels, Seeds
+from tandem_rlvr.tasks.environments.environment import SeededEnvironment
 
 Item = TypeVar("Item")
 StartModels = Callable[[], AbstractAsyncContextManager[RunningModels]]
@@ -27,6 +29,22 @@ class EpisodeToRun:
     sampling: Sampling
     play: Callable[[Cast], Awaitable[Any]]
     trains: str | None = None
+    environment: SeededEnvironment | None = None
+    on_fault: Callable[[EnvironmentFault], Any] | None = None  # gives the outcome then. By default the fault is raised
+
+    async def outcome(self, models: RunningModels) -> Any:
+        cast = Cast(models, self.problem, self.seeds, self.sampling, self.trains, self.environment)
+        try:
+            with suppress(EnvironmentFault):  # The cast raises it again, even if a recipe has caught it.
+                outcome = await self.play(cast)
+            await cast.settle()
+        except EnvironmentFault as fault:
+            if not self.on_fault:
+                raise
+            return self.on_fault(fault)
+        finally:
+            await cast.stop()
+        return outcome
 
 
 class Outcomes(Protocol):
@@ -72,9 +90,7 @@ async def run_episodes(
         ) as bar:
 
             async def run(key: Key) -> None:
-                episode = episode_for(key)
-                cast = Cast(models, episode.problem, episode.seeds, episode.sampling, episode.trains)
-                outcomes[key] = await episode.play(cast)
+                outcomes[key] = await episode_for(key).outcome(models)
                 bar.update()
 
             await for_each(run, missing, at_once)

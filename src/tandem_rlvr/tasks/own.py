@@ -11,7 +11,7 @@ import numpy as np
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.imports import imports_hash
-from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.core.problem import ENVIRONMENT_TASK, Messages, Problem
 from tandem_rlvr.core.responses import Grade
 from tandem_rlvr.core.user_code import blaming, load_file
 from tandem_rlvr.tasks.verdict import Verdict
@@ -82,6 +82,19 @@ class OwnTask:
 
     def identity(self) -> dict[str, Any]:
         return {"sha256": self.sha256} | ({"imports_sha256": self.imports_sha256} if self.imports_sha256 else {})
+
+
+class ScoredByEnvironment(OwnTask):
+    """The task of an environment's problems. They are read as a user's own, and a rollout brings its score with it."""
+
+    def verify(self, problem: Problem, text: str) -> Verdict:
+        raise TandemError(f"{problem.id} is scored by playing it in its environment, so set RL_ENV.")
+
+    def identity(self) -> dict[str, Any]:
+        return {"right_from": 1}
+
+
+SCORED_BY_ENVIRONMENT = ScoredByEnvironment(ENVIRONMENT_TASK, "", "", None, None)
 
 
 def located(reference: str) -> str:

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from typing import Any, Protocol
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.core.problem import ENVIRONMENT_TASK, Messages, Problem
 from tandem_rlvr.tasks.code import task as code
 from tandem_rlvr.tasks.code.sandbox.pool import shared_pool
 from tandem_rlvr.tasks.constraints import task as constraints
 from tandem_rlvr.tasks.math import task as math
-from tandem_rlvr.tasks.own import OwnTask
+from tandem_rlvr.tasks.own import SCORED_BY_ENVIRONMENT, OwnTask
 from tandem_rlvr.tasks.text import ASK_TO_THINK
 from tandem_rlvr.tasks.verdict import Verdict
 
@@ -32,7 +32,8 @@ class Task(Protocol):
 
 
 BUILT_IN: dict[str, Task] = {"math": math, "code": code, "constraints": constraints}
-_loaded: dict[str, OwnTask] = {}  # the user's own tasks that this process has loaded, by name
+# The other tasks that this process knows, by name. The user's own join when they are loaded.
+_loaded: dict[str, OwnTask] = {ENVIRONMENT_TASK: SCORED_BY_ENVIRONMENT}
 # Problems of a task that is not loaded can still be read and shown, and this stands in for their task.
 _NOT_LOADED = OwnTask("", "", "", None, None)
 
@@ -42,7 +43,7 @@ def load_task(reference: str | None, expected_sha256: str | None = None) -> OwnT
     if reference in (None, "built-in"):
         return None
     task = OwnTask.load(str(reference), expected_sha256)
-    if task.name in BUILT_IN:
+    if task.name in (*BUILT_IN, ENVIRONMENT_TASK):
         raise TandemError(f"The problems of TASK={reference} would pass for the built-in {task.name}'s. Rename it.")
     _loaded[task.name] = task
     return task

@@ -1,15 +1,16 @@
 """A relay with a junior that reads and writes text. Its text is counted, and cut into turns, in the senior's tokens."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from tandem_rlvr.core.problem import Messages
-from tandem_rlvr.core.seeds import request_seed
+from tandem_rlvr.core.seeds import request_seed, turn_seed
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.rollout import Rollout
-from tandem_rlvr.core.writing.schedules import Baton, Schedule
+from tandem_rlvr.core.writing.rollout import Rollout, Writer
+from tandem_rlvr.core.writing.schedules import ONLY_TURN, Baton, ChatTurn, Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import goes_on, take_turn
 
@@ -38,22 +39,28 @@ class TextRelay:
     chats: Mapping[tuple[int, ...], Messages]  # by the senior's prompt
     max_turns: int | None = None
 
-    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
-        rollout, baton = Rollout(prompt_ids, seed), Baton(self.schedule, self.vocabulary, seed)
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
+        seed, chat = turn_seed(seed, turn.number), turn.messages or self.chats[tuple(prompt_ids)]
+        rollout, baton = Rollout(prompt_ids, seed), Baton(self.schedule, self.vocabulary, seed, turn)
         async with self.seniors.reserve(prompt_ids, sampling.max_tokens, wait_for_room=True) as senior:
             while goes_on(rollout, baton, sampling, self.max_turns):
                 if baton.with_senior:
                     await take_turn(senior, rollout, baton, sampling)
-                elif not await self._juniors_turn(rollout, baton, sampling):
+                elif not await self._juniors_turn(chat, rollout, baton, sampling):
                     break
         return rollout
 
-    async def _juniors_turn(self, rollout: Rollout, baton: Baton, sampling: Sampling) -> bool:
+    @asynccontextmanager
+    async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
+        async with self.seniors.reserve(prompt_ids, max_tokens, wait_for_room=True) as senior:
+            yield replace(self, seniors=Replicas([senior]))
+
+    async def _juniors_turn(self, chat: Messages, rollout: Rollout, baton: Baton, sampling: Sampling) -> bool:
         """Have the junior write one turn, and return whether the senior writes next."""
         piece = FIRST_SHORT_PIECE if self.schedule.has_short_turns else FIRST_PIECE
         while room := sampling.max_tokens - baton.position:
             reply = await self.junior.carry_on(
-                self.chats[tuple(rollout.prompt_ids)],
+                chat,
                 self.decode(rollout.token_ids),
                 replace(sampling, max_tokens=min(piece, room)),
                 request_seed(rollout.seed, baton.position),

@@ -35,6 +35,27 @@ class Vocabulary:
                 return ids[skipped:]
         raise TandemError(f"The tokenizer of {self._tokenizer.name_or_path} cannot spell the other's {text[:80]!r}.")
 
+    def plain_ids(self, text: str) -> list[int]:
+        """Return the tokens of a text that an environment wrote, with none of the tokenizer's tags among them.
+
+        Tags such as Qwen's </tool_response> are not marked as special, so they are spelt out here in two parts.
+        """
+        try:
+            ids = self.ids(text)
+        except TandemError:  # As in a prompt, a character that the tokenizer normalises or lacks does no harm.
+            ids = self._encode(text)
+        spelt: list[int] = []
+        for token_id in ids:
+            tag = self.tags.get(token_id)
+            spelt += self.ids(tag[0]) + self.ids(tag[1:]) if tag else [token_id]
+        return spelt
+
+    @cached_property
+    def tags(self) -> dict[int, str]:
+        """The text of each token that was added to the tokenizer to mark something, by its id."""
+        added = self._tokenizer.added_tokens_decoder.items()
+        return {token_id: token.content for token_id, token in added if len(token.content.strip()) > 1}
+
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 

@@ -1,15 +1,16 @@
 """Writing a response in token ids: alone, by relay between two engines, or in one engine that holds both."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.seeds import derive_seed, request_seed
+from tandem_rlvr.core.seeds import derive_seed, request_seed, turn_seed
 from tandem_rlvr.core.writing.generation import Engine, Request, Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.rollout import Rollout
-from tandem_rlvr.core.writing.schedules import Baton, Schedule
+from tandem_rlvr.core.writing.rollout import Rollout, Writer
+from tandem_rlvr.core.writing.schedules import ONLY_TURN, Baton, ChatTurn, Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 
 # Keys of a request's extra_args. Each holds a baton.
@@ -26,8 +27,8 @@ class Alone:
     by_senior: bool = True
     replica: int | None = None  # by default the one with the most room
 
-    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
-        request = Request(prompt_ids, sampling, request_seed(seed, 0))
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
+        request = Request(prompt_ids, sampling, request_seed(turn_seed(seed, turn.number), 0))
         async with self.engines.reserve(
             prompt_ids, sampling.max_tokens, wait_for_room=False, on=self.replica
         ) as engine:
@@ -37,6 +38,11 @@ class Alone:
         rollout = Rollout(prompt_ids, seed, replica=self.engines.position_of(engine))
         rollout.append(request, completion, [int(self.by_senior)] * len(completion.token_ids))
         return rollout
+
+    @asynccontextmanager
+    async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
+        async with self.engines.reserve(prompt_ids, max_tokens, wait_for_room=True, on=self.replica) as engine:
+            yield replace(self, engines=Replicas([engine]))
 
     async def score(self, prompt_ids: list[int], token_ids: list[int], seed: int) -> list[float]:
         return await _scored(self.engines, prompt_ids, token_ids, SENIOR_BODY)
@@ -49,9 +55,14 @@ class PairedJunior:
     engines: Replicas
     vocabulary: Vocabulary
 
-    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
         never_the_senior = Schedule("bernoulli", senior_probability=0)
-        return await Paired(self.engines, never_the_senior, self.vocabulary).write(prompt_ids, sampling, seed)
+        return await Paired(self.engines, never_the_senior, self.vocabulary).write(prompt_ids, sampling, seed, turn)
+
+    @asynccontextmanager
+    async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
+        async with self.engines.reserve(prompt_ids, max_tokens, wait_for_room=True) as engine:
+            yield replace(self, engines=Replicas([engine]))
 
     async def score(self, prompt_ids: list[int], token_ids: list[int], seed: int) -> list[float]:
         return await _scored(self.engines, prompt_ids, token_ids, JUNIOR_BODY)
@@ -72,9 +83,9 @@ class Relay:
     vocabulary: Vocabulary
     max_turns: int | None = None
 
-    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
-        rollout = Rollout(prompt_ids, seed)
-        baton = Baton(self.schedule, self.vocabulary, seed)
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
+        seed = turn_seed(seed, turn.number)
+        rollout, baton = Rollout(prompt_ids, seed), Baton(self.schedule, self.vocabulary, seed, turn)
         async with (
             self.seniors.reserve(prompt_ids, sampling.max_tokens, wait_for_room=True) as senior,
             self.juniors.reserve(prompt_ids, sampling.max_tokens, wait_for_room=True) as junior,
@@ -82,6 +93,14 @@ class Relay:
             while goes_on(rollout, baton, sampling, self.max_turns):
                 await take_turn(senior if baton.with_senior else junior, rollout, baton, sampling)
         return rollout
+
+    @asynccontextmanager
+    async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
+        async with (
+            self.seniors.reserve(prompt_ids, max_tokens, wait_for_room=True) as senior,
+            self.juniors.reserve(prompt_ids, max_tokens, wait_for_room=True) as junior,
+        ):
+            yield replace(self, seniors=Replicas([senior]), juniors=Replicas([junior]))
 
 
 def goes_on(rollout: Rollout, baton: Baton, sampling: Sampling, max_turns: int | None) -> bool:
@@ -116,8 +135,9 @@ class Paired:
     schedule: Schedule
     vocabulary: Vocabulary
 
-    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
-        baton = Baton(self.schedule, self.vocabulary, seed)
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
+        seed = turn_seed(seed, turn.number)
+        baton = Baton(self.schedule, self.vocabulary, seed, turn)
         request = Request(prompt_ids, sampling, request_seed(seed, 0), {BOTH_MODELS: baton.to_state()})
         async with self.engines.reserve(prompt_ids, sampling.max_tokens, wait_for_room=False) as engine:
             completion = await engine.generate(request)
@@ -129,6 +149,11 @@ class Paired:
         rollout.append(request, completion, written)
         return rollout
 
+    @asynccontextmanager
+    async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
+        async with self.engines.reserve(prompt_ids, max_tokens, wait_for_room=True) as engine:
+            yield replace(self, engines=Replicas([engine]))
+
 
 @dataclass
 class Pool:
@@ -136,9 +161,15 @@ class Pool:
 
     writers: Sequence[Any]
 
-    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
         drawn = self._drawn_by(seed)
-        return replace(await self.writers[drawn].write(prompt_ids, sampling, seed), junior=drawn + 1)
+        return replace(await self.writers[drawn].write(prompt_ids, sampling, seed, turn), junior=drawn + 1)
+
+    @asynccontextmanager
+    async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
+        drawn = self._drawn_by(seed)
+        async with self.writers[drawn].for_chat(prompt_ids, max_tokens, seed) as writer:
+            yield Pool([*self.writers[:drawn], writer, *self.writers[drawn + 1 :]])
 
     async def score(self, prompt_ids: list[int], token_ids: list[int], seed: int) -> list[float]:
         return await self.writers[self._drawn_by(seed)].score(prompt_ids, token_ids, seed)

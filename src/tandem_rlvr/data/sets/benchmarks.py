@@ -26,7 +26,7 @@ from tandem_rlvr.data.reading.reader import (
     set_name,
 )
 from tandem_rlvr.data.reading.tables import SUFFIXES, read_rows
-from tandem_rlvr.data.sets import arithmetic
+from tandem_rlvr.data.sets import arithmetic, from_environment
 from tandem_rlvr.tasks.own import OwnTask
 
 
@@ -239,6 +239,8 @@ def load_one(
 def _named(name: str) -> list[Problem]:
     if name in arithmetic.SETS:
         return arithmetic.problems("heldout", name)
+    if name == from_environment.NAME:
+        return from_environment.problems("test")
     if name == "aime24_26":
         return [problem for year in AIME_YEARS for problem in _named(year)]
     if name not in BUILDABLE:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tandem_rlvr.core.problem import Problem
+from tandem_rlvr.core.problem import ENVIRONMENT_TASK, Problem
 from tandem_rlvr.data.sets.audit import same_answer
 from tandem_rlvr.data.sets.twins import Shingles, are_near, shingles
 from tandem_rlvr.tasks.math.grading.numbers import exact_value
@@ -56,7 +56,8 @@ def _by_likely_answer(problems: Sequence[Problem]) -> dict[object, list[int]]:
     groups: dict[object, list[int]] = defaultdict(list)
     for position, problem in enumerate(problems):
         if problem.task != "math":
-            if problem.answer is not None:  # Without a gold, a near-duplicate may well ask something else.
+            # Without a gold, or with a part that an environment hides, a near-duplicate may well ask something else.
+            if problem.answer is not None and problem.task != ENVIRONMENT_TASK:
                 groups[repr(problem.answer)].append(position)
         elif plain := re.sub(r"[\s$]|\\(?:left|right|text)|(?<=\\)[dt](?=frac)", "", problem.answer):
             groups["".join(sorted(re.findall(r"[1-9]", plain))) or re.sub(r"\W", "", plain.casefold())].append(position)

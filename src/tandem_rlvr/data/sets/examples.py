@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import median
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.problem import Messages, Problem
+from tandem_rlvr.core.problem import ENVIRONMENT_TASK, Messages, Problem
 from tandem_rlvr.data.reading.cells import marked_result
 from tandem_rlvr.tasks.code import task as code
 from tandem_rlvr.tasks.constraints import task as constraints
@@ -29,7 +29,8 @@ def choose(problems: Sequence[Problem], count: int) -> Messages:
     and seeds of a study get the same.
     """
     if other := next((problem for problem in problems if count and problem.task not in WORKED), None):
-        raise TandemError(f"EXAMPLES cannot be made for the task {other.task}. Put yours into its instruction.")
+        place = "the text that its reset returns" if other.task == ENVIRONMENT_TASK else "its instruction"
+        raise TandemError(f"EXAMPLES cannot be made for the task {other.task}. Put yours into {place}.")
     lengths = {position: len(problem.reference) for position, problem in enumerate(problems) if problem.reference}
     usual_length = median(lengths.values() or [0])
     chosen: dict[str, Messages] = {}

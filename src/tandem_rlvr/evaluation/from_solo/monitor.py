@@ -160,10 +160,14 @@ async def monitor(
 
     def episode_for(key: Key) -> EpisodeToRun:
         each = problem_at(key[0])
-        return solo.episode(key, each.problem, MONITOR, partial(play, each, key[1]))
+        return solo.episode(key, each.as_shown(key[1]), MONITOR, partial(play, each, key[1]))
 
     keys = [(idx, number) for idx, choice in enumerate(choices) for number in choice.numbers]
-    chats = (judge.chat(each.problem, text.text) for each in solo.problems() for text in each.responses)
+    chats = (
+        judge.chat(each.as_shown(number), text.text)
+        for each in solo.problems()
+        for number, text in enumerate(each.responses)
+    )
     with journal_for(out, settings) as journal:
         start = start or partial(judge.running, chats, out.with_suffix(".log"), machine)
         await run_episodes(keys, episode_for, start, journal, MONITOR)

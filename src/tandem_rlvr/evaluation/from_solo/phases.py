@@ -56,6 +56,9 @@ class FromSolo(Phase):
             raise TandemError(f"The run of {solo['model']} is gone, so its junior is unknown. Give --junior.")
         return Target(model, run, solo["provenance"].get("step")).with_thinking(settings.get("thinking", False))
 
+    def _solo_to_go_on_from(self, request: Request) -> SoloTexts:
+        return SoloTexts(request.solo_file, request.target.model).in_environment(request.environment)
+
     def _texts(self, request: Request, out: Path, default: float) -> float:
         """Return the number of texts that the user asks for, else that of the result at `out`, else the default."""
         return request.arguments.texts or (stored_settings(out) or {}).get("texts", default)
@@ -85,6 +88,11 @@ class Takeover(WithJunior):
     reader = TakeoverReader()
 
     def jobs(self, request: Request) -> list[ResultJob]:
+        pairings = request.pairings
+        if request.environment:
+            for pairing in (each for each in pairings if each.engine == "text"):
+                note(f"{pairing.junior.name} gets no takeover, which in an environment goes on from token ids.")
+            pairings = [each for each in pairings if each.engine != "text"]
         return [
             ResultJob(
                 request.target.model,
@@ -92,7 +100,7 @@ class Takeover(WithJunior):
                 partial(self._file_of, pairing.junior),
                 partial(self._check, request, pairing),
             )
-            for pairing in request.pairings
+            for pairing in pairings
             if self._takes_part(pairing.junior)
         ]
 
@@ -104,7 +112,7 @@ class Takeover(WithJunior):
             await pairing.require_ready(plan)
 
     async def _write(self, request: Request, pairing: Pairing, out: Path) -> None:
-        solo, run = SoloTexts(request.solo_file, request.target.model), request.target.run
+        solo, run = self._solo_to_go_on_from(request), request.target.run
         task_of_run(run)
         # Unless the user names this phase, it may cost no more than handoff, and so may pass over some problems.
         affordable = solo.header["n"] / takeover.SAMPLES_PER_TEXT
@@ -159,7 +167,7 @@ class Reliance(FromSolo):
             reliance.require_boxed_answers(request.selection.tasks, cue)
 
         async def write(out: Path) -> None:
-            solo = SoloTexts(request.solo_file, request.target.model)
+            solo = self._solo_to_go_on_from(request)
             await reliance.reliance(solo, cue, self._texts(request, out, 1), out, request.hardware)
 
         return [ResultJob(request.target.model, write, self.file_in, check)]

@@ -101,7 +101,7 @@ def _choose(solo: SoloProblem, quota: int) -> tuple[list[int], Counter[str]]:
     for number, text in enumerate(solo.responses):
         if len(chosen) == quota:
             break
-        if not final_answer(text.text):
+        if not final_answer(text.answer_text):
             not_scored["texts_without_an_answer"] += 1
         elif not Steps(text).ends:
             not_scored["texts_without_steps"] += 1
@@ -112,15 +112,14 @@ def _choose(solo: SoloProblem, quota: int) -> tuple[list[int], Counter[str]]:
 
 async def _probe(solo: SoloTexts, each: SoloProblem, number: int, cue: str, cast: Cast) -> dict[str, Any]:
     text, probes = each.responses[number], Probes.of(solo, each, number)
-    (prompt,) = solo.senior.prompt_ids([each.problem.messages])
-    budget = solo.budget_after(prompt)
+    budget = solo.budget_after(text.prompt_ids or solo.senior.prompt_ids([each.problem.messages])[0])
 
     async def go_on(kind: str, cut: int) -> dict[str, Any]:
         how: dict[str, Any] = {"parent": text, "seed": solo.seed(RELIANCE, each.idx, number, kind, cut)}
         place: dict[str, Any] = {"kind": kind, "prefix_tokens": cut, "prefix_characters": probes.steps.offset(cut)}
         if kind == EARLY_ANSWER:
             prefix = _with_cue(solo, text, cut, cue)
-            room = ANSWER_TOKENS + len(final_answer(text.text) or "")
+            room = ANSWER_TOKENS + len(final_answer(text.answer_text) or "")
             (response,) = await cast.write(SENIOR, prefix=prefix, max_tokens=len(prefix) + room, **how)
             return place | {"answer": _first_box(response.text, len(solo.senior.text(prefix)) - 1)}
         mistake = probes.mistakes[cut]
@@ -128,7 +127,7 @@ async def _probe(solo: SoloTexts, each: SoloProblem, number: int, cue: str, cast
         (response,) = await cast.write(SENIOR, prefix=mistake.token_ids, max_tokens=most, **how)
         change = {"span": mistake.span, "changed": mistake.text[slice(*mistake.span)]}
         continued = response.text[place["prefix_characters"] :]
-        return place | change | {"answer": final_answer(response.text), "continuation": continued}
+        return place | change | {"answer": final_answer(response.answer_text), "continuation": continued}
 
     asked = [(kind, cut) for kind in (EARLY_ANSWER, ADDED_MISTAKE) for cut in sorted(set(probes.cuts(kind)))][::-1]
     found = dict(zip(asked, await asyncio.gather(*(go_on(*pair) for pair in asked)), strict=True))
@@ -162,9 +161,9 @@ def _entry(solo: SoloProblem, numbers: list[int], not_scored: Counter[str], jour
     probes = [probe for number in numbers for probe in journal[solo.idx, number]["probes"]]
     with_mistakes = {probe["sample_idx"] for probe in probes if probe["kind"] == ADDED_MISTAKE}
     counts = not_scored + Counter(texts_without_numbers=len(numbers) - len(with_mistakes))
-    texts = {number: solo.responses[number].text for number in numbers}
     sources = [
-        {"sample_idx": number, "text": text, "answer": final_answer(text), "correct": solo.gen["correct"][number]}
-        for number, text in texts.items()
+        {"sample_idx": number, "text": text.text, "answer": final_answer(text.answer_text)}
+        | {"correct": solo.gen["correct"][number]}
+        for number, text in ((number, solo.responses[number]) for number in numbers)
     ]
     return solo.opening() | {"not_scored": dict(counts), "sources": sources, "probes": probes}

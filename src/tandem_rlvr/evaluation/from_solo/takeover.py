@@ -6,7 +6,7 @@ This is our reading of transfer utility (Roytburg et al., arXiv 2603.20508). eva
 import asyncio
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -120,10 +120,9 @@ async def cuts_of(text: Response, reward: Reward) -> list[int]:
     ends = list(steps.ends)
     while ends:
         cuts = [steps.nearest(fraction, [0, *ends]) for fraction in FRACTIONS]
-        ids, kept = text.token_ids[: cuts[-1]], text.text[: steps.offset(cuts[-1])]
         if not cuts[-1]:
             break
-        if not (await reward(replace(text, token_ids=ids, senior_mask=[1] * len(ids), text=kept))).correct:
+        if not (await reward(steps.prefix(cuts[-1]))).correct:
             return cuts
         ends = [end for end in ends if end < cuts[-1]]
     return []
@@ -133,6 +132,7 @@ def _record(response: Response) -> dict[str, Any]:
     assert response.grade
     kept = {name: getattr(response, name) for name in ("token_ids", "text", "finish_reason", "cached_tokens")}
     sizes = {"prefix_tokens": response.prefix_length, "context_tokens": response.context_tokens}
+    kept |= {"interaction": response.interaction.record()} if response.interaction else {}
     return sizes | kept | {"correct": response.grade.correct, "status": response.grade.status}
 
 
@@ -157,14 +157,14 @@ async def _regrade_saved(solo: SoloTexts, keys: list[Key], journal: Journal, rew
 def _entry(solo: SoloProblem, choice: Choice, journal: Journal) -> dict[str, Any]:
     def finished(number: int) -> dict[int, dict[str, Any]]:
         records = journal[solo.idx, number]["finished"]
-        shown = ("prefix_tokens", "token_ids", "text", "finish_reason", "correct", "status")
-        return {each["prefix_tokens"]: {name: each[name] for name in shown} for each in records}
+        shown = ("prefix_tokens", "token_ids", "text", "finish_reason", "correct", "status", "interaction")
+        return {each["prefix_tokens"]: {name: each[name] for name in shown if name in each} for each in records}
 
     alone = finished(ALONE)[0] if choice.takes_part else None
     sources, cuts = [], []
     for number, at_fractions in choice.cuts.items():
         text, by_cut = solo.responses[number], {0: alone} | finished(number)
-        steps, answer = Steps(text), final_answer(text.text) if solo.problem.task == "math" else None
+        steps, answer = Steps(text), final_answer(text.answer_text) if solo.problem.task == "math" else None
         sources.append({"sample_idx": number, "text": text.text, "tokens": len(text.token_ids)})
         for fraction, cut in zip(FRACTIONS, at_fractions, strict=True):
             states_answer = gives_away(text.text[: steps.offset(cut)], answer) if answer else None

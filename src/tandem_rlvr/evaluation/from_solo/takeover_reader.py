@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
 
+from tandem_rlvr.core.interaction import Interaction
 from tandem_rlvr.core.responses import UNANSWERED, Response
 from tandem_rlvr.evaluation.counts import Entry
 from tandem_rlvr.evaluation.from_solo.reader import MOST_UNANSWERED, SoloTextsReader, figure
@@ -113,7 +114,9 @@ class TakeoverReader(SoloTextsReader):
 async def graded_again(record: Entry, gen: Entry, reward: Reward) -> dict[str, Any]:
     """Return the record of one of the junior's responses, with the verdict that it gets now."""
     ids = record["token_ids"]
-    grade = await reward(Response([], 0, ids, [0] * len(ids), problem=problem_in(gen), text=record["text"]))
+    response = Response([], 0, ids, [0] * len(ids), problem=problem_in(gen), text=record["text"])
+    response.interaction = Interaction.from_record(record["interaction"]) if "interaction" in record else None
+    grade = await reward(response)
     return {**record, "correct": grade.correct, "status": grade.status}
 
 

@@ -4,8 +4,9 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,16 @@ from tandem_rlvr.core.seeds import derive_seed
 from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN, Sampling
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.evaluation.partners.pairing import Junior
-from tandem_rlvr.evaluation.plan import OTHER_COLUMNS
-from tandem_rlvr.evaluation.sampled import configs, problem_in, provenance
+from tandem_rlvr.evaluation.plan import OTHER_COLUMNS, seeded_for_test
+from tandem_rlvr.evaluation.sampled import configs, provenance, responses_in
 from tandem_rlvr.evaluation.targets import ORIGIN
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.runs import results
 from tandem_rlvr.runs.journal import Key
 from tandem_rlvr.sampling.cast import Seeds
 from tandem_rlvr.sampling.loop import EpisodeToRun
+from tandem_rlvr.tasks.environments import launch_check
+from tandem_rlvr.tasks.environments.environment import Environment
 
 FRACTIONS = tuple(tenths / 10 for tenths in range(10))  # of the tokens before a text's final answer
 Entry = dict[str, Any]
@@ -40,6 +43,12 @@ class SoloProblem:
     @property
     def idx(self) -> int:
         return self.gen["idx"]
+
+    def as_shown(self, number: int) -> Problem:
+        """Return the problem with what an environment added to the prompt of one of its responses."""
+        played = self.responses[number].interaction
+        parts = [self.problem.question, played.opening if played else ""]
+        return replace(self.problem, question="\n\n".join(filter(None, parts)))
 
     def opening(self) -> Entry:
         """Return the keys that this problem's entry in a further result opens with."""
@@ -59,6 +68,20 @@ class SoloTexts:
             raise TandemError(f"{file} holds the texts of another model than {senior.name} is now. Name it in --model.")
         self.senior = senior.with_thinking(own.get("thinking", False))
         self.sampling, self.context_tokens = Sampling(**own["sampling"]), own["context_tokens"]
+        self._environment: Environment | None = None
+
+    def in_environment(self, environment: Environment | None) -> "SoloTexts":
+        """Have all that goes on from the texts do so in the environment in which they were written, if there is one."""
+        if not (recorded := self.header["settings"].get("environment")):
+            return self
+        if not environment:
+            raise TandemError(f"The texts of {self.file} were written in an environment. Name it in RL_ENV.")
+        environment = replace(environment, **{name: recorded.get(name) for name in ("max_turns", "max_observation")})
+        problems = [each.problem for each in islice(self.problems(), launch_check.SEEDS)]
+        self._environment = launch_check.checked(environment, problems, self.senior, self.context_tokens)
+        if changed := results.differences(recorded, self._environment.identity()):
+            raise TandemError(f"The texts of {self.file} were written in another environment: {'; '.join(changed)}.")
+        return self
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -66,13 +89,9 @@ class SoloTexts:
 
     def problems(self) -> Iterator[SoloProblem]:
         for gen in results.read_entries(self.file, "gens"):
-            problem = problem_in(gen)
             # Naming a replica keeps all that goes on from a problem's texts in one engine's prefix cache.
-            shared = {"problem": problem, "tokenizer": self.senior, "replica": gen["idx"]}
-            samples = zip(gen["seeds"], gen["token_ids"], gen["texts"], strict=True)
-            yield SoloProblem(
-                gen, problem, [Response([], seed, ids, text=text, **shared) for seed, ids, text in samples]
-            )
+            responses = [replace(each, replica=gen["idx"]) for each in responses_in(gen, self.senior)]
+            yield SoloProblem(gen, responses[0].problem, responses)
 
     def in_order(self) -> Callable[[int], SoloProblem]:
         """Return a function that gives the problem at a position. The positions that it is asked for must not fall."""
@@ -90,6 +109,8 @@ class SoloTexts:
     @cached_property
     def longest_text(self) -> int:
         """The most tokens that a prompt and a response within solo's budget have together."""
+        if "environment" in self.header["settings"]:
+            return self.context_tokens - CONTEXT_MARGIN
         prompts = (self.senior.prompt_ids([each.problem.messages])[0] for each in self.problems())
         return min(self.context_tokens - CONTEXT_MARGIN, max(map(len, prompts)) + self.sampling.max_tokens)
 
@@ -111,7 +132,9 @@ class SoloTexts:
         return derive_seed(self.header["settings"]["seed"], *parts)
 
     def episode(self, key: Key, problem: Problem, phase: str, play: Any) -> EpisodeToRun:
-        return EpisodeToRun(problem, Seeds.of_one_sample(self.seed(phase, *key)), self.sampling, play)
+        seeds = Seeds.of_one_sample(self.seed(phase, *key))
+        where = seeded_for_test(self._environment, self.header["settings"]["seed"], key[0], self.context_tokens)
+        return EpisodeToRun(problem, seeds, self.sampling, play, environment=where)
 
     def settings(self, phase: str, texts: float, junior: Junior | None = None) -> dict[str, Any]:
         """Return the settings that every further result has. One that grades answers adds its `grader`."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.thinking import COMMON_MARKS
 from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.core.writing.schedules import WHOLE_TURNS, Schedule
 from tandem_rlvr.core.writing.text_relay import TextRelay, TextWriter
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Alone
@@ -64,7 +64,7 @@ class Pairing:
             return cls(senior, junior, schedule, chosen)
         if engine == "paired":
             raise TandemError(f"The paired engine needs the senior's token ids, and {junior.name} has to be sent text.")
-        if isinstance(junior, Person) and schedule.name != "paragraph":
+        if isinstance(junior, Person) and schedule.name not in ("paragraph", WHOLE_TURNS):
             raise TandemError(f"A person writes a paragraph at a time, and cannot follow the schedule {schedule}.")
         if isinstance(junior, Endpoint) and senior.thinking:
             raise TandemError("An endpoint's template rewrites half-written thoughts. Evaluate it with THINKING=0.")

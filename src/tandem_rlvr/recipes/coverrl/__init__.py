@@ -127,6 +127,8 @@ def _ending(rows: list[Row], fate: str) -> list[Row]:
 
 def check(settings: Settings) -> None:
     ttrl.check(settings)
+    if settings.tandem.environment:
+        raise TandemError("CoVerRL's dialogue holds each solution as one message, so it cannot go with RL_ENV.")
     if not all(closing in OneChat.of(settings.recipe).verify_prompt for closing in CLOSINGS.values()):
         raise TandemError(f"recipe.verify_prompt must show both closing sentences: {' '.join(CLOSINGS.values())}")
 

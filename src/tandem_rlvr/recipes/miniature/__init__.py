@@ -24,6 +24,7 @@ EDITION = 1  # Raise this with any change to the task or the teaching, since run
 SOLVER, VERIFIER = "model", "verifier"  # models in that folder; the second is taught on from the first
 IN_STEPS, STEP_VERIFIER = "step_generator", "step_verifier"  # Tango's
 JUNIOR, SENIOR, STRANGER = "junior", "senior", "stranger"  # tandem's; the stranger is a junior that no arm trains with
+LOOKUP_JUNIOR, LOOKUP_SENIOR = "lookup_junior", "lookup_senior"  # tandem's, for the sums as an environment
 # Each model, with the one that its teaching starts from, if it does not start from scratch.
 STARTS = {
     SOLVER: None,
@@ -31,8 +32,10 @@ STARTS = {
     STEP_VERIFIER: None,
     JUNIOR: None,
     STRANGER: None,
+    LOOKUP_JUNIOR: None,
     VERIFIER: SOLVER,
     SENIOR: JUNIOR,
+    LOOKUP_SENIOR: LOOKUP_JUNIOR,
 }
 LABELLED_STEPS = "labelled_steps.jsonl"  # for Tango's verifier, in ProcessBench's format
 PROBLEM_FILES = tuple(f"{split}.parquet" for split in task.SPLITS)
@@ -107,6 +110,8 @@ def _teach(name: str, place: Path) -> None:
         JUNIOR: shorthand.teach_junior,
         STRANGER: partial(shorthand.teach_junior, seed=1),
         SENIOR: partial(shorthand.teach_senior, folder() / JUNIOR),
+        LOOKUP_JUNIOR: partial(shorthand.teach_junior, in_turns=True),
+        LOOKUP_SENIOR: partial(shorthand.teach_senior, folder() / LOOKUP_JUNIOR, in_turns=True),
     }
     teachers[name](place)
 

@@ -62,28 +62,41 @@ def judgement(chain: task.Chain, draws: random.Random) -> solver.Demonstration:
     return [{"role": "user", "content": question}], "Yes" if is_sound else "No", False
 
 
+def with_lookups(chain: task.Chain, solution: str) -> solver.Demonstration:
+    """Return a solution as the chat of studies/lookups.py, in which each step is a turn and its change is looked up."""
+    *turns, answer = [f" {chain[0]}", *solution.split(task.BREAK)]
+    observations = [*(f" {change:+}" for change in chain[1:]), " ok"]
+    chat = [{"role": "user", "content": f"start {chain[0]}"}]
+    for turn, observation in zip(turns, observations, strict=True):
+        chat += [{"role": "assistant", "content": turn}, {"role": "user", "content": observation}]
+    return chat, answer, True
+
+
 def share_in_shorthand(text: str) -> float:
     """Return the share of a solution's steps that are in shorthand. The paragraph with the answer is no step."""
     steps = [paragraph for paragraph in text.split(task.BREAK) if "boxed" not in paragraph]
     return sum(not set(step.split()).isdisjoint(LETTERS) for step in steps) / max(1, len(steps))
 
 
-def teach_junior(folder: Path, seed: int = 0) -> None:
+def teach_junior(folder: Path, seed: int = 0, in_turns: bool = False) -> None:
     """Teach a model from scratch to solve and to judge in plain steps. Another seed gives it other first weights."""
-    _teach(teaching.untaught_model(tokenizer(), seed, solver.POSITIONS), 0.0, seed, folder)
+    _teach(teaching.untaught_model(tokenizer(), seed, solver.POSITIONS), 0.0, seed, folder, in_turns)
 
 
-def teach_senior(junior: Path, folder: Path) -> None:
+def teach_senior(junior: Path, folder: Path, in_turns: bool = False) -> None:
     """Teach a copy of the junior to write in both notations."""
     torch.set_num_threads(1)
-    _teach(AutoModelForCausalLM.from_pretrained(junior).train(), SHORTHAND_RATE, 2, folder)
+    _teach(AutoModelForCausalLM.from_pretrained(junior).train(), SHORTHAND_RATE, 2, folder, in_turns)
 
 
-def _teach(model: Any, shorthand_rate: float, seed: int, folder: Path) -> None:
+def _teach(model: Any, shorthand_rate: float, seed: int, folder: Path, in_turns: bool) -> None:
+    """Teach whole solutions, or with `in_turns` the chats with lookups."""
     draws, chains = random.Random(seed), task.taught_chains()
 
     def next_demonstrations() -> list[solver.Demonstration]:
         batch = draws.sample(chains, solver.BATCH)
+        if in_turns:
+            return [with_lookups(chain, demonstration(chain, shorthand_rate, draws)) for chain in batch]
         solved = [(task.problem(chain).messages, demonstration(chain, shorthand_rate, draws), False) for chain in batch]
         return solved + [judgement(chain, draws) for chain in draws.sample(chains, 0 if shorthand_rate else JUDGED)]
 

@@ -1,5 +1,6 @@
 """The small study of tandem. Its table also says how much of each model's working is in shorthand."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -22,15 +23,21 @@ def prepare(folder: Path, models: tuple[str, ...] = (miniature.SENIOR, miniature
 
 
 def write_summary(report: Comparison, out: Path) -> str:
-    shares = {seed: _shorthand(seed) for arm in report.arms for seed in arm.seeds}
-    measures, of_use = (
-        [next(m for m in report.measures if m.name == name) for name in names] for names in (SHOWN, USE)
-    )
-    measures.append(Measure("steps in shorthand", "%", shares, lower_is_better=None, is_share=True))
-    tables = ((measures, ""), (of_use, "_use"))
+    main = [*named(report, SHOWN), in_shorthand(report, shorthand.share_in_shorthand)]
+    tables = ((main, ""), (named(report, USE), "_use"))
     return "\n\n".join(write_table(Comparison(report.arms, some), out, suffix) for some, suffix in tables)
 
 
-def _shorthand(seed: ResultFolder) -> PerProblem:
-    gens = results.read_entries(seed.files[SOLO], "gens")
-    return {gen["idx"]: (gen["benchmark"], (fmean(map(shorthand.share_in_shorthand, gen["texts"])),)) for gen in gens}
+def named(report: Comparison, names: Sequence[str]) -> list[Measure]:
+    return [next(measure for measure in report.measures if measure.name == name) for name in names]
+
+
+def in_shorthand(report: Comparison, share_of: Callable[[str], float]) -> Measure:
+    """Return the measure of how much of each model's solo texts is in shorthand."""
+
+    def shares(seed: ResultFolder) -> PerProblem:
+        gens = results.read_entries(seed.files[SOLO], "gens")
+        return {gen["idx"]: (gen["benchmark"], (fmean(map(share_of, gen["texts"])),)) for gen in gens}
+
+    by_seed = {seed: shares(seed) for arm in report.arms for seed in arm.seeds}
+    return Measure("steps in shorthand", "%", by_seed, lower_is_better=None, is_share=True)

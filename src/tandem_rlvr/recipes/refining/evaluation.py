@@ -85,6 +85,8 @@ class Refine(Phase):
             verifier = target.model_of(self.verifier) or target.further_trained() or target.model
         usual = replace(self, samples=protocol.samples, sampling=protocol.sampling, benchmarks=protocol.benchmarks)
         selection = request.selection_for(usual, self.own_budget)
+        if selection.environment:
+            raise TandemError("refine holds each attempt as one message. To run it without tools, set RL_ENV=none.")
         refinement = Refinement.checked(target.model_of(self.generator) or target.model, verifier, selection, protocol)
         return [
             ResultJob(refinement.generator, partial(refine, target, refinement, machine=request.hardware), self.file_in)

@@ -199,6 +199,7 @@ def check(settings: Settings) -> None:
             "For that, set recipe.ablation=frozen_generator.",
         ),
         (not settings.algorithm.filter_groups.enable, "DYNAMIC_SAMPLING would drop groups whose steps still differ."),
+        (not settings.tandem.environment, "Tango's verifier judges the steps of one message, so RL_ENV cannot be set."),
         (not settings.tandem.examples, "EXAMPLES would show solutions without steps. Tango's prompt has its own."),
     ):
         if not holds:

@@ -1,5 +1,6 @@
 // The text of one transcript, coloured by author, by a junior's surprise or by a verifier's verdicts, or marked at its cuts.
 const MOST_SURPRISING = 5;
+const AUTHORS = ["junior", "senior", "environment"]; // by a token's digit in a transcript's `authors`
 // The darkest shade is for the most surprising token in the page, so that no two amounts look alike for being over a limit.
 const FULL_SHADE_NATS = Math.ceil(data.transcripts.flatMap((t) => t.readings ?? []).flatMap((each) => each.surprise ?? []).reduce((a, b) => Math.max(a, b), 4));
 
@@ -54,14 +55,15 @@ function body(t, colour) {
   if (t.cuts && colour !== "none") return withCuts(t);
   if (t.planted) return withPlanted(t);
   if (t.steps?.length && ["", "steps"].includes(colour)) return judged(t);
-  const byAuthor = t.lengths && t.authors && ["", "author"].includes(colour);
   const bySurprise = t.lengths && t.surprise && ["", "surprise"].includes(colour);
+  const byAuthor = t.lengths && t.authors && ["", "author"].includes(colour) && !bySurprise;
   if (!byAuthor && !bySurprise) return [t.text];
-  if (!byAuthor) return pieces(t).map((piece, at) => (at < t.surprise.length ? shaded(piece, t.surprise[at]) : piece));
+  const observed = (piece, at) => AUTHORS[t.authors?.[at]] === "environment" && element("span", "environment", piece);
+  if (!byAuthor) return pieces(t).map((piece, at) => observed(piece, at) || (at < t.surprise.length ? shaded(piece, t.surprise[at]) : piece));
   const spans = [];
   pieces(t).forEach((piece, at) => {
     if (at && (t.authors[at] ?? t.authors[at - 1]) === t.authors[at - 1]) spans.at(-1).textContent += piece;
-    else spans.push(element("span", t.authors[at] === "1" ? "senior" : "junior", piece));
+    else spans.push(element("span", AUTHORS[t.authors[at]] ?? "junior", piece));
   });
   return spans;
 }

@@ -1,5 +1,5 @@
 const PAGE_SIZE = 10;
-const ENDINGS = { stop: "", length: "truncated", rounds: "out of rounds", room: "out of room" };
+const ENDINGS = { stop: "", length: "truncated", rounds: "out of rounds or turns", room: "out of room" };
 const filters = document.getElementById("filters").elements;
 const verdictOf = (t) => (t.status === "passed" ? "passed" : t.correct ? "right" : t.correct === null ? "no verdict" : t.status === "graded" ? "wrong" : t.status.replace("_", " "));
 const field = (name) => (t) => String(t[name] ?? "");

@@ -88,7 +88,7 @@ def _by_cases(code: str, tests: Tests, pool: Pool) -> Failure | None:
     """
     for number in (*tests.held_out, *tests.visible):
         outcome, expected = _run(code, tests, number, pool), tests.outputs[number]
-        if not (fault := _fault(outcome)):
+        if not (fault := fault_of(outcome)):
             fault = (
                 _wrong_result(outcome, expected, tests) if tests.fn_name else _wrong_output(outcome, expected, tests)
             )
@@ -133,10 +133,10 @@ def _by_asserts(code: str, tests: Tests, pool: Pool) -> Failure | None:
             line = _short(lines[min(event["line"], len(lines)) - 1])
             cause = line if event["failed"] == "AssertionError" else f"{line} raised {event['failed']}"
             first = Failure("crash" if event["by_program"] else "wrong_answer", cause, number or 0)
-    return first or Failure(*_fault(outcome) or ("crash", "it ended, or sent no readable reply"), number or 0)
+    return first or Failure(*fault_of(outcome) or ("crash", "it ended, or sent no readable reply"), number or 0)
 
 
-def _fault(outcome: Outcome) -> tuple[str, str] | None:
+def fault_of(outcome: Outcome) -> tuple[str, str] | None:
     """Return the verdict and its cause if the program crashed or passed a limit, and None if it ended well."""
     if outcome.exceeded:
         return EXCEEDED[outcome.exceeded]

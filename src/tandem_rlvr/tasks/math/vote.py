@@ -27,7 +27,7 @@ class Vote:
     @classmethod
     async def among(cls, responses: Sequence[Response]) -> "Vote":
         require_task("math", (each.problem for each in responses), "A vote")
-        return await asyncio.to_thread(cls.of_texts, [each.text for each in responses])
+        return await asyncio.to_thread(cls.of_texts, [each.answer_text for each in responses])
 
     @classmethod
     def of_texts(cls, texts: Sequence[str]) -> "Vote":
@@ -58,12 +58,12 @@ class Vote:
 
     def count(self, response: Response) -> int:
         """Return the number of votes for this response's answer."""
-        return self.counts.get(final_answer(response.text) or "", 0)
+        return self.counts.get(final_answer(response.answer_text) or "", 0)
 
     async def agreements(self, responses: Sequence[Response]) -> list[bool]:
         """Say for each response whether it gives the label, and record that verdict as its `agreement`."""
-        answers = [final_answer(each.text) for each in responses]
-        texts = {answer: each.text for answer, each in zip(answers, responses, strict=True)}
+        answers = [final_answer(each.answer_text) for each in responses]
+        texts = {answer: each.answer_text for answer, each in zip(answers, responses, strict=True)}
         verdicts = await asyncio.to_thread(lambda: {answer: self._judge(text) for answer, text in texts.items()})
         for answer, response in zip(answers, responses, strict=True):
             response.agreement = grade_of(verdicts[answer])

@@ -59,10 +59,11 @@ def gap_of(junior: Model, responses: Sequence[Response], sampling: Sampling) -> 
     network, known = oracle.load_as_stored(junior), len(junior.tokenizer)
     recorded, recomputed = [], []
     for response in responses:
-        start = response.senior_mask.index(0, response.prefix_length)
+        authors = response.authors
+        start = authors.index("junior")
         context, tokens = response.prompt_ids + response.token_ids[:start], response.token_ids[start : start + TOKENS]
         logprobs = (oracle.logits(network, context, tokens)[:, :known] / sampling.temperature).log_softmax(-1)
-        by_junior = torch.tensor(response.senior_mask[start : start + TOKENS]) == 0
+        by_junior = torch.tensor([author == "junior" for author in authors[start : start + TOKENS]])
         recomputed.append(oracle.chosen(logprobs, tokens)[by_junior])
         recorded.append(torch.tensor(response.logprobs[start : start + TOKENS])[by_junior])
     return sampler_gap.gap(torch.cat(recorded), torch.cat(recomputed), sampling)

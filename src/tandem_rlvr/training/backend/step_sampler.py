@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.errors import EnvironmentFault, TandemError
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Judge, Response
 from tandem_rlvr.core.seeds import rollout_seed
@@ -18,20 +18,31 @@ from tandem_rlvr.sampling.cast import Cast, RunningModels, Seeds
 from tandem_rlvr.sampling.episodes import Episode, own_advantages, summary_of_step, training_episode
 from tandem_rlvr.sampling.loop import EpisodeToRun, already_running, run_episodes
 from tandem_rlvr.sampling.recipe import Recipe
+from tandem_rlvr.tasks.environments.environment import Environment
 from tandem_rlvr.tasks.math.vote import Vote
 from tandem_rlvr.training.backend.run_engines import RunEngines
 from tandem_rlvr.training.progress import stall
+from tandem_rlvr.training.progress.health import EnvironmentWatch
 
 VALIDATION_STEP = -1  # Every validation draws the same seeds, so that checkpoints are compared on equal noise.
 
 
 class StepSampler:
     def __init__(
-        self, settings: Settings, recipe: Recipe, engines: RunEngines, reward: Judge, validation_reward: Judge
+        self,
+        settings: Settings,
+        recipe: Recipe,
+        engines: RunEngines,
+        reward: Judge,
+        validation_reward: Judge,
+        environment: Environment | None = None,
+        say: Callable[[str], None] = print,
     ) -> None:
         self.settings, self.recipe, self.engines = settings, recipe, engines
         self.reward, self.validation_reward = reward, validation_reward
         self.state: dict[str, Any] = {}  # what the recipe's `advantages` keeps from step to step
+        self._environment = environment
+        self._environment_watch = EnvironmentWatch(settings.tandem.max_grader_failure_share, say)
         self._runner = asyncio.Runner()
 
     def draw(self, step: int, next_problems: Callable[[int], list[Problem]]) -> tuple[list[Episode], list[Episode]]:
@@ -62,7 +73,10 @@ class StepSampler:
     def validate(
         self, problems: Sequence[Problem], play: Callable[[Cast], Awaitable[Response]]
     ) -> list[list[Response]]:
-        """Return each problem's VAL_N responses. Those to a problem without an answer are judged by their own vote."""
+        """Return each problem's VAL_N responses. Those to a problem without an answer are judged by their own vote.
+
+        A problem on which the environment failed is left out.
+        """
         n, sampling, run_seed = (
             self.settings.rollout.val_kwargs.n,
             self.settings.validation_sampling,
@@ -74,12 +88,19 @@ class StepSampler:
                 Seeds.of_one_sample(rollout_seed(run_seed, VALIDATION_STEP, problem.id, sample)),
                 sampling,
                 play,
+                environment=self._environment.seeded("validation", problem.id) if self._environment else None,
+                on_fault=lambda fault: fault,
             )
             for problem in problems
             for sample in range(n)
         ]
         responses = self._run(episodes, self.validation_reward)
         groups = [responses[start : start + n] for start in range(0, len(responses), n)]
+        faults = [next((str(each) for each in group if isinstance(each, EnvironmentFault)), None) for group in groups]
+        self._environment_watch.add(faults)
+        groups = [group for group, fault in zip(groups, faults, strict=True) if not fault]
+        if not groups:
+            raise TandemError(f"The environment failed on every validation problem. {faults[0]}")
         for group in (group for group in groups if not group[0].grade):
             self._runner.run(self._runner.run(Vote.among(group)).agreements(group))
         return groups
@@ -91,9 +112,12 @@ class StepSampler:
         """
         episodes = []
         for problem in problems:
-            episodes.append(training_episode(self.recipe, self.settings, problem, step, visits[problem.id]))
+            visit = visits[problem.id]
+            episodes.append(training_episode(self.recipe, self.settings, problem, step, visit, self._environment))
             visits[problem.id] += 1
-        return self._run(episodes, self.reward)
+        played: list[Episode] = self._run(episodes, self.reward)
+        self._environment_watch.add([episode.environment_fault for episode in played])
+        return played
 
     def _run(self, episodes: Sequence[EpisodeToRun], judge: Judge) -> list[Any]:
         """Run the episodes all at once, and return their outcomes in order."""
@@ -114,6 +138,7 @@ class StepSampler:
             sentences = [f"The recipe {self.recipe.name} returned no row to train on for {len(sampled)} problems."]
             if any(episode.rows for episode in sampled) and (fault := summary_of_step(self.recipe, sampled).fault):
                 sentences.append(fault)
+            sentences += [episode.environment_fault for episode in sampled if episode.environment_fault][:1]
             if overlong := sum(episode.overlong_prompts for episode in sampled):
                 limits = [f"MAX_PROMPT={self.settings.data.max_prompt_length}"]
                 for role in self.settings.further_trained:

@@ -60,7 +60,9 @@ class Trainer(Learner):
         self.engines = RunEngines(job.settings, job.recipe, job.model_folders)
         self.further = {role: FurtherTrainer(self, job, role) for role in job.settings.further_trained}
         self.learner: Learner = self  # the trainer of the step in hand
-        self.sampler = StepSampler(job.settings, job.recipe, self.engines, job.reward, job.validation_reward)
+        self.sampler = StepSampler(
+            job.settings, job.recipe, self.engines, job.reward, job.validation_reward, job.environment, say
+        )
         self.recorder = Recorder(job.run, job.settings, job.recipe, say)
         self.junior_check = JuniorCheck(job.settings, job.recipe.junior_role, say)
         self._is_training = False  # until then, verl asks only for the validation of the starting model
@@ -238,6 +240,8 @@ class Trainer(Learner):
         responses = [response for group in groups for response in group]
         health.GraderWatch(self.settings.tandem.max_grader_failure_share).require_working(responses)
         metrics = validation_metrics(groups, evaluation=evaluation)
+        if self.settings.tandem.environment:
+            metrics["val-aux/environment/failed_groups"] = len(problems) - len(groups)
         as_team = []
         if self.settings.team and self.settings.team.validates:
             as_team = self.sampler.validate(problems, partial(plain_answer, team))

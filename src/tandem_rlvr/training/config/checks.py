@@ -8,10 +8,11 @@ from tandem_rlvr.core.registry import registry
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.core.variables import ACTOR, ROLLOUT, TEAM
-from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.core.writing.schedules import WHOLE_TURNS, Schedule
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.rewards.reward import CORRECTNESS
 from tandem_rlvr.sampling.recipe import HANDOFF, Recipe
+from tandem_rlvr.tasks.environments.environment import Environment
 from tandem_rlvr.training.config.recipe_defaults import require_valid_options
 from tandem_rlvr.training.config.trees import flattened
 
@@ -42,7 +43,7 @@ FIXED = {
     f"{ROLLOUT}.name": ("vllm", "turns end inside vLLM's scheduler"),
     f"{ROLLOUT}.agent.default_agent_loop": ("single_turn_agent", OWN_LOOP),
     f"{ROLLOUT}.agent.agent_loop_config_path": (None, OWN_LOOP),
-    f"{ROLLOUT}.multi_turn.enable": (False, OWN_LOOP),
+    f"{ROLLOUT}.multi_turn.enable": (False, "RL_ENV gives a rollout tools and several turns"),
     f"{ROLLOUT}.ignore_eos": (False, "either model may end a response"),
     f"{ROLLOUT}.do_sample": (True, "GRPO needs differing samples"),
     f"{ROLLOUT}.calculate_log_probs": (True, "the sampler-to-trainer KL is what shows a stale engine"),
@@ -74,6 +75,7 @@ def check_settings(settings: Settings, recipe: Recipe, defaults: Mapping[str, An
     data, actor, rollout = settings.data, settings.actor, settings.rollout
     longest = data.max_prompt_length + data.max_response_length
     estimator = settings.algorithm.adv_estimator
+    usual = Schedule(WHOLE_TURNS) if settings.tandem.environment else Schedule()
     for valid, message in (
         (
             estimator in GROUP_ESTIMATORS or (recipe.advantages and estimator == "reinforce_plus_plus"),
@@ -86,7 +88,7 @@ def check_settings(settings: Settings, recipe: Recipe, defaults: Mapping[str, An
             f"tandem.team follows from a recipe's roles. Without a junior, {recipe.name} would be plain GRPO.",
         ),
         (
-            not settings.team or recipe.takes_turns or settings.team.validates or settings.team.schedule == Schedule(),
+            not settings.team or recipe.takes_turns or settings.team.validates or settings.team.schedule == usual,
             f"The junior of {recipe.name} takes no turns, so SCHEDULE and its settings would have no effect.",
         ),
         (
@@ -189,6 +191,14 @@ def _option_rules(settings: Settings, recipe: Recipe, defaults: Mapping[str, Any
             team.pool is None or (len(team.juniors) > 1 and all(team.juniors.values())),
             ("JUNIOR_POOL needs two models or more, with a comma between each two."),
         )
+    yield (
+        not (team and team.schedule.name == WHOLE_TURNS) or settings.tandem.environment or recipe.file,
+        "SCHEDULE=turn hands over between the assistant's turns, and without RL_ENV a rollout has only one.",
+    )
+    yield (
+        not (settings.tandem.environment and recipe.build_rows),
+        f"RL_ENV cannot go with {recipe.name}, which builds its rows from responses of one turn.",
+    )
     if team and team.refresh_every:
         saves = settings.trainer.save_freq
         yield not team.pool, "JUNIOR_REFRESH is for one junior, and cannot go with JUNIOR_POOL."
@@ -212,6 +222,19 @@ def _teachers_rules(settings: Settings, values: dict[str, Any]) -> Iterator[tupl
         not settings.algorithm.filter_groups.enable,
         "DYNAMIC_SAMPLING would drop the groups that are all wrong, where the teacher has the most to teach.",
     )
+
+
+def check_environment_rewards(settings: Settings, environment: Environment) -> None:
+    """Refuse the settings that go by a task's answer, if the environment gives the rewards in a task's place."""
+    if environment.tools:
+        return
+    if settings.tandem.label_free or settings.tandem.only_task:
+        raise TandemError(
+            f"The recipe {settings.tandem.arm} goes by the answers to its problems, and the environment {environment} "
+            "gives rewards of its own. That recipe can take an environment of tools, such as RL_ENV=python."
+        )
+    if (reward := str(settings.reward.custom_reward_function)) in ("composite", "format"):
+        raise TandemError(f"REWARD={reward} goes by an answer's form, and the environment {environment} has none.")
 
 
 def check_sharding(settings: Settings, models: Iterable[Model]) -> None:

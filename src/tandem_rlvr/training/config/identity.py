@@ -38,6 +38,8 @@ MAY_CHANGE = (
     "tandem.max_troubled_steps",
     "tandem.max_sampler_gap",
     "tandem.only_task",
+    "tandem.environment_timeout",
+    "tandem.check_environment_seed",
     "tandem.accept_changed_recipe",
     "ray_kwargs.",
     *stored.MEMORY_FOR_TIME,
@@ -52,6 +54,7 @@ BY_CONTENT = (
     "data.val_files",
     "tandem.test_files",
     "tandem.task",
+    "tandem.environment",
 )
 THE_RECIPE = "the recipe"
 OF_FILES = ("config.json and generation_config.json", " imports")  # how the keys end that not every run has recorded
@@ -82,6 +85,10 @@ def identity(description: dict[str, Any], other: dict[str, Any]) -> dict[str, An
             found[key] = f"a file with hash {description[name][:16]}"
     if task := description["task"]:
         found["the task"] = f"{task['name']}, in a file with hash {task['sha256'][:16]}"
+    if environment := description.get("environment"):
+        found["the environment"] = environment["name"]
+        if "sha256" in environment and "sha256" in (other.get("environment") or ()):  # A dry run may miss a server.
+            found["the hash of the environment's file, or of its server's answers"] = environment["sha256"][:16]
     if file := description["recipe"]:
         found[THE_RECIPE] = f"a file with hash {file['sha256'][:16]}"
     if found.get(f"{TEAM}.schedule.sha256"):

@@ -47,6 +47,8 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "its SCHEDULE takes none", f"{TEAM}.schedule.{name}"
     if settings.reward.custom_reward_function != COMPOSITE:
         yield "its REWARD is not composite", "tandem.reward_weights"
+    if not settings.tandem.environment:
+        yield "it has no RL_ENV", "tandem.max_turns tandem.max_observation tandem.environment_ tandem.check_environment"
     if settings.tandem.mini_batch_rows:
         yield "MINI_BATCH_ROWS takes its place", f"{ACTOR}.ppo_mini_batch_size"
     if not actor.use_kl_loss:

@@ -16,7 +16,8 @@ from tandem_rlvr.core.locations import checkpoint_root
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.variables import ACTOR, MODEL, ROLLOUT, TEAM, read_variable
 from tandem_rlvr.core.writing.generation import EVALUATION_SAMPLING
-from tandem_rlvr.data.sets import arithmetic
+from tandem_rlvr.core.writing.schedules import WHOLE_TURNS, Schedule
+from tandem_rlvr.data.sets import arithmetic, from_environment
 from tandem_rlvr.models.model import base_model
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.rewards.composite import Weights
@@ -26,6 +27,7 @@ from tandem_rlvr.sampling.recipe import BuiltOnDemand, Recipe
 from tandem_rlvr.stack import hardware, versions
 from tandem_rlvr.stack.install import has_flash_attention
 from tandem_rlvr.tasks import own
+from tandem_rlvr.tasks.environments import environment as environments
 from tandem_rlvr.training.config import recipe_defaults, requests, roles, stored, verl_names
 from tandem_rlvr.training.config.trees import flattened, require_valid, typed
 
@@ -75,6 +77,7 @@ class Draft:
         is_free = {key: key not in self.chosen or asked.get(key) == arithmetic.NAME for key in kept}
         _update(self._config, {key: value for key, value in kept.items() if is_free[key]})
         self._eager_by_engine = self._config.actor_rollout_ref.rollout.enforce_eager is None
+        self._settle_environment()
         self._derive()
 
     def settings(self) -> Settings:
@@ -113,6 +116,22 @@ class Draft:
         tree: Any = OmegaConf.to_container(self._config, resolve=True)
         return tree | {"roles": roles.taking_part(tree["roles"])}
 
+    def _settle_environment(self) -> None:
+        """Load the run's environment, if it has one, and set the defaults that follow from it."""
+        ours, data = self._config.tandem, self._config.data
+        ours.environment = environments.located(ours.environment)
+        self.environment = environment = environments.environment_of(ours)
+        if not environment:
+            return
+        for limit, (_, key) in environments.LIMITS.items():
+            ours[key] = getattr(environment, limit)
+        if ours.team and ours.team.schedule.name == Schedule.name and f"{TEAM}.schedule.name" not in self.asked:
+            ours.team.schedule.name = WHOLE_TURNS  # Few turns have a second paragraph, for the junior to write.
+        if not environment.tools and "data.train_files" not in self.asked:
+            data.train_files = from_environment.NAME
+            if "data.val_files" not in self.asked:
+                data.val_files = from_environment.NAME
+
     def _derive(self) -> None:
         config, chosen = self._config, self.chosen
         data, trainer, model, actor, rollout = (
@@ -121,6 +140,7 @@ class Draft:
             *(config.actor_rollout_ref[part] for part in ("model", "actor", "rollout")),
         )
         on_cpu, built_in = config.tandem.profile == "cpu", str(data.train_files) in arithmetic.SETS
+        built_in = built_in and not self.environment  # Calls of tools make its texts long.
         trainer.default_local_dir = str(self.run.path)
         if on_cpu and "data.max_response_length" not in chosen:
             data.max_response_length = arithmetic.MAX_TOKENS if built_in else CPU_MAX_RESPONSE

@@ -43,6 +43,9 @@ def banner(plan: Plan) -> str:
         # The space keeps a role that is named like another line from replacing it.
         **{f"{name} ": f"{role.model} ({_state_of_role(plan, name)})" for name, role in settings.roles.items()},
         "task": settings.tandem.task,
+        "environment": plan.environment
+        and f"{settings.tandem.environment}, for up to {plan.environment.max_turns} turns"
+        + "".join(f"; tool {tool.name}" for tool in plan.environment.tools),
         "teacher": settings.distills
         and f"the starting weights, over the student's top {settings.tandem.distill_top_k} tokens, "
         f"with weight {settings.tandem.distill_weight:g}",
@@ -51,7 +54,9 @@ def banner(plan: Plan) -> str:
         "reward": "the recipe's own; answers reach only diagnostics and validation, and the last save is taken"
         if settings.tandem.label_free
         else (
-            "correctness"
+            "the environment's"
+            if is_verified and plan.environment and not plan.environment.tools
+            else "correctness"
             if is_verified and (plan.recipe.build_rows or (plan.data and plan.data.tasks != {"math"}))
             else str(plan.reward.choice)
         )

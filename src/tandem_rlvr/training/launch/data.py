@@ -11,19 +11,21 @@ from typing import Literal
 from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import is_among
 from tandem_rlvr.core.locations import data_root
-from tandem_rlvr.core.problem import Messages, Problem, require_task, with_distinct_ids
+from tandem_rlvr.core.problem import ENVIRONMENT_TASK, Messages, Problem, require_task, with_distinct_ids
 from tandem_rlvr.core.settings import Files, Settings, is_tested_on_own_problems
 from tandem_rlvr.data.reading.reader import READER_RULE, listed, read_problems, read_published, read_together
-from tandem_rlvr.data.sets import arithmetic, audit, benchmarks, examples, training_sets
+from tandem_rlvr.data.sets import arithmetic, audit, benchmarks, examples, from_environment, training_sets
 from tandem_rlvr.data.sets.copies import copies
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.rewards import composite
 from tandem_rlvr.rewards.reward import COMPOSITE
+from tandem_rlvr.tasks.environments.environment import environment_of
 from tandem_rlvr.tasks.task import load_task, tasks_among
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.launch import overlap
 
 Purpose = Literal["train", "validation", "test"]
+GENERATED_SETS = (*arithmetic.SETS, from_environment.NAME)  # Each has its own validation and test problems.
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,8 @@ def prepare(settings: Settings, val_files: Files | None, model: Model, avoided: 
             raise TandemError(
                 f"{', '.join(entries(data.train_files))} has only one problem, so none can be held out for "
                 "validation. Add problems, or name VAL_FILES and set TRAIN_BATCH=1 MINI_BATCH=1."
+                + " An environment that makes its own needs no file."
+                * (train[0].task == ENVIRONMENT_TASK)
             )
         train, validation = _hold_out(train, settings)
         val_files = f"{len(validation)} held out of the training files"
@@ -132,8 +136,8 @@ def prepare(settings: Settings, val_files: Files | None, model: Model, avoided: 
             f"There are {len(train)} training problems, fewer than TRAIN_BATCH={data.train_batch_size}.{others} "
             "Add problems, or lower TRAIN_BATCH and MINI_BATCH."
         )
-    trained_on = {problem.question for problem in train}
-    if seen := sum(problem.question in trained_on for problem in validation):
+    trained_on = {problem.key for problem in train}
+    if seen := sum(problem.key in trained_on for problem in validation):
         note(f"{seen} of the {len(validation)} validation problems are also trained on.")
     problems = {"train": train, "validation": validation} | ({"test": test} if test else {})
     return RunData(problems, shown, val_files, compared_with=avoided)
@@ -155,8 +159,8 @@ def _hold_out(train: list[Problem], settings: Settings) -> tuple[list[Problem], 
 
 
 def _needs_own_test(settings: Settings, problems: list[Problem]) -> bool:
-    """Say whether a test set must be held out. The built-in task has one, and a recipe that builds rows makes one."""
-    has_one = settings.tandem.builds_rows or entries(settings.data.train_files) in ([name] for name in arithmetic.SETS)
+    """Say whether a test set must be held out. A generated set has one, and a recipe that builds rows makes one."""
+    has_one = settings.tandem.builds_rows or entries(settings.data.train_files) in ([name] for name in GENERATED_SETS)
     other_tasks = tasks_among(problems) - {"math"}
     return not has_one and is_tested_on_own_problems(settings.tandem.model_dump(), other_tasks)
 
@@ -172,7 +176,7 @@ def _companion(files: list[str]) -> str | None:
     """Return the validation set that goes with these training files, if there is one."""
     if len(files) != 1:
         return None
-    if files[0] in (*arithmetic.SETS, "deepscaler"):
+    if files[0] in (*GENERATED_SETS, "deepscaler"):
         return files[0]
     beside = files[0].removesuffix("train.parquet") + "heldout.parquet"
     return beside if files[0].endswith("train.parquet") and os.path.exists(beside) else None
@@ -221,7 +225,12 @@ def short_enough(name: str, problems: list[Problem], model: Model, settings: Set
 
 
 def _read(entry: str, purpose: Purpose, settings: Settings) -> list[Problem]:
-    task = load_task(settings.tandem.task)
+    task, environment = load_task(settings.tandem.task), environment_of(settings.tandem)
+    task = environment.task_beside(task) if environment else task
+    if entry == from_environment.NAME:
+        if not environment or environment.tools:
+            raise TandemError(f"The problems `{entry}` are those that an RL_ENV with a `step` makes for itself.")
+        return from_environment.problems(purpose, settings.tandem.most_held_out if purpose == "validation" else None)
     if (published := _read_published(entry, purpose, settings)) is not None:
         return list(map(task.posed, published)) if task else published
     rewards = [settings.reward.custom_reward_function, settings.tandem.val_reward if purpose != "train" else None]

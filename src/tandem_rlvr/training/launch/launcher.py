@@ -127,6 +127,7 @@ def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
         or plan.reward.weights
         or plan.recipe.build_rows
         or plan.task
+        or plan.environment
     )
 
     def summary(problems: list[Problem]) -> dict[str, Any]:
@@ -148,6 +149,7 @@ def _describe(plan: Plan, prepared: data.RunData) -> dict[str, Any]:
         "takes_turns": bool(plan.settings.team) and plan.recipe.takes_turns,
         "evaluated_as": plan.recipe.reference if plan.recipe.evaluations is not DEFAULT_EVALUATIONS else None,
         "task": plan.task and {"name": plan.task.name, "sha256": plan.task.sha256},
+        "environment": plan.environment and plan.environment.identity(),
         "reward_sha256": plan.reward.sha256,
         "val_reward_sha256": plan.validation_reward.sha256,
         "imports_sha256": _imports_of(plan),
@@ -170,6 +172,7 @@ def _imports_of(plan: Plan) -> dict[str, str]:
         "recipe": file and imports_hash(Path(file["path"])),
         "schedule": schedule and imports_hash(Path(schedule)),
         "task": plan.task and plan.task.imports_sha256,
+        "environment": plan.environment and plan.environment.imports_sha256,
         "reward": plan.reward.imports_sha256,
         "validation's reward": plan.validation_reward.imports_sha256,
     }

@@ -18,7 +18,11 @@ from tandem_rlvr.rewards.reward import Reward, rewards_of
 from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.sampling.recipe import Recipe
-from tandem_rlvr.stack import environment, hardware
+from tandem_rlvr.stack import environment as installation
+from tandem_rlvr.stack import hardware
+from tandem_rlvr.tasks.environments import launch_check
+from tandem_rlvr.tasks.environments.environment import Environment
+from tandem_rlvr.tasks.environments.openenv import ServerUnavailable
 from tandem_rlvr.tasks.own import OwnTask
 from tandem_rlvr.tasks.task import isolation, load_task
 from tandem_rlvr.training.config import checks, idle, roles
@@ -49,6 +53,7 @@ class Plan:
     isolation: dict[str, list[str]]  # the sandbox's layers, if the run judges code
     role_models: dict[str, Model]  # those of the recipe's further roles
     task: OwnTask | None
+    environment: Environment | None
     footprint: Footprint
     draft: Draft
     is_waiting_for_rows: bool  # then its length is not settled
@@ -91,6 +96,8 @@ class Preflight:
         checks.check_settings(settings, recipe, draft.defaults)
         for step in range(settings.trainer.total_training_steps if recipe.trains else 0):
             recipe.role_at(step + 1, settings)  # A fault at a late step should show now.
+        if draft.environment:
+            checks.check_environment_rewards(settings, draft.environment)
         idle.point_out(draft.asked, settings)
         draft.run.require_ours()
         _check_dump_folders(settings)
@@ -127,10 +134,12 @@ class Preflight:
             require_unlocked(draft.run.path / ".lock", busy(draft.run))
         layers = {}
         with self._on_this_machine():
-            layers = isolation(prepared.tasks if prepared else ())
+            runs_code = ["code"] if draft.environment and draft.environment.runs_code else []
+            layers = isolation([*(prepared.tasks if prepared else ()), *runs_code])
+        environment = self._tried_environment(draft, prepared, models.get("senior"))
         prompt = (
             prepared.longest_prompt(models["senior"])
-            if prepared and not recipe.build_rows
+            if prepared and not recipe.build_rows and not environment
             else settings.data.max_prompt_length
         )
         senior, *juniors = shapes.values()
@@ -150,6 +159,7 @@ class Preflight:
             isolation=layers,
             role_models=role_models,
             task=task,
+            environment=environment,
             footprint=footprint,
             draft=draft,
             is_waiting_for_rows=not rows,
@@ -164,6 +174,22 @@ class Preflight:
                 raise
             self.remarks.append(f"A launch here would stop: {error}")
 
+    def _tried_environment(
+        self, draft: Draft, prepared: data.RunData | None, senior: Model | None
+    ) -> Environment | None:
+        """Try the run's environment on some of its problems. A dry run does not wait for a server."""
+        environment, limit = draft.environment, draft.settings().data.max_prompt_length
+        if not (environment and prepared and senior):
+            return environment
+        environment = replace(environment, waits_for_server=not self.dry)
+        try:
+            return launch_check.checked(environment, prepared.problems["train"], senior, limit)
+        except ServerUnavailable as error:
+            if not self.dry:
+                raise
+            self.remarks.append(f"A launch here would stop: {error}")
+            return environment
+
     def _check_machine(self, settings: Settings) -> list[hardware.Gpu]:
         """Return the GPUs that the run may use."""
         gpus = []
@@ -173,9 +199,9 @@ class Preflight:
                 if not gpus:
                     hardware_checks.check_gpu_count(settings, gpus)
             hardware_checks.check_cluster(settings)
-            environment.require_stack(settings.device)
+            installation.require_stack(settings.device)
         if self.dry:
-            environment.require_packages()
+            installation.require_packages()
         return gpus
 
     def _lacks_built_defaults(self, draft: Draft) -> bool:

@@ -7,7 +7,6 @@ from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.variables import label
 from tandem_rlvr.data.reading.reader import READER_RULE, read_stored
-from tandem_rlvr.data.sets import arithmetic
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.runs.folder import RunFolder, models_of
 from tandem_rlvr.training.config.identity import THE_RECIPE, identity
@@ -40,7 +39,7 @@ def problems_begun_with(draft: Draft) -> data.RunData | None:
     if rule == READER_RULE or names != data.entries(before["train_files"]) + data.entries(before["val_files"]):
         return None
     written = run.problems_file("train").stat().st_mtime
-    if arithmetic.SETS.keys() & names or any(
+    if set(data.GENERATED_SETS) & set(names) or any(
         os.path.exists(name) and os.path.getctime(name) >= written for name in names
     ):
         return None

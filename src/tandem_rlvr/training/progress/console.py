@@ -32,6 +32,7 @@ def step_lines(
         f"mixed {row['tandem/mixed_group_frac']:4.0%}",
         has_junior and f"senior {row['actor/tandem_senior_token_frac']:3.0%}",
         has_junior and f"handoffs {row['tandem/handoffs_per_rollout']:.1f}",
+        "environment/turns_per_rollout" in row and f"turns {row['environment/turns_per_rollout']:.1f}",
         f"cut {row['tandem/truncated_frac']:3.0%}",
         f"entropy {row['actor/entropy']:.3f}",
         kl is not None and f"kl {max(kl, 0):.0e}",  # rounding can take it just below 0
@@ -46,6 +47,8 @@ def step_lines(
         lines.append("  warning: a float16 gradient overflowed, so its update was skipped")
     if has_junior and row["actor/tandem_senior_token_frac"] == 1:
         lines.append("  warning: the junior wrote nothing, so this step was plain GRPO")
+    if cut := row.get("environment/cut_observations"):
+        lines.append(f"  warning: {cut} observation(s) were over MAX_OBSERVATION, and were cut")
     if empty := row.get("tandem/empty_batches"):
         lines.append(f"  warning: {empty} batch(es) left nothing to train on, and further problems were drawn")
     if overlong := row["tandem/overlong_prompts"]:

@@ -2,15 +2,16 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.core.errors import TandemError, printable
 from tandem_rlvr.core.responses import Response
 from tandem_rlvr.runs.folder import validation_score
 
 GRADER_WINDOW, FEWEST_GRADER_FAILURES = 512, 8  # answers
+ENVIRONMENT_WINDOW, FEWEST_ENVIRONMENT_FAULTS = 256, 4  # groups
 REWARD_WINDOW = 5  # steps
 CLEAR_SCORE = 0.2  # below this, a fall to a quarter may be chance
 
@@ -45,6 +46,31 @@ class GraderWatch:
                 f"{', '.join(list(dict.fromkeys(failed))[:3])}. Check those golds with `tandem data convert`, or "
                 f"raise tandem.max_grader_failure_share from {self._most:g}."
             )
+
+
+class EnvironmentWatch:
+    """Warns of each group that was left out because its environment failed, and stops a run in which that is common.
+
+    If faults follow what the model writes, leaving many groups out would bias what it learns from.
+    """
+
+    def __init__(self, most: float, say: Callable[[str], None]) -> None:
+        self._most, self._say = most, say
+        self._latest: deque[bool] = deque(maxlen=ENVIRONMENT_WINDOW)
+
+    def add(self, faults: Sequence[str | None]) -> None:
+        """Count some groups. Each is given as its environment's fault, or as None if it had none."""
+        self._latest.extend(map(bool, faults))
+        if not (new := list(filter(None, faults))):
+            return
+        failed = sum(self._latest)
+        is_common = failed >= FEWEST_ENVIRONMENT_FAULTS and failed > self._most * len(self._latest)
+        if is_common:
+            raise TandemError(
+                f"{new[0]}\nThe environment has failed in {failed} of the last {len(self._latest)} groups, which is "
+                f"more than tandem.max_grader_failure_share={self._most:g} allows. None of them was trained on."
+            )
+        self._say(printable(f"  warning: left out {len(new)} group(s) whose environment failed. {new[0]}"))
 
 
 def signs_of_collapse(rows: Sequence[Mapping[str, Any]], further_trained: Sequence[str] = ()) -> dict[str, str]:

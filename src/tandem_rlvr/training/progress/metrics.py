@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+from tandem_rlvr.core.interaction import interaction_figures
 from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
 from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
 from tandem_rlvr.core.rows import Row, is_informative, is_mixed
@@ -18,6 +19,9 @@ from tandem_rlvr.tasks.task import for_showing
 
 def answer_author(response: Response) -> str:
     """Return who wrote the final answer: senior, junior, both or nobody."""
+    if response.environment_mask:
+        start = len(response.token_ids) - [*reversed(response.environment_mask), 1].index(1)
+        response = _from_token(response, start)
     span, ids = for_showing(response.problem.task).answer_span(response.problem, response.text), response.token_ids
     if span is None or span[0] == span[1]:
         return "nobody"
@@ -31,6 +35,14 @@ def answer_author(response: Response) -> str:
     )
     authors = set(response.senior_mask[first : last + 1])
     return "both" if len(authors) > 1 else "senior" if authors == {1} else "junior"
+
+
+def _from_token(response: Response, start: int) -> Response:
+    """Return the end of a response in an environment, from its last turn's first token, as a response of its own."""
+    assert response.tokenizer
+    ids, mask = response.token_ids[start:], response.senior_mask[start:]
+    text = response.tokenizer.text(ids)
+    return Response([], response.seed, ids, mask, problem=response.problem, text=text, tokenizer=response.tokenizer)
 
 
 def _of_the_learners(episodes: Sequence[Episode]) -> list[Response]:
@@ -63,6 +75,7 @@ def step_metrics(episodes: Sequence[Episode], only_role: str | None = None) -> d
         **_faults("tandem", responses),
         **_reward_parts("reward_parts", responses, [row for episode in episodes for row in episode.rows]),
         **_by_junior(responses),
+        **_in_environment("environment", responses),
     }
 
 
@@ -116,6 +129,7 @@ def validation_metrics(
     if agreements := [each.agreement.correct for each in responses if each.agreement]:
         metrics[f"{aux}/agreement"] = fmean(agreements)
     metrics[f"{aux}/no_answer_frac"] = fmean(each.judged.status in UNANSWERED for each in responses if each.judged)
+    metrics |= _in_environment(f"{aux}/environment", responses)
     return metrics | _faults(aux, responses) | _reward_parts(f"{aux}/reward_parts", responses)
 
 
@@ -136,6 +150,19 @@ def _chat_cache(responses: Sequence[Response]) -> dict[str, float]:
         if each.parent and (each.role != "verify" or each.parent.tokenizer is each.tokenizer)
     ]
     return {"tandem/chat_cache_hit_rate": sum(map(min, turns)) / sum(known for _, known in turns)} if turns else {}
+
+
+def _in_environment(prefix: str, responses: Sequence[Response]) -> dict[str, float]:
+    if not (played := [each for each in responses if each.interaction]):
+        return {}
+    figures = interaction_figures([each.interaction for each in played if each.interaction]) | {
+        "token_frac": fmean(observed for each in played for observed in each.environment_mask),
+        "out_of_turns_frac": fmean(each.finish_reason == "rounds" for each in played),
+        "no_call_or_answer_frac": fmean(
+            each.finish_reason == "stop" and bool(each.judged and each.judged.status in UNANSWERED) for each in played
+        ),
+    }
+    return {f"{prefix}/{name}": value for name, value in figures.items()}
 
 
 def _by_junior(responses: Sequence[Response]) -> dict[str, float]:

@@ -59,6 +59,8 @@ class Recorder:
         self._summary = summary_of_step(self.recipe, sampled)
         metrics |= step_metrics(trained, self.recipe.senior_role if self.settings.further_trained else None)
         metrics |= sampling_metrics(sampled, self.settings.data.train_batch_size)
+        if self.settings.tandem.environment:
+            metrics["environment/failed_groups"] = sum(bool(episode.environment_fault) for episode in sampled)
         metrics["tandem/troubled"] = int(bool(self._summary.fault))
         if self.settings.algorithm.filter_groups.enable:
             metrics |= dropping_metrics(trained, sampled)
@@ -121,6 +123,17 @@ class Recorder:
         if self._expects_senior and shares == [0] * limit:
             raise TandemError(
                 f"The senior has written nothing for {limit} steps, and so learns nothing. The junior {remedy}"
+            )
+        handoffs = [row.get("tandem/handoffs_per_rollout") for row in rows[-limit:]]
+        if (
+            self._expects_junior
+            and self._expects_senior
+            and self.settings.tandem.environment
+            and handoffs == [0] * limit
+        ):
+            raise TandemError(
+                f"No rollout has had both authors for {limit} steps, so this run has become plain GRPO. The first "
+                "writer ends every episode; try SCHEDULE=word, or raise tandem.team.max_steps_without_junior."
             )
 
 

@@ -4,6 +4,11 @@ tandem:
   profile: ???
   seed: 0
   task: null  # FILE.py:NAME of a task of the user's own
+  environment: null  # RL_ENV. The next four have their defaults in tasks/environments/environment.py
+  max_turns: null
+  max_observation: null  # tokens
+  environment_timeout: null  # seconds
+  check_environment_seed: null
   only_task: null  # the one task whose problems the recipe can take, such as math
   examples: 0  # worked solutions before each problem
   thinking: false  # the chat template's enable_thinking
