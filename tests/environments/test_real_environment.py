@@ -66,6 +66,12 @@ def require_three_authors(records):
     assert pairs == {(1, 0), (0, 0), (0, 1)}
 
 
+def require_one_author_between_marks(records, model):
+    moves = [(each["token_ids"][move["start"]], move) for each in records for move in each["interaction"]["actions"]]
+    marked = [move["author"] for first, move in moves if model.text([first]) == "a"]
+    assert marked and "both" not in marked
+
+
 def test_the_update_is_grpos_on_the_seniors_tokens_and_no_observation_reaches_the_loss(played, brief, monkeypatch):
     require_three_authors(played.records)
     assert reference.relative_error(brief[0], played.run, 2) < 0.01
@@ -147,10 +153,11 @@ def test_results_can_be_regraded_and_shown_without_the_environment(played, resul
     ("arm", "changes"), [("tandem_grpo", {"ENGINE": "relay", "SCHEDULE": "word"}), ("vanilla_grpo", {})]
 )
 def test_the_relay_and_the_control_train_as_the_formula_says(brief, tmp_path, arm, changes):
-    variables = in_game(tmp_path, brief, TRAIN_FILES="", VAL_FILES="", TEST_FILES="", **changes)
+    variables = in_game(tmp_path, brief, "Marked", TRAIN_FILES="", VAL_FILES="", TEST_FILES="", **changes)
     trained, _ = train(variables | ({} if changes else {"JUNIOR_MODEL": ""}), arm=arm)
     assert reference.relative_error(brief[0], trained, 2) < 0.01
     assert trained.metrics()[0]["environment/turns_per_rollout"] > 2
+    require_one_author_between_marks(read_lines(trained.rollouts_file(1)), brief[0])
 
 
 @pytest.mark.full
@@ -163,9 +170,21 @@ def test_a_run_whose_episodes_end_in_one_turn_is_stopped(brief, tmp_path):
 @pytest.mark.full
 def test_rollout_and_a_team_play_in_the_environment(brief, tmp_path):
     names = ["--senior", brief[0].name, "--junior", brief[1].name]
-    sizes = ["--limit", "3", "--n", "4", "--max-tokens", "96", "--out", tmp_path / "out.jsonl"]
-    assert "[environment]so " in succeed(BIN / "tandem", "rollout", *names, *sizes, RL_ENV=f"{GAMES}:Parity")
+    sizes = [
+        "--schedule",
+        "bernoulli",
+        "--limit",
+        "8",
+        "--n",
+        "4",
+        "--max-tokens",
+        "96",
+        "--out",
+        tmp_path / "out.jsonl",
+    ]
+    assert "[environment]so " in succeed(BIN / "tandem", "rollout", *names, *sizes, RL_ENV=f"{GAMES}:Marked")
     require_three_authors(read_lines(tmp_path / "out.jsonl"))
+    require_one_author_between_marks(read_lines(tmp_path / "out.jsonl"), brief[0])  # on the paired engine
     (tmp_path / "team.py").write_text(TEAM)
     printed = succeed(sys.executable, tmp_path / "team.py", brief[0].name, brief[1].name, f"{GAMES}:Parity", tmp_path)
     assert (

@@ -1,6 +1,7 @@
 """Functions as tools, in each format of calls."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -10,6 +11,7 @@ from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.tasks.environments.environment import load_environment
 from tandem_rlvr.tasks.math import task as math
 from tests.support import games
+from tests.support.episodes import examples_in
 from tests.support.games import play
 
 TOOLS = f"{CHECKOUT}/tests/support/games.py:tools"
@@ -25,7 +27,7 @@ BARE_TEMPLATE = """{% for t in tools or [] %}{{ t | tojson }}{% endfor %}{% for 
 {{ c.function.arguments | tojson }}}{% endfor %}<|im_end|>{% endfor %}<|im_start|>assistant"""
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
@@ -151,3 +153,12 @@ def test_methods_as_tools_share_their_instance(qwen_like, tmp_path):
 def test_python_runs_in_the_sandbox(qwen_like, code, told):
     (response,) = play(load_environment("python"), qwen_like, [call("python", code=code), ANSWER], SUM)
     assert told in observations(response) and response.grade.correct
+
+
+def test_the_examples_in_the_docs_work(qwen_like, tmp_path):
+    (file := tmp_path / "docs.py").write_text("\n".join(examples_in("ENVIRONMENTS.md")))
+    (response,) = play(load_environment(f"{file}:tools"), qwen_like, [call("choose", n=5, k=2), ANSWER], SUM)
+    assert "\n10\n" in observations(response)
+    problem = replace(SUM, columns={"balances": {"Ada": 5}})
+    (response,) = play(load_environment(f"{file}:Ledger"), qwen_like, [call("balance", name="Ada"), ANSWER], problem)
+    assert "\n5\n" in observations(response) and not load_environment(f"{file}:Board").tools

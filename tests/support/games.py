@@ -37,6 +37,10 @@ class Parity:
         return self.ask(), reward, self.turns == 3
 
 
+class Marked(Parity):
+    action_marks = ("a", "?")
+
+
 class FailsOnSome(Parity):
     """Raises in the groups of one problem, once the launch's check is over."""
 
