@@ -1,5 +1,6 @@
 """Training and evaluation in an environment, on real verl and vLLM."""
 
+import signal
 import sys
 from types import SimpleNamespace
 
@@ -165,6 +166,16 @@ def test_a_run_whose_episodes_end_in_one_turn_is_stopped(brief, tmp_path):
     variables = in_game(tmp_path, brief, MAX_TURNS=1, TOTAL_STEPS=3)
     result = run("bash", "train/tandem_grpo.sh", *FLOAT32, "tandem.team.max_steps_without_junior=2", **variables)
     assert result.returncode and "No rollout has had both authors for 2 steps" in result.stdout + result.stderr
+
+
+@pytest.mark.full
+def test_ctrl_c_closes_every_instance(brief, tmp_path):
+    (held := tmp_path / "held").mkdir()
+    with Launch(in_game(tmp_path, brief, "HoldsFiles", HELD=held)) as launch:
+        launch.wait_until(lambda: launch.run.log_file.exists() and len(list(held.iterdir())) == 24)
+        launch.launcher.send_signal(signal.SIGINT)
+        ending = launch.ending(60)
+    assert (ending.status, ending.survivors, list(held.iterdir())) == (130, [], [])
 
 
 @pytest.mark.full

@@ -1,10 +1,12 @@
 """Environments and tools for tests, and a scripted player."""
 
 import asyncio
+import os
 import random
 import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from tandem_rlvr import MalformedCall
@@ -52,6 +54,22 @@ class FailsOnSome(Parity):
         if self.fails:
             raise KeyError("no such move")
         return super().step(text)
+
+
+class HoldsFiles(Parity):
+    """Has a file in the folder HELD for as long as it is open, and is slow once the launch's check is over."""
+
+    def reset(self, problem, seed):
+        self.file, self.seconds = Path(os.environ["HELD"], str(id(self))), 2 * (seed > 100)
+        self.file.write_text(str(self.seconds))
+        return super().reset(problem, seed)
+
+    def step(self, text):
+        time.sleep(self.seconds)
+        return super().step(text)
+
+    def close(self):
+        self.file.unlink()
 
 
 def add(a: int, b: int = 1) -> int:

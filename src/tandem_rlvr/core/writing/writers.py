@@ -10,7 +10,7 @@ from tandem_rlvr.core.seeds import derive_seed, request_seed, turn_seed
 from tandem_rlvr.core.writing.generation import Engine, Request, Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.rollout import Rollout, Writer
-from tandem_rlvr.core.writing.schedules import ONLY_TURN, Baton, ChatTurn, Schedule
+from tandem_rlvr.core.writing.schedules import ONLY_TURN, WHOLE_TURNS, Baton, ChatTurn, Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 
 # Keys of a request's extra_args. Each holds a baton.
@@ -41,7 +41,7 @@ class Alone:
 
     @asynccontextmanager
     async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
-        async with self.engines.reserve(prompt_ids, max_tokens, wait_for_room=True, on=self.replica) as engine:
+        async with self.engines.reserve(prompt_ids, max_tokens, wait_for_room=False, on=self.replica) as engine:
             yield replace(self, engines=Replicas([engine]))
 
     async def score(self, prompt_ids: list[int], token_ids: list[int], seed: int) -> list[float]:
@@ -61,7 +61,7 @@ class PairedJunior:
 
     @asynccontextmanager
     async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
-        async with self.engines.reserve(prompt_ids, max_tokens, wait_for_room=True) as engine:
+        async with self.engines.reserve(prompt_ids, max_tokens, wait_for_room=False) as engine:
             yield replace(self, engines=Replicas([engine]))
 
     async def score(self, prompt_ids: list[int], token_ids: list[int], seed: int) -> list[float]:
@@ -96,9 +96,11 @@ class Relay:
 
     @asynccontextmanager
     async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
+        # Under whole turns an evicted chat is recomputed only once a turn, which is better than waiting for others.
+        waits = self.schedule.name != WHOLE_TURNS
         async with (
-            self.seniors.reserve(prompt_ids, max_tokens, wait_for_room=True) as senior,
-            self.juniors.reserve(prompt_ids, max_tokens, wait_for_room=True) as junior,
+            self.seniors.reserve(prompt_ids, max_tokens, wait_for_room=waits) as senior,
+            self.juniors.reserve(prompt_ids, max_tokens, wait_for_room=waits) as junior,
         ):
             yield replace(self, seniors=Replicas([senior]), juniors=Replicas([junior]))
 
@@ -151,7 +153,7 @@ class Paired:
 
     @asynccontextmanager
     async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
-        async with self.engines.reserve(prompt_ids, max_tokens, wait_for_room=True) as engine:
+        async with self.engines.reserve(prompt_ids, max_tokens, wait_for_room=False) as engine:
             yield replace(self, engines=Replicas([engine]))
 
 

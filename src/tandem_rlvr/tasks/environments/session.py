@@ -5,6 +5,7 @@ import inspect
 import json
 import math
 import numbers
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from tandem_rlvr.tasks.environments.openenv import OpenEnv
 from tandem_rlvr.tasks.environments.own_thread import OwnThread
 
 MOST_OPENING_CHARACTERS = 1 << 22
+CLOSING_SECONDS = 10  # that a process which is about to end gives its sessions
+_open: dict["Session", asyncio.Task[Any]] = {}  # this process's sessions, each with the task that it serves
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,9 @@ class Session:
 @asynccontextmanager
 async def session_for(environment: Environment, problem: Problem, seed: int) -> AsyncIterator[Session]:
     """Make an instance and reset it. It is closed however the block ends."""
-    session = Session(environment, problem)
+    session, task = Session(environment, problem), asyncio.current_task()
+    assert task
+    _open[session] = task
     try:
         await session.begin(seed)
         yield session
@@ -140,7 +145,19 @@ async def session_for(environment: Environment, problem: Problem, seed: int) -> 
         with suppress(TandemError):  # The first fault is the one to report.
             await session.close()
         raise
-    await session.close()
+    else:
+        await session.close()
+    finally:
+        del _open[session]
+
+
+def close_open_sessions() -> None:
+    """Cancel all rollouts that are in an environment, from another thread, and wait a while for them to close."""
+    for task in list(_open.values()):
+        task.get_loop().call_soon_threadsafe(task.cancel)
+    deadline = time.monotonic() + CLOSING_SECONDS
+    while _open and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def _encodable(text: str) -> str:

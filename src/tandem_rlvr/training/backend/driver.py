@@ -11,6 +11,7 @@ from typing import Any
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.stack import fork_server
+from tandem_rlvr.tasks.environments.session import close_open_sessions
 from tandem_rlvr.training.backend.job import Job
 from tandem_rlvr.training.config.for_verl import require_verl_accepts, verl_config
 from tandem_rlvr.training.config.trees import typed
@@ -48,7 +49,7 @@ def _train(launcher: LauncherLink, make_trainer: Callable[..., Any] | None) -> N
         for module in WORKERS_MODULES:
             import_module(module)
         fork_server.start(launcher.scratch)  # before a user's files load, as those may start threads
-    job = Job.of(launcher.run)
+    job, launcher.before_exit = Job.of(launcher.run), close_open_sessions
     config = verl_config(job.settings, job.run, job.model_folders)
     require_verl_accepts(config)
     cluster.connect(job.settings, config, job.run, launcher.scratch, launcher.say)

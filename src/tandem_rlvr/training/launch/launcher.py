@@ -20,6 +20,7 @@ from tandem_rlvr.models.model import Model
 from tandem_rlvr.runs.folder import FORMAT_VERSION, RunFolder
 from tandem_rlvr.sampling.recipe import DEFAULT_EVALUATIONS
 from tandem_rlvr.stack import versions
+from tandem_rlvr.tasks.environments.session import CLOSING_SECONDS
 from tandem_rlvr.tasks.task import grading_rules
 from tandem_rlvr.training.config.for_verl import further_config, require_verl_accepts, verl_config
 from tandem_rlvr.training.launch import building, data, fit, forecast, processes, resume, supervisor, tracking
@@ -100,7 +101,7 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
         print(f"{f'Resuming after step {done}' if done else 'Starting'}; the first step is a few minutes away.")
         variables = processes.driver_variables(settings, run, plan.gpus) | tracking.wandb_variables(wandb_mode, run)
         with nullcontext() if rows else time_limit.refusing_endless_requeues(run):  # rows are progress too
-            supervisor.run_driver(driver, run, variables, lock)
+            supervisor.run_driver(driver, run, variables, lock, CLOSING_SECONDS if plan.environment else 0)
     return run
 
 

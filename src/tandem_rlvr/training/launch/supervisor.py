@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,11 @@ FAILURE = "error: "  # opens the driver's last message when it fails
 NEARLY_FULL_BYTES = 1 << 20
 
 
-def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int) -> None:
+def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int, grace_seconds: float = 0) -> None:
     """Run the driver to its end.
 
-    Its messages go to the terminal, and all that it or its children print goes to the log.
+    Its messages go to the terminal, and all that it or its children print goes to the log. If the launcher is
+    stopped, the driver has `grace_seconds` to end by itself.
     """
     # Not TMPDIR, which may be long: Ray's socket paths must stay under 108 bytes.
     scratch = Path(tempfile.mkdtemp(prefix="tandem-", dir=os.environ.get("RAY_TMPDIR", "/tmp")))
@@ -51,7 +53,12 @@ def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int
                     print(line, end="", flush=True)
         status = driver.wait()
     finally:
-        end_session(driver.pid, scratch)
+        try:
+            if grace_seconds:
+                with suppress(subprocess.TimeoutExpired):
+                    driver.communicate(timeout=grace_seconds)  # This closes its standard input.
+        finally:
+            end_session(driver.pid, scratch)
     if status:
         cause = failure.removeprefix(FAILURE).strip() or f"The trainer's process {_how_it_ended(status, run)}"
         raise TandemError(f"{cause}\nThe run has stopped. Its full log is {run.log_file}")
@@ -117,6 +124,7 @@ class LauncherLink:
         self._messages = int(sys.argv[3])
         os.set_inheritable(self._messages, False)
         self._exiting = threading.Lock()
+        self.before_exit: Callable[[], None] = lambda: None
         threading.Thread(target=self._follow_launcher, daemon=True).start()
 
     def say(self, message: str) -> None:
@@ -129,6 +137,7 @@ class LauncherLink:
         """
         with self._exiting:
             try:
+                self.before_exit()
                 if failure:
                     self.say(FAILURE + full_disks(self.run.path, self.scratch, shared_memory.FOLDER) + failure)
             finally:
