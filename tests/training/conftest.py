@@ -40,7 +40,7 @@ def start(tiny, tmp_path, monkeypatch):
         for name, value in tiny_settings(tmp_path, tiny, **changes).items():
             monkeypatch.setenv(name, str(value))
         given = {}
-        monkeypatch.setattr(supervisor, "run_driver", lambda module, run, variables, lock: given.update(variables))
+        monkeypatch.setattr(supervisor, "run_driver", lambda module, run, variables, *others: given.update(variables))
         return launcher.train(str(arm), overrides), given
 
     return start
