@@ -34,8 +34,10 @@ def brief(tmp_path_factory):
     models = [tiny_model(folder / name, seed) for seed, name in enumerate(("senior", "junior"), 1)]
     for model in models:
         weights = load_file(file := model.folder / "model.safetensors")
-        weights["model.embed_tokens.weight"][:, 0] = 3  # Every hidden state then leans the same way.
-        weights["lm_head.weight"][model.tokenizer.eos_token_id, 0] = 0.45
+        weights["model.embed_tokens.weight"][:, 0] = 30  # Every hidden state then leans the same way.
+        weights["lm_head.weight"] *= 0.4
+        weights["lm_head.weight"][:, 0] = 0
+        weights["lm_head.weight"][model.tokenizer.eos_token_id, 0] = 0.21
         save_file(weights, file, {"format": "pt"})
     return models
 

@@ -13,14 +13,11 @@ from tandem_rlvr.core.files import read_json
 from tandem_rlvr.data.reading.parquet import write_parquet
 from tandem_rlvr.recipes.miniature import task
 from tandem_rlvr.runs.folder import RunFolder
-from tests.report.conftest import open_page
 from tests.support import renamed, tango_reference
 from tests.support.commands import BIN, succeed, write_lines
 from tests.support.launches import Launch
 from tests.support.training import probe, train
 
-__all__ = ["open_page"]
-pytestmark = pytest.mark.stack
 TURNS, RATES, ALPHA, KL, ENTROPY = "vggvg", (3e-4, 1e-4), 0.6, 0.05, 0.02
 STEPS = len(TURNS)
 TERMS = (f"recipe.alpha={ALPHA}", f"actor_rollout_ref.actor.entropy_coeff={ENTROPY}")  # large enough to show
