@@ -6,6 +6,11 @@ from pathlib import Path
 from tandem_rlvr.core.files import require_no_input
 from tandem_rlvr.evaluation.flags import count, positive
 
+UNEQUAL_PAIRS = {
+    "cpu": ("HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "gpu": ("Qwen/Qwen3-4B", "Qwen/Qwen3-1.7B"),
+}
+
 
 def main(words: list[str]) -> None:
     command = argparse.ArgumentParser(prog="tandem bench", description="Time each case beside its baseline.")
@@ -14,8 +19,11 @@ def main(words: list[str]) -> None:
     rollout.add_argument("--model", help="default: this hardware's base model")
     rollout.add_argument("--rollouts", type=positive, default=32)
     rollout.add_argument("--tokens", type=positive, default=256)
-    parts = ["engines", "turns"]
-    rollout.add_argument("--parts", nargs="+", choices=parts, default=parts, help="default: both")
+    rollout.add_argument("--unequal", nargs=2, metavar=("SENIOR", "JUNIOR"), help="default: a pair for this hardware")
+    parts = ["engines", "turns", "unequal"]
+    rollout.add_argument(
+        "--parts", nargs="+", choices=parts, help="default: all, but with --model alone no unequal pair"
+    )
     rollout.set_defaults(run=_rollout)
     step = kinds.add_parser("step", help="a training step of the cpu profile against the control's and stock verl's")
     recipes = ["tandem_grpo", "long_responses", "coverrl", "stv", "tango"]
@@ -43,10 +51,14 @@ def main(words: list[str]) -> None:
 def _rollout(arguments: argparse.Namespace) -> None:
     from benchmarks.rollout import bench_rollout
     from tandem_rlvr.models.model import Model, base_model
+    from tandem_rlvr.stack.hardware import device
 
     model = Model.find(arguments.model or base_model())
-    require_no_input(arguments.out, [model.folder])
-    bench_rollout(model, arguments.rollouts, arguments.tokens, arguments.repeats, arguments.out, arguments.parts)
+    parts = arguments.parts or ["engines", "turns", *(["unequal"] if arguments.unequal or not arguments.model else [])]
+    names = (arguments.unequal or UNEQUAL_PAIRS[device()]) if "unequal" in parts else ()
+    unequal = [Model.find(name) for name in names]
+    require_no_input(arguments.out, [each.folder for each in (model, *unequal)])
+    bench_rollout(model, unequal, arguments.rollouts, arguments.tokens, arguments.repeats, arguments.out, parts)
 
 
 def _step(arguments: argparse.Namespace) -> None:

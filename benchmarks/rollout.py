@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,8 +36,24 @@ LONG_ROLLOUTS, LONG_TEXT = 16, 3009
 GPU_SHARE = 0.25  # three engines may share a GPU
 
 
-def bench_rollout(model: Model, rollouts: int, tokens: int, repeats: int, out: Path, parts: Sequence[str]) -> None:
-    asyncio.run(_bench(model, rollouts, tokens, repeats, out, parts))
+@dataclass
+class Timings:
+    seconds: dict[str, list[float]] = field(default_factory=dict)  # of each round, by case
+    comparisons: dict[str, tuple[str, str]] = field(default_factory=dict)  # each ratio's case and baseline
+    work: dict[str, Any] = field(default_factory=dict)
+
+
+def bench_rollout(
+    model: Model, unequal: Sequence[Model], rollouts: int, tokens: int, repeats: int, out: Path, parts: Sequence[str]
+) -> None:
+    """Time the parts that are asked for. `unequal` is a senior and a smaller junior, or empty to leave them out."""
+    timings = Timings()
+    if unequal:
+        asyncio.run(_bench_unequal(timings, unequal[0], unequal[1], rollouts, tokens, repeats, out))
+    if {"engines", "turns"} & set(parts):
+        asyncio.run(_bench(timings, model, rollouts, tokens, repeats, out, parts))
+    about = {"model": model.name, "unequal": [each.name for each in unequal], "rollouts": rollouts, "tokens": tokens}
+    write_summary(out, timings.seconds, timings.comparisons, about | {"work": timings.work})
 
 
 def _diary(model: Model, hours: int, days: int) -> list[int]:
@@ -53,7 +69,26 @@ async def _timed(writer: Writer, prompts: list[list[int]], tokens: int) -> tuple
     return time.perf_counter() - began, written
 
 
-async def _bench(model: Model, rollouts: int, tokens: int, repeats: int, out: Path, parts: Sequence[str]) -> None:
+async def _bench_unequal(
+    timings: Timings, senior: Model, junior: Model, rollouts: int, tokens: int, repeats: int, out: Path
+) -> None:
+    prompts = [_diary(senior, hours, days=2) for hours in range(2, rollouts + 2)]
+    with LocalEngines(out.with_suffix(".log"), tokens + 256, GPU_SHARE, single_gpu=True) as engines:
+        writers: dict[str, Writer] = {
+            "word": await engines.team(senior, junior, Schedule("word"), "paired"),
+            "solo": Alone(Replicas([await engines.start(senior)])),
+        }
+        for writer in writers.values():
+            await _timed(writer, prompts, min(tokens, 40))  # a warm-up
+        seconds, work = await _after_prompts(writers, engines, prompts, tokens, repeats)
+    timings.seconds |= {f"{case}_unequal": rounds for case, rounds in seconds.items()}
+    timings.work["word_unequal"] = work["word"]
+    timings.comparisons["word_unequal_greedy"] = ("word_unequal", "solo_unequal")
+
+
+async def _bench(
+    timings: Timings, model: Model, rollouts: int, tokens: int, repeats: int, out: Path, parts: Sequence[str]
+) -> None:
     prompts = [_diary(model, hours, days=2) for hours in range(2, rollouts + 2)]
     seconds, comparisons, work = dict[str, list[float]](), dict[str, tuple[str, str]](), dict[str, Any]()
     with LocalEngines(out.with_suffix(".log"), max(tokens, LONG_TEXT) + 256, GPU_SHARE) as engines:
@@ -77,9 +112,9 @@ async def _bench(model: Model, rollouts: int, tokens: int, repeats: int, out: Pa
             for name in teams:  # The ratio without a suffix is that of an environment's default schedule and engine.
                 ratio = f"four_turns_vs_one_{name}".removesuffix("_paired")
                 comparisons[ratio] = (f"{name}_{TURNS}_turns", f"{name}_1_turn")
-    write_summary(
-        out, seconds, comparisons, {"model": model.name, "rollouts": rollouts, "tokens": tokens, "work": work}
-    )
+    timings.seconds |= seconds
+    timings.comparisons |= comparisons
+    timings.work |= work
 
 
 async def _writers(model: Model, engines: LocalEngines) -> dict[str, Writer]:

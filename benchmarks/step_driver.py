@@ -16,7 +16,7 @@ from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired
 from tandem_rlvr.training.backend import driver
-from tandem_rlvr.training.backend.run_engines import frozen_options, start_frozen
+from tandem_rlvr.training.backend.frozen_engines import frozen_options, start_frozen
 from tandem_rlvr.training.backend.servers import RemoteEngine, result_of
 from tandem_rlvr.training.backend.worker.fsdp_engine import ATTEND_PER_SEQUENCE, SHARE_PREFIXES
 
@@ -54,7 +54,7 @@ class BenchTrainer(StepTimer):
 
     def _writers(self) -> dict[str, Any]:
         options = frozen_options(self.settings, self.engines.model_folders)
-        actor, started = start_frozen([replace(options, second_model=options.model)], gpus=0)
+        actor, started = start_frozen([replace(options, second_model=options.model)])
         result_of("pair", started)
         word = Paired(Replicas([RemoteEngine("pair", actor)]), Schedule("word"), Vocabulary(self.model.tokenizer))
         return (

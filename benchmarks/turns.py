@@ -56,7 +56,7 @@ class WithoutTurnEnds(Model):
     """A model for which every token may end a turn, so that no end-of-turn token is put after one."""
 
     @property
-    def end_of_text_ids(self) -> Any:  # type: ignore[override]
+    def end_of_text_ids(self) -> Any:
         return AnyToken({self.tokenizer.eos_token_id})
 
 

@@ -1,7 +1,8 @@
 # Tandem against GRPO in an environment: the miniature's sums, with each change behind a lookup. docs/RESULTS.md has
 # the outcome.
 #
-# The settings are those of miniature.yaml, with a longer budget for the observations. Seed 0 was the pilot.
+# The settings are those of miniature.yaml, with a longer budget for the observations. It has 20 steps, after which
+# both arms had levelled off on the pilot's seed, 0.
 #
 # Predicted before any of these seeds was trained:
 # 1. Both arms gain alone, and GRPO gains at least as much as tandem, since the shorthand is the more accurate notation.
@@ -26,7 +27,7 @@ train:
   POLICY_MODEL: "{out}/models/lookup_senior"
   TRAIN_FILES: "{out}/data/train.jsonl"
   VAL_FILES: "{out}/data/validation.jsonl"
-  TOTAL_STEPS: 30
+  TOTAL_STEPS: 20
   TRAIN_BATCH: 16
   MINI_BATCH: 8
   ROLLOUT_N: 8
@@ -34,7 +35,7 @@ train:
   MAX_PROMPT: 8
   MAX_RESPONSE: 40
   PPO_MAX_TOKEN: 2048
-  SAVE_FREQ: 10
+  SAVE_FREQ: 20
   TEST_FREQ: 0
 
 evaluate:

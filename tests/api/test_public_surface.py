@@ -58,7 +58,7 @@ SIGNATURES = {
     "Vote.agreements": "(self, responses)",
 }
 READ_ONLY = ("Grade", "Problem", "Response", "Settings", "Sample", "TandemError", "Turn")
-VALUES_AND_TYPES = ("BENCHMARK_COLUMN", "MATH_INSTRUCTION", "Built", "Messages")
+VALUES_AND_TYPES = ("BENCHMARK_COLUMN", "MATH_INSTRUCTION", "Built", "MalformedCall", "Messages", "OpenEnv")
 
 
 def test_names_and_signatures_are_pinned_and_documented():

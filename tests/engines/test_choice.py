@@ -11,10 +11,11 @@ from tests.support.commands import fake_gpus
     ("schedule", "obstacle", "one_gpu", "engine"),
     [
         ("paragraph", None, False, "paired"),
-        ("paragraph", "they differ in width", False, "relay"),
+        ("paragraph", "one has experts", False, "relay"),
         ("paragraph", None, True, "paired"),
+        ("paragraph", "one has experts", True, "relay"),
         ("word", None, False, "paired"),
-        ("word", "they differ in width", False, "relay"),
+        ("word", "one has experts", False, "relay"),
     ],
 )
 def test_auto_follows_schedule_pair_and_hardware(schedule, obstacle, one_gpu, engine):
@@ -24,9 +25,7 @@ def test_auto_follows_schedule_pair_and_hardware(schedule, obstacle, one_gpu, en
 @pytest.mark.parametrize(
     ("asked", "obstacle", "one_gpu", "message"),
     [
-        ("paired", "they differ in width", False, "differ in width. Use the relay"),
-        ("auto", "they differ in width", True, "relay needs two GPUs"),
-        ("relay", None, True, "one GPU needs the paired engine"),
+        ("paired", "one has experts", False, "has experts. Use the relay"),
         ("fast", None, False, "Unknown engine"),
     ],
 )
@@ -39,3 +38,4 @@ def test_what_cannot_run_is_refused(asked, obstacle, one_gpu, message):
 def test_no_gpu_gets_flashinfers_attention(tmp_path, monkeypatch, capability, backend):
     fake_gpus(tmp_path, monkeypatch, 80, capability=capability)
     assert extension_arguments("gpu").get("attention_backend") == backend
+    assert extension_arguments("gpu")["gdn_prefill_backend"] == "triton"

@@ -107,7 +107,7 @@ def test_a_junior_that_is_sent_text_gets_the_chat_so_far_and_its_turn_is_closed_
             return Reply("ab"[len(self.chats) - 1], True)
 
     junior, never_the_senior = Junior(), Schedule("turn", senior_probability=0)
-    relay = TextRelay(Replicas([junior]), junior, never_the_senior, Vocabulary(smol.tokenizer), smol.text, {})
+    relay = TextRelay(Replicas([junior]), junior, never_the_senior, Vocabulary(smol.tokenizer), smol.text)
     relay.model = smol
     (response,) = asyncio.run(playing(answering(lambda text: ("seen", 1, text == "b"))[0], relay))
     assert junior.chats == [["Go."], ["Go.", "a", "seen"]]

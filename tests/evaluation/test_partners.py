@@ -9,7 +9,7 @@ import pytest
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.core.writing.schedules import ChatTurn, Schedule
 from tandem_rlvr.core.writing.text_relay import Reply, TextRelay
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.evaluation.partners.endpoint import Endpoint
@@ -78,9 +78,8 @@ def test_a_key_in_a_url_is_refused_without_being_shown(name):
 
 def relay(junior, script, max_tokens=20):
     vocabulary = SimpleNamespace(text=VOCABULARY.text, ids=lambda text: ids(*text))
-    chats = {(1,): CHAT}
-    writer = TextRelay(Replicas([Scripted(ids(*script))]), junior, Schedule(), vocabulary, Pieces().decode, chats)
-    rollout = asyncio.run(writer.write([1], Sampling(1, max_tokens=max_tokens), 0))
+    writer = TextRelay(Replicas([Scripted(ids(*script))]), junior, Schedule(), vocabulary, Pieces().decode)
+    rollout = asyncio.run(writer.write([1], Sampling(1, max_tokens=max_tokens), 0, ChatTurn(messages=CHAT)))
     return Pieces().decode(rollout.token_ids), "".join(map(str, rollout.senior_mask)), rollout.finish_reason
 
 

@@ -6,72 +6,98 @@ import shutil
 
 import pytest
 import torch
-from transformers import AutoConfig
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.writing.generation import Sampling
-from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.writers import Alone
-from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models import oracle
-from tandem_rlvr.models.families import FAMILIES, ROTARY_SCALINGS, require_tested_family
-from tandem_rlvr.models.model import Model
-from tandem_rlvr.models.shapes import Shape
+from tandem_rlvr.models.families import FAMILIES, ROTARY_SCALINGS, is_for_vision, require_tested_family
+from tandem_rlvr.models.model import Model, config_class
+from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.models.tiny import tiny_model
-from tandem_rlvr.studies.smoke.agreement import check_scores
+from tandem_rlvr.studies.smoke.families import check_alone, check_pair, unequal_junior
 from tandem_rlvr.training.launch import launcher
+from tests.support.published import PUBLISHED, published_model
 from tests.support.training import tiny_settings
 
 STRETCHED = {"factor": 4.0, "original_max_position_embeddings": 1024}
-ADMITTED = [
+SCALED = [
     ("llama", {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **STRETCHED}),
     ("llama", {"rope_type": "linear", "factor": 4.0}),
     ("qwen2", {"rope_type": "default"}),
     ("qwen3", {"rope_type": "yarn", **STRETCHED}),
 ]
-SEQUENCES = [[1, 2, 3, 4, 5], [1, 2, 3, 6], [7, 2, 3]]
+ADMITTED = [*SCALED, *((family, None) for family in ("qwen3_moe", "qwen3_5", "gemma3_text", "gemma3", "smollm3"))]
+SHARED = list(range(1, 16))  # longer than the tiny Gemma's window
+SEQUENCES = [[*SHARED, 4, 5], [*SHARED, 6], [7, 2, 3], [*SHARED[:9], 30, 31, 32, 33, 34, 35]]
 
 
-@pytest.fixture(scope="module", params=ADMITTED, ids=lambda kind: f"{kind[0]}-{kind[1]['rope_type']}")
+@pytest.fixture(
+    scope="module", params=ADMITTED, ids=lambda kind: f"{kind[0]}-{(kind[1] or {}).get('rope_type', 'own')}"
+)
 def model(request, tmp_path_factory):
     family, rotary = request.param
-    return tiny_model(tmp_path_factory.mktemp(family), 1, family, rope_parameters=rotary | {"rope_theta": 1e4})
+    changes = {"rope_parameters": rotary | {"rope_theta": 1e4}} if rotary else {}
+    return tiny_model(tmp_path_factory.mktemp(family), 1, family, **changes)
 
 
 def test_all_that_is_admitted_is_among_the_cases():
     assert {family for family, _ in ADMITTED} == set(FAMILIES)
-    assert {rotary["rope_type"] for _, rotary in ADMITTED} == set(ROTARY_SCALINGS)
+    assert {rotary["rope_type"] for _, rotary in SCALED} == set(ROTARY_SCALINGS)
 
 
-@pytest.mark.stack
-@pytest.mark.parametrize("width", [1, 2], ids=["each by itself", "as a tree"])
-def test_packing_leaks_nothing_and_the_parameters_are_counted(model, width):
+@pytest.mark.parametrize("width", [1, 100], ids=["each by itself", "as a tree"])
+def test_packing_leaks_nothing(model, width):
     from tandem_rlvr.training.backend.worker import packed_attention
 
     require_tested_family(model)
+    if Shape.of(model).linear:
+        return  # verl packs it, and tests/training/test_real_families.py checks that.
     network = oracle.load(model)
-    assert Shape.of(model).parameters == pytest.approx(network.num_parameters(), rel=0.01)
     expected = torch.cat([network(torch.tensor([sequence])).logits for sequence in SEQUENCES], dim=1)
     inputs = {
         "input_ids": torch.tensor([[token for sequence in SEQUENCES for token in sequence]]),
         "position_ids": torch.cat([torch.arange(len(sequence)) for sequence in SEQUENCES])[None],
     }
     inputs |= packed_attention.laid_out(inputs, list(map(len, SEQUENCES)), width)
-    network.config._attn_implementation = packed_attention.NAME
+    assert isinstance(inputs["layout"], list) == (width == 1)
+    network.config.get_text_config()._attn_implementation = packed_attention.NAME
     torch.testing.assert_close(network(**inputs, use_cache=False).logits, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_configs_parameters_are_counted(name, tmp_path):
+    require_tested_family(model := published_model(tmp_path, name))
+    shape, config = Shape.of(model), config_class(model.config["model_type"]).from_pretrained(model.folder)
+    with torch.device("meta"):
+        network = (AutoModelForImageTextToText if shape.vision_parameters else AutoModelForCausalLM).from_config(config)
+    vision = sum(weight.numel() for key, weight in network.named_parameters() if is_for_vision(key))
+    assert shape.parameters == pytest.approx(network.num_parameters() - vision, rel=0.001)
+    assert shape.vision_parameters == pytest.approx(vision, rel=0.02)
+    assert shape == DEFAULT_SHAPES.get(name, shape)
+
+
+def test_the_sizes_that_vllm_and_the_models_cards_give(tmp_path):
+    assert Shape.of(published_model(tmp_path, "Qwen/Qwen3-30B-A3B")).active_parameters == pytest.approx(3.3e9, rel=0.02)
+    assert [DEFAULT_SHAPES[f"Qwen/Qwen3.5-{size}"].cache_block for size in ("4B", "2B")] == [528, 544]
 
 
 @pytest.mark.full
 def test_the_engine_computes_what_transformers_does(model, tmp_path):
-    async def sampled():
-        with LocalEngines(tmp_path / "log", 256, gpu_share=0.1, overrides={"dtype": "float32"}) as engines:
-            writer = Alone(Replicas([await engines.start(model)]))
-            sampling = Sampling(1.0, max_tokens=40)
-            return await asyncio.gather(*(writer.write([seed, 5, 9] * 40, sampling, seed) for seed in range(8)))
+    dtype = "bfloat16" if Shape.of(model).linear else "float32"  # vLLM's linear attention takes no float32.
+    assert "match Transformers" in asyncio.run(check_alone(model, dtype, tmp_path))
 
-    rollouts = asyncio.run(sampled())
-    scores = [rollout.logprobs for rollout in rollouts]
-    assert "match" in check_scores(rollouts, scores, model, "float32", len(model.tokenizer))
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        pytest.param("gemma3", "smollm3", marks=pytest.mark.stack),
+        pytest.param("smollm3", "qwen2", marks=pytest.mark.full),
+        pytest.param("qwen3", "llama", marks=pytest.mark.full),
+    ],
+)
+def test_an_unequal_pair_computes_what_transformers_does(first, second, tmp_path):
+    senior, junior = tiny_model(tmp_path / "senior", 1, first), unequal_junior(tmp_path / "junior", second)
+    assert "agree with Transformers" in asyncio.run(check_pair(senior, junior, "float32", tmp_path))
 
 
 def with_config(tiny, folder, config):
@@ -80,9 +106,9 @@ def with_config(tiny, folder, config):
     return Model.find(str(folder))
 
 
-@pytest.mark.parametrize("family", ["qwen3_next", "qwen3_moe", "lfm2", "granitemoehybrid", "olmo3", "gpt_oss"])
+@pytest.mark.parametrize("family", ["qwen3_next", "qwen3_5_moe", "lfm2", "granitemoehybrid", "olmo3", "gpt_oss"])
 def test_another_family_is_refused_by_name(family, tiny, tmp_path):
-    model = with_config(tiny, tmp_path / "model", AutoConfig.for_model(family).to_dict())
+    model = with_config(tiny, tmp_path / "model", config_class(family)().to_dict())
     with pytest.raises(TandemError, match=f"no test covers its family, {family}"):
         require_tested_family(model)
 
@@ -92,6 +118,7 @@ def test_another_family_is_refused_by_name(family, tiny, tmp_path):
     [
         ("POLICY_MODEL", {"layer_types": ["sliding_attention", "full_attention"]}, "layers of sliding_attention"),
         ("JUNIOR_MODEL", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "rotary scaling, dynamic"),
+        ("JUNIOR_MODEL", {"use_sliding_window": True}, "its config sets use_sliding_window"),
     ],
 )
 def test_a_dry_run_refuses_an_untested_variant(role, change, cause, tiny, tmp_path, monkeypatch):

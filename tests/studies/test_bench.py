@@ -50,10 +50,11 @@ def test_the_rollout_benchmark_keeps_its_long_texts_cached_in_every_round(tmp_pa
     weights = load_file(file := tmp_path / "endless/model.safetensors")
     weights["lm_head.weight"][endless.tokenizer.eos_token_id] = 0
     save_file(weights, file, {"format": "pt"})
-    sizes = ["--rollouts", 4, "--tokens", 64, "--repeats", 2]
+    sizes = ["--rollouts", 4, "--tokens", 64, "--repeats", 2, "--unequal", endless.name, endless.name]
     succeed(BIN / "tandem", "bench", "rollout", "--model", endless.name, *sizes, "--out", tmp_path / "out.json")
     found = read_json(tmp_path / "out.json")
     assert {"word_greedy", "paragraph_greedy", "word_long_context", "word_3000_vs_300"} <= found["ratios"].keys()
+    assert {"four_turns_vs_one", "word_unequal_greedy"} <= found["ratios"].keys()
     assert {len(rounds) for rounds in found["seconds"].values()} == {2}
     assert found["seconds"]["paragraph"] == found["seconds"]["paragraph_paired"]
     assert all(1 <= found["work"][case]["attended_vs_solo"] <= 1.1 for case in ("word", "paragraph"))

@@ -74,7 +74,7 @@ def senior_server(config):
 
 
 def training(arm, variables):
-    from tandem_rlvr.training.backend.run_engines import frozen_options
+    from tandem_rlvr.training.backend.frozen_engines import frozen_options
     from tandem_rlvr.training.backend.servers import FrozenServer
 
     with patch.dict(os.environ, variables), patch.object(supervisor, "run_driver") as run_driver:

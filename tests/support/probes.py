@@ -130,7 +130,7 @@ class Probe(Trainer):
         in_worker(senior, lambda worker: worker.sharpening.remove())
 
         in_worker(junior, _sharpen)
-        self.junior_check = JuniorCheck(self.settings, "junior", print)
+        self.junior_check = JuniorCheck(self.settings, "junior", {}, print)
         with self.fault("junior_wrong"):
             self.one_step()
         in_worker(junior, lambda worker: worker.sharpening.remove())

@@ -14,7 +14,7 @@ from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.tiny import PADDING_IDS, tiny_model
 from tandem_rlvr.sampling.loading import find_recipe
-from tandem_rlvr.training.backend.run_engines import frozen_options
+from tandem_rlvr.training.backend.frozen_engines import frozen_options
 from tandem_rlvr.training.progress.recorder import Recorder
 from tests.support.commands import read_lines
 from tests.support.models import thinker

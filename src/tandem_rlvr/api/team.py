@@ -69,9 +69,7 @@ class Team:
         schedule = schedule or Schedule(WHOLE_TURNS if self._environment else Schedule.name)
         self._junior = Target.find(os.fspath(junior)).model if junior else None
         models = [self._target.model, *filter(None, [self._junior])]
-        self._context = min(
-            context_tokens, *(each.config.get("max_position_embeddings", context_tokens) for each in models)
-        )
+        self._context = min(context_tokens, *(each.context_tokens for each in models))
         engines, judge = LocalEngines(Path(log), self._context), reward_of(self._target.run)
         self._pairing = None
         if self._junior:

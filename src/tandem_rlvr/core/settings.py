@@ -88,6 +88,7 @@ class Tandem(Section):
     most_held_out: PositiveInt
     export_dtype: Literal["float32", "bfloat16"]
     check_fit: bool
+    share_gpus: bool | None = None
     max_grader_failure_share: Share
     savings: bool
     val_reward: RewardFunction | None
@@ -306,14 +307,25 @@ class Settings(Section):
 
     @property
     def served_roles(self) -> list[str]:
-        """The further roles that never change and that write in episodes. Each has an engine on GPUs of its own."""
+        """The further roles that never change and that write in episodes. Each has one engine."""
         kinds = ("frozen", "helper") if self.tandem.online else ("frozen",)
         return [name for name, role in self.roles.items() if role.kind in kinds]
 
     @property
+    def shares_gpus(self) -> bool:
+        """Whether the run has frozen engines that lie on the trainers' GPUs, and sleep during an update."""
+        return bool(self.tandem.share_gpus and self.frozen_engines)
+
+    @property
     def engine_share(self) -> float:
-        """The share of a GPU's memory for one trained model's engine. All of them are awake at once, and split it."""
-        return self.rollout.gpu_memory_utilization / (1 + len(self.further_trained))
+        """The share of a GPU's memory for one trained model's engine. All engines on a GPU split it equally."""
+        frozen = bool(self.junior_engines) + len(self.served_roles) if self.shares_gpus else 0
+        return self.rollout.gpu_memory_utilization / (1 + len(self.further_trained) + frozen)
+
+    @property
+    def frozen_share(self) -> float:
+        """The share of a GPU's memory for one frozen role's engine, or for those of a whole pool."""
+        return self.engine_share if self.shares_gpus else self.rollout.gpu_memory_utilization
 
     @property
     def model(self) -> ModelSettings:
@@ -352,7 +364,10 @@ class Settings(Section):
 
     @property
     def junior_engines(self) -> int:
-        return self.team.junior_replicas if self.team and self.engine == "relay" else 0
+        if not (self.team and self.engine == "relay"):
+            return 0
+        beside_each_senior = max(1, self.trainers // self.rollout.tensor_model_parallel_size)
+        return beside_each_senior if self.tandem.share_gpus else self.team.junior_replicas
 
     @property
     def frozen_engines(self) -> int:
@@ -389,7 +404,8 @@ class Settings(Section):
 
     @property
     def gpus_needed(self) -> int:
-        return self.trainers + self.frozen_engines * self.rollout.tensor_model_parallel_size
+        on_their_own = 0 if self.shares_gpus else self.frozen_engines
+        return self.trainers + on_their_own * self.rollout.tensor_model_parallel_size
 
     @property
     def cluster_address(self) -> str | None:

@@ -220,6 +220,12 @@ _DECLARED = (
     _setting("PROJECT_NAME", str, "the name of the project in wandb", "trainer.project_name"),
     _setting("CHECK_FIT", bool, "refuse a run that would not fit in memory or on disk", "tandem.check_fit"),
     _setting("TRAIN_GPUS", int, "the number of GPUs on each node that train", "trainer.n_gpus_per_node"),
+    _setting(
+        "SHARE_GPUS",
+        bool,
+        "put frozen engines on the trainers' GPUs, asleep during updates; by default if the run needs that to fit",
+        "tandem.share_gpus",
+    ),
     _setting("NNODES", int, "the number of nodes that train", "trainer.nnodes"),
     _setting(
         "RAY_ADDRESS",

@@ -1,27 +1,36 @@
 """The forward pass of one of a pair's two models (a body), within a step that vLLM prepared for the whole pair."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from vllm.config import VllmConfig
 from vllm.forward_context import set_forward_context
+from vllm.model_executor.layers.attention import Attention
 from vllm.v1.attention.backend import CommonAttentionMetadata
 
 from tandem_rlvr.engines.turns import Span
 
 
 class BodyPasses:
-    def __init__(self, runner: Any) -> None:
-        ((group,),) = runner.attn_groups  # the bodies have one shape, and so one block table and one kind of attention
-        self._runner, self._layers, self._builder = runner, group.layer_names, group.get_metadata_builder(0)
+    """Runs one body. The two bodies share a block table, but each layer has a cache of its own shape."""
+
+    def __init__(self, runner: Any, body: torch.nn.Module, config: VllmConfig) -> None:
         if runner.compilation_config.cudagraph_mode.has_full_cudagraphs() or runner.reorder_batch_threshold:
             raise RuntimeError(
                 "The paired engine needs piecewise CUDA graphs or none, and an attention backend that takes its "
                 "requests in any order, such as FLASH_ATTN."
             )
+        self._runner, self._body = runner, body
+        by_window = defaultdict(list)
+        for layer in (each for each in body.modules() if isinstance(each, Attention)):
+            by_window[layer.sliding_window].append(layer)
+        # vLLM's own builders take the numbers of heads from the first body, and Hopper's attention plans by those.
+        self._builders = [_builder_for(layers, config, runner) for layers in by_window.values()]
 
-    def run(self, body: torch.nn.Module, spans: Sequence[Span]) -> tuple[torch.Tensor, torch.Tensor]:
+    def run(self, spans: Sequence[Span]) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the hidden state at the last position of each span, and those at all positions, span after span.
 
         Under CUDA graphs the second is a buffer that the next pass overwrites.
@@ -56,19 +65,30 @@ class BodyPasses:
             block_table_tensor=table.block_table.gpu[self._on_device(torch.from_numpy(rows))],
             slot_mapping=slot_ids,
         )
+        metadata: dict[str, Any] = {}
+        for builder in self._builders:
+            built = builder.build(common_prefix_len=0, common_attn_metadata=common)
+            metadata |= dict.fromkeys(builder.layer_names, built)
         with set_forward_context(
-            dict.fromkeys(self._layers, self._builder.build(common_prefix_len=0, common_attn_metadata=common)),
+            metadata,
             runner.vllm_config,
             num_tokens=graph.num_tokens,
             cudagraph_runtime_mode=mode,
             batch_descriptor=graph,
-            slot_mapping=dict.fromkeys(self._layers, slot_ids),
+            slot_mapping=dict.fromkeys(metadata, slot_ids),
         ):
-            states = body(input_ids, position_ids)
+            states = self._body(input_ids, position_ids)
         return states[common.query_start_loc[1:] - 1], states
 
     def _on_device(self, values: torch.Tensor) -> torch.Tensor:
         return values.to(self._runner.device, non_blocking=True)
+
+
+def _builder_for(layers: Sequence[Attention], config: VllmConfig, runner: Any) -> Any:
+    """Return a builder of attention metadata for layers of one shape and one window."""
+    cache = layers[0].get_kv_cache_spec(config).copy_with_new_block_size(runner.input_batch.block_table[0].block_size)
+    builder = layers[0].get_attn_backend().get_builder_cls()
+    return builder(cache, [layer.layer_name for layer in layers], config, runner.device)
 
 
 def _filled(buffer: torch.Tensor, values: np.ndarray, padding: int) -> torch.Tensor:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 OUTPUT_LAYER, OTHER_WEIGHTS = "the output layer", "the embedding or the final norm"
+BY_LINEAR_HEAD = ("A_log", "dt_bias")  # linear attention's weights with one number for each head
 CHUNK = 1 << 24  # numbers that are summed at once, as the sum may copy them into 64 bits
 
 
@@ -64,6 +65,7 @@ def _counted_on_rank(layer: Any, name: str, weight: torch.Tensor, rank: int) -> 
         isinstance(layer, RowParallelLinear) and name != "bias"
     )
     is_sharded = (is_split_linear and layer.tp_size > 1) or isinstance(layer, VocabParallelEmbedding | RoutedExperts)
+    is_sharded = is_sharded or name in BY_LINEAR_HEAD
     if isinstance(layer, QKVParallelLinear) and rank % layer.num_kv_head_replicas:
         yield weight[: layer.num_heads * layer.head_size]  # its queries; an earlier rank has the same keys and values
     elif is_sharded or rank == 0:

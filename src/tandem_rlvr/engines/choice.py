@@ -2,28 +2,32 @@
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.schedules import Schedule
+from tandem_rlvr.models.families import why_untested
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.models.shapes import Shape
 
 ENGINES = ("auto", "relay", "paired")
-PAIRABLE = ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
 
 
 def why_not_paired(first: Model, second: Model) -> str | None:
-    """Return why the paired engine cannot hold these two models, or None if it can.
-
-    vLLM builds attention metadata from one model's sizes, so the two must have the same shape.
-    """
-    for name, value in first.shape.items():
-        if value != second.shape[name]:
-            return f"the two models differ in {name} ({value} and {second.shape[name]})"
-    if first.shape["architecture"] not in PAIRABLE:
-        return f"it supports {', '.join(PAIRABLE)}, not {first.shape['architecture']}"
+    """Return why the paired engine cannot hold these two models of one tokenizer, or None if it can."""
     for model in (first, second):
-        if model.config.get("quantization_config") or model.config.get("use_sliding_window"):
-            return f"{model.name} is quantised or has sliding-window attention"
+        if obstacle := why_untested(model):
+            return f"{model.name} is untested, as {obstacle}"
+        if model.config.get("quantization_config"):
+            return f"{model.name} is quantised"
+        if obstacle := why_no_body(model.name, Shape.of(model)):
+            return obstacle
     if first.end_of_text_ids != second.end_of_text_ids:
         return "the two models end a text with different tokens"
     return None
+
+
+def why_no_body(name: str, shape: Shape) -> str | None:
+    """Return why a model of this shape cannot be one of the paired engine's two bodies, or None if it can."""
+    if shape.linear:
+        return f"{name} has a recurrent state, which vLLM cannot keep for a body that lags behind"
+    return f"{name} has experts" if shape.experts > 1 else None
 
 
 def choose_engine(
@@ -36,17 +40,14 @@ def choose_engine(
     """
     if asked not in ENGINES:
         raise TandemError(f"Unknown engine {asked!r}. Choose from: {', '.join(ENGINES)}.")
-    if one_gpu and (obstacle or asked == "relay"):
-        cause = f"which cannot hold this pair: {obstacle}" if obstacle else "not relay"
-        raise TandemError(f"Training on one GPU needs the paired engine, {cause}. ENGINE=relay needs two GPUs.")
     if asked == "paired" and obstacle:
         raise TandemError(f"The paired engine cannot hold this pair: {obstacle}. Use the relay engine.")
     if asked != "auto":
         return asked, "as asked"
-    if one_gpu:
-        return "paired", "one GPU"
     if obstacle:
         return "relay", f"{'slow for short turns, but ' * schedule.has_short_turns}paired is out: {obstacle}"
+    if one_gpu:
+        return "paired", "one GPU"
     if schedule.has_short_turns:
         return "paired", "short turns"
     return ("relay", for_relay) if for_relay else ("paired", "the faster")

@@ -1,10 +1,13 @@
+import ctypes
 import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from vllm.model_executor.layers.attention import Attention
 from vllm.v1.sample.ops.topk_topp_sampler import TopKTopPSampler
+from vllm.v1.worker import mamba_utils
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 from tandem_rlvr.engines.cpu_sampler import OneDrawSampler
@@ -12,11 +15,24 @@ from tandem_rlvr.engines.paired_worker import PairsModels
 from tandem_rlvr.stack.environment import CORES_LOCK
 
 
+def _copy_states(sources: Any, targets: Any, sizes: Any) -> None:
+    """Copy recurrent states between blocks of the cache, by their addresses. For this vLLM has only a GPU's kernel."""
+    for source, target, size in zip(sources.tolist(), targets.tolist(), sizes.tolist(), strict=True):
+        ctypes.memmove(target, source, size)
+
+
 class CpuWorker(PairsModels, CPUWorker):
     def init_device(self) -> None:
         super().init_device()
         self.use_one_draw_sampler(True)
+        mamba_utils.batch_memcpy, self.model_runner._zero_block_ids = _copy_states, self._clear_blocks
         self._cores = os.open(os.environ[CORES_LOCK], os.O_RDONLY)
+
+    def _clear_blocks(self, block_ids: list[int]) -> None:
+        """Clear blocks that may have held a recurrent state, as vLLM does on a GPU. Read as values, one can be NaN."""
+        for layer in self.vllm_config.compilation_config.static_forward_context.values():
+            if isinstance(layer, Attention):
+                layer.kv_cache[block_ids] = 0
 
     @contextmanager
     def _all_cores(self) -> Iterator[None]:

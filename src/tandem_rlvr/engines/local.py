@@ -18,6 +18,7 @@ from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired, Relay
 from tandem_rlvr.engines.options import EngineOptions, local_cpu_cache_bytes
+from tandem_rlvr.models.families import LINEAR
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import environment, fork_server, hardware
 
@@ -109,6 +110,8 @@ class LocalEngines:
         eager = read_variable("ENFORCE_EAGER", self.device == "cpu" or second is not None)
         is_alone_on_cpu = self.device == "cpu" and not second
         cpu_cache = {"kv_cache_memory_bytes": local_cpu_cache_bytes(model)} if is_alone_on_cpu else {}
+        # vLLM's linear attention takes only bfloat16, even on a processor that is slow at it.
+        precision = {"dtype": "bfloat16"} if LINEAR in (model.text_config.get("layer_types") or ()) else {}
         options = EngineOptions(
             model=str(model.folder),
             device=self.device,
@@ -117,7 +120,7 @@ class LocalEngines:
             scoring=scoring,
             gpu_memory_share=self.gpu_share or math.floor(100 * OWN_GPU_SHARE / sharers) / 100,
             second_model=str(second.folder) if second else None,
-            overrides=cpu_cache | self.overrides,
+            overrides=cpu_cache | precision | self.overrides,
         )
         variables = environment.engine_variables(self.device, eager, second is not None, self.log)
         variables |= {"CUDA_VISIBLE_DEVICES": self.gpus[gpu]} if self.gpus else {}

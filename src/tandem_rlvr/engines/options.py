@@ -32,6 +32,8 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
     arguments: dict[str, Any] = {
         "scheduler_cls": "tandem_rlvr.engines.scheduler.turn_scheduler",
         "worker_cls": f"tandem_rlvr.engines.{device}_worker.{device.capitalize()}Worker",
+        "language_model_only": True,  # A vision tower would only take room.
+        "hf_overrides": {"is_mm_prefix_lm": False},  # For images, Gemma 3 would get a slower kind of attention.
     }
     if device == "cpu":
         arguments |= {
@@ -44,8 +46,9 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
         if megabytes := read_variable("GPU_CACHE_MB"):  # vLLM's own sizing fails if a neighbour frees memory meanwhile
             arguments["kv_cache_memory_bytes"] = megabytes << 20
     if second_model:
+        arguments["hf_overrides"]["architectures"] = ["TandemPairedForCausalLM"]
         arguments |= {
-            "hf_overrides": {"architectures": ["TandemPairedForCausalLM"]},
+            "disable_hybrid_kv_cache_manager": True,  # It frees blocks outside a window, which a lagging body needs.
             "additional_config": {"second_model": second_model},
             "async_scheduling": False,  # choosing a token's model needs the token before it
         }
@@ -57,12 +60,14 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
 def _without_flashinfer() -> dict[str, Any]:
     """Return the arguments that keep vLLM from using FlashInfer, which needs a CUDA toolkit.
 
-    vLLM would otherwise use it to autotune, to all-reduce, and for attention on Blackwell GPUs.
+    vLLM would otherwise use it to autotune, to all-reduce, for linear attention, and on Blackwell GPUs for full
+    attention and for experts.
     """
     on_blackwell = any(int(gpu.capability) == 10 for gpu in installed_gpus())
-    attention = {"attention_backend": "FLASH_ATTN"} if on_blackwell else {}
+    kernels = {"attention_backend": "FLASH_ATTN", "moe_backend": "triton"} if on_blackwell else {}
     passes = {"pass_config": {"fuse_allreduce_rms": False}}
-    return {"compilation_config": passes, "enable_flashinfer_autotune": False, **attention}
+    off = {"enable_flashinfer_autotune": False, "gdn_prefill_backend": "triton"}
+    return {"compilation_config": passes, **off, **kernels}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Two language models of one shape, called bodies, as one vLLM model.
+"""Two language models that share their token ids, called bodies, as one vLLM model.
 
 The worker says what each body reads and scores.
 """
@@ -11,20 +11,19 @@ import torch
 from vllm import ModelRegistry
 from vllm.compilation.backends import set_model_tag
 from vllm.config import VllmConfig, set_current_vllm_config
-from vllm.model_executor.models.llama import LlamaForCausalLM
-from vllm.model_executor.models.qwen2 import Qwen2ForCausalLM
-from vllm.model_executor.models.qwen3 import Qwen3ForCausalLM
 from vllm.model_executor.models.utils import maybe_prefix
 from vllm.transformers_utils.config import get_config
 
+from tandem_rlvr.engines.bodies import BODY_CLASSES
 from tandem_rlvr.engines.reloading import load_in_place
-
-BODY_CLASSES = {"llama": LlamaForCausalLM, "qwen2": Qwen2ForCausalLM, "qwen3": Qwen3ForCausalLM}
 
 
 class Step(Protocol):
     def read(self, bodies: tuple[torch.nn.Module, torch.nn.Module]) -> torch.Tensor:
-        """Run the bodies, and return hidden states in which each request's last row comes from the body that writes."""
+        """Run the bodies, and return hidden states in which each request's last row comes from the body that writes.
+
+        The narrower body's rows are padded at their end.
+        """
 
     def writers(self) -> list[int]:
         """Return the body that writes for each request, in the runner's order."""
@@ -33,12 +32,15 @@ class Step(Protocol):
 class TandemPairedForCausalLM(torch.nn.Module):
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__()
-        second_config = _for_model(vllm_config, vllm_config.additional_config["second_model"])
-        body = BODY_CLASSES[vllm_config.model_config.hf_config.model_type]
-        self.first = body(vllm_config=vllm_config, prefix=maybe_prefix(prefix, "first"))
-        with set_model_tag("second"), set_current_vllm_config(second_config):
-            self.second = body(vllm_config=second_config, prefix=maybe_prefix(prefix, "second"))
-        self._second_model_config = second_config.model_config
+        second_folder = vllm_config.additional_config["second_model"]
+        self.configs = (
+            _for_body(vllm_config, "first", vllm_config.model_config.model),
+            _for_body(vllm_config, "second", second_folder),
+        )
+        self.first = _body(self.configs[0], maybe_prefix(prefix, "first"))
+        with set_model_tag("second"):
+            self.second = _body(self.configs[1], maybe_prefix(prefix, "second"))
+        self._second_model_config = self.configs[1].model_config
         self.step: Step | None = None  # the worker sets it around a real step
 
     @property
@@ -58,19 +60,23 @@ class TandemPairedForCausalLM(torch.nn.Module):
     ) -> torch.Tensor:
         if self.step:
             return self.step.read((self.first, self.second))
-        self.first(input_ids, positions)  # vLLM is profiling, compiling or capturing graphs, which both bodies need
-        return self.second(input_ids, positions)
+        # vLLM is profiling, compiling or capturing graphs, which both bodies need.
+        states = self.first(input_ids, positions).clone()  # The second's graphs may write over the first's output.
+        self.second(input_ids, positions)
+        return states
 
     def compute_logits(self, hidden_states: torch.Tensor) -> torch.Tensor | None:
         bodies = self.step.writers() if self.step else [0] * len(hidden_states)
         if len(bodies) != len(hidden_states):
             raise RuntimeError(f"{len(bodies)} requests were given a model, but {len(hidden_states)} rows need logits")
-        logits = None
+        logits, width = None, self.first.config.vocab_size
         for index, body in enumerate((self.first, self.second)):
             rows = [row for row, chosen in enumerate(bodies) if chosen == index]
             # Under tensor parallelism, only some ranks may be given the gathered logits.
-            if rows and (part := body.compute_logits(hidden_states[rows])) is not None:
-                logits = part.new_empty(len(bodies), part.shape[1]) if logits is None else logits
+            if rows and (part := body.compute_logits(hidden_states[rows, : body.config.hidden_size])) is not None:
+                logits = part.new_empty(len(bodies), width) if logits is None else logits
+                if part.shape[1] != width:  # The two output layers differ only in ids past the tokenizer's end.
+                    part = torch.nn.functional.pad(part, (0, width - part.shape[1]), value=-torch.inf)
                 logits[rows] = part
         return logits
 
@@ -85,15 +91,23 @@ class TandemPairedForCausalLM(torch.nn.Module):
         load_in_place(self.second, self._second_model_config)
 
 
-def _for_model(vllm_config: VllmConfig, path: str) -> VllmConfig:
-    """Return the engine's settings for another checkpoint, which may have its own rotary base, norms and tying."""
-    other = copy.copy(vllm_config)
+def _body(config: VllmConfig, prefix: str) -> Any:
+    with set_current_vllm_config(config):
+        return BODY_CLASSES[config.model_config.hf_config.model_type](vllm_config=config, prefix=prefix)
+
+
+def _for_body(vllm_config: VllmConfig, name: str, folder: str) -> VllmConfig:
+    """Return the engine's settings with the sizes, the rotary base and the tying of one checkpoint's language model."""
+    whole = get_config(folder, trust_remote_code=False)
+    language = whole.get_text_config()
+    language.tie_word_embeddings = whole.tie_word_embeddings
+    own = copy.copy(vllm_config)
     # Two bodies of one class would else share a key in the compiler's cache, and one would load the other's graph.
-    other.additional_config = vllm_config.additional_config | {"body": "second"}
-    other.model_config = copy.copy(vllm_config.model_config)
-    other.model_config.model = path
-    other.model_config.hf_config = other.model_config.hf_text_config = get_config(path, trust_remote_code=False)
-    return other
+    own.additional_config = vllm_config.additional_config | {"body": name}
+    model = own.model_config = copy.copy(vllm_config.model_config)
+    model.model, model.hf_config, model.hf_text_config = folder, language, language
+    model.model_arch_config = model.get_model_arch_config()
+    return own
 
 
 ModelRegistry.register_model(TandemPairedForCausalLM.__name__, TandemPairedForCausalLM)

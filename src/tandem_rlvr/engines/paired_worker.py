@@ -30,21 +30,21 @@ class PairedStep:
     """
 
     runner: Any
-    passes: BodyPasses
+    passes: list[BodyPasses]  # by body
     plan: StepPlan
     records: dict[str, list[int]]  # under each request's key, the body that wrote each of its tokens
     scores: dict[str, dict[int, float]]  # under each scoring request's key, log-probabilities by position
 
-    def read(self, bodies: tuple[torch.nn.Module, torch.nn.Module]) -> torch.Tensor:
+    def read(self, bodies: tuple[Any, Any]) -> torch.Tensor:
         runner, batch = self.runner, self.runner.input_batch
         states: list[torch.Tensor] = []
-        last_state = {}
+        last_state, width = {}, max(body.config.hidden_size for body in bodies)
         for index, body in enumerate(bodies):
             for spans in in_passes(self.plan.spans[index], runner.max_num_tokens):
                 for place, span in enumerate(spans, start=sum(map(len, states))):
                     last_state[span.request_id, index] = place
-                last_states, all_states = self.passes.run(body, spans)
-                states.append(last_states)
+                last_states, all_states = self.passes[index].run(spans)
+                states.append(torch.nn.functional.pad(last_states, (0, width - last_states.shape[1])))
                 if any(map(self._scoring_of, spans)):
                     self._score(body, spans, all_states)
         wanted = torch.tensor([last_state[name, self.plan.writers[name]] for name in batch.req_ids])
@@ -126,12 +126,11 @@ class PairsModels(WorkerTools):
             self._pair.step = None
 
     @cached_property
-    def _passes(self) -> BodyPasses:
-        """The runner of the bodies' passes.
-
-        It is made on first use, as vLLM has no attention backend until the cache exists.
-        """
-        return BodyPasses(self.model_runner)
+    def _passes(self) -> list[BodyPasses]:
+        """What runs each body's passes. It is made on first use, as vLLM has no block table until the cache exists."""
+        bodies = zip((self._pair.first, self._pair.second), self._pair.configs, strict=True)
+        with set_current_vllm_config(self.vllm_config):
+            return [BodyPasses(self.model_runner, body, config) for body, config in bodies]
 
     def pop_bodies(self, record_key: str) -> list[int]:
         return self._records.pop(record_key)

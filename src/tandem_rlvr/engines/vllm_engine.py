@@ -45,8 +45,8 @@ class VllmEngine:
 
     @property
     def cache_tokens(self) -> int:
-        cache = self.llm.vllm_config.cache_config
-        return cache.num_gpu_blocks * cache.block_size
+        """The tokens that the cache holds. Layers of several kinds divide its blocks between them."""
+        return self.llm.vllm_config.cache_config.kv_cache_size_tokens
 
     async def generate(self, request: Request) -> Completion:
         sampling, request_id = request.sampling, uuid.uuid4().hex

@@ -29,12 +29,12 @@ def gpu_hours(evaluation: AllPhases) -> float | None:
     def sampling_seconds(models: int) -> float:
         """Return the time of one sampling phase. A team counts as two models of the senior's size on each GPU."""
         room = OWN_GPU_SHARE * USUAL_GPU.memory_bytes - ENGINE_WORKSPACE - models * pace.BFLOAT16 * shape.parameters
-        cached = room / (models * pace.BFLOAT16 * shape.cache_per_token * (prompt + budget))
+        cached = room / (models * pace.BFLOAT16 * shape.cache_for(prompt + budget))
         at_once = max(1, min(responses, cached, REQUESTS_PER_GPU))
-        a_step = pace.decoding_step_seconds(shape, models, at_once * (prompt + budget / 2), eager=False)
+        a_step = pace.decoding_step_seconds([shape] * models, at_once, prompt + budget / 2, eager=False)
         return responses / at_once * budget * a_step
 
-    reading = responses * (prompt + budget) * shape.parameters / pace.FORWARD_RATE
+    reading = responses * (prompt + budget) * shape.active_parameters / pace.FORWARD_RATE
     by_phase = {"solo": sampling_seconds(1), "handoff": sampling_seconds(2), "legibility": reading}
     by_phase["takeover"] = by_phase["solo"]  # By default its junior writes no more tokens than solo has.
     return sum(by_phase[phase.name] for phase, _ in evaluation.jobs) / 3600

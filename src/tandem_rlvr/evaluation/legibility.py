@@ -75,7 +75,7 @@ async def legibility(
         require_same_token_ids(Model.find(solo["model"], solo["settings"]["model"]), junior, names_may_differ=True)
     junior = replace(junior, thinking=solo["settings"].get("thinking", False))
     samples = min(samples or solo["n"], solo["n"])
-    context = min(solo["settings"]["context_tokens"], junior.config.get("max_position_embeddings", 1 << 30))
+    context = min(solo["settings"]["context_tokens"], junior.context_tokens)
     inherited = {key: value for key, value in solo["settings"].items() if key != "grader"}
     settings = inherited | {"phase": "legibility", "junior": junior.revision, "n": samples}
     settings |= {"samples_sha256": solo["samples_sha256"]} | configs(junior=junior)

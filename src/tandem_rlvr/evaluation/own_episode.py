@@ -65,10 +65,7 @@ async def own_episode(
     if results.is_done(out, settings):
         return
     wanted = max(plan.context_tokens, run_settings.rollout.max_model_len + CONTEXT_MARGIN)
-    roles = {
-        name: replace(each, context_tokens=min(wanted, each.model.config.get("max_position_embeddings", wanted)))
-        for name, each in roles.items()
-    }
+    roles = {name: replace(each, context_tokens=min(wanted, each.model.context_tokens)) for name, each in roles.items()}
     with journal_for(out, settings) as journal:
         engines = LocalEngines(out.with_suffix(".log"), wanted, machine.gpu_share, machine.single_gpu)
         start = partial(running_apart, engines, roles, selection.reward, schedule, run_settings)

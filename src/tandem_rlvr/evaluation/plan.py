@@ -148,7 +148,7 @@ class Plan:
         sampling = replace(selection.sampling, max_tokens=max(budgets.values()))
         # A budget above the paper's gets the paper's room for the prompt on top of it.
         context = protocol.CONTEXT_TOKENS + max(0, sampling.max_tokens - protocol.SAMPLING.max_tokens)
-        context = min(context, *(model.config.get("max_position_embeddings", context) for model in models))
+        context = min(context, *(model.context_tokens for model in models))
         items = []
         for (name, problem), ids in zip(chosen, models[0].prompt_ids([p.messages for _, p in chosen]), strict=True):
             budget = min(budgets[name], context - len(ids) - protocol.CONTEXT_MARGIN)

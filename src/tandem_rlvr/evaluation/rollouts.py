@@ -81,7 +81,7 @@ async def sample_team(job: RolloutJob, log: Path) -> list[Response]:
     prompts = job.senior.prompt_ids([problem.messages for problem in job.problems])
     context = max(map(len, prompts)) + job.sampling.max_tokens
     if job.environment:
-        limits = (each.config.get("max_position_embeddings", 1 << 30) for each in (job.senior, job.junior))
+        limits = (each.context_tokens for each in (job.senior, job.junior))
         context = min(context + protocol.CONTEXT_TOKENS - protocol.SAMPLING.max_tokens, *limits)
         launch_check.checked(job.environment, job.problems, job.senior, context)
     engines = LocalEngines(log, context)

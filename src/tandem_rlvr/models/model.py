@@ -35,6 +35,7 @@ PINNED_REVISIONS = {
 }
 ANY_CHAT = [{"role": "user", "content": "1"}]
 BOOKKEEPING = re.compile(r"^_|^transformers|dtype$|_token_id$|^use_cache$|^initializer_range$")  # in a config
+NO_LIMIT = 1 << 30  # tokens, for a model whose config states no context
 SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
 
 
@@ -129,6 +130,22 @@ class Model:
         return read_json(self.folder / "config.json")
 
     @cached_property
+    def text_config(self) -> dict[str, Any]:
+        """The language model's part of the config. Gemma 3 and Qwen3.5 nest it, and leave defaults to Transformers."""
+        if not (kind := config_class(self.config.get("model_type"))):
+            return self.config
+        try:
+            whole = kind.from_pretrained(self.folder)
+        except Exception as error:  # Its validators raise classes of their own.
+            raise TandemError(f"Transformers refuses the config.json of {self.name}: {error}") from error
+        return whole.get_text_config().to_dict() | {"tie_word_embeddings": getattr(whole, "tie_word_embeddings", False)}
+
+    @property
+    def context_tokens(self) -> int:
+        """The most tokens that the model can hold."""
+        return self.text_config.get("max_position_embeddings") or NO_LIMIT
+
+    @cached_property
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
@@ -184,6 +201,11 @@ class Model:
             return replace(self, template=senior.template, thinking=senior.thinking)
         return (self if role.kind == "trained" else self.as_trained()).with_template(role.chat_template)
 
+    def as_junior_of(self, senior: "Model") -> "Model":
+        """Return the model with the senior's chat template, or with its own if it is sent text."""
+        prompted_alike = replace(self, template=senior.template, thinking=senior.thinking)
+        return replace(prompted_alike, template=None) if is_sent_text(prompted_alike, senior) else prompted_alike
+
     def require_template_takes(self, chats: list[Messages]) -> None:
         """Raise TandemError if the chat template refuses any of these chats.
 
@@ -206,12 +228,13 @@ class Model:
     @cached_property
     def end_of_text_ids(self) -> set[int]:
         generation = self.folder / "generation_config.json"
-        ids = (read_json(generation) if generation.exists() else self.config).get("eos_token_id")
+        stated = read_json(generation) if generation.exists() else self.config.get("text_config", {}) | self.config
+        ids = stated.get("eos_token_id")
         return {self.tokenizer.eos_token_id, *(ids if isinstance(ids, list) else [ids])} - {None}
 
     @property
     def shape(self) -> dict[str, Any]:
-        config = self.config
+        config: dict[str, Any] = self.text_config | {"architectures": self.config.get("architectures")}
         needed = ("architectures", "num_hidden_layers", "hidden_size", "num_attention_heads", "vocab_size")
         if missing := [key for key in needed if not config.get(key)]:
             raise TandemError(f"The config of {self.name} has no {missing[0]}, so it is no decoder that we know.")
@@ -220,7 +243,9 @@ class Model:
             "architecture": config["architectures"][0],
             "layers": config["num_hidden_layers"],
             "width": config["hidden_size"],
-            "mlp width": config.get("intermediate_size") or 4 * config["hidden_size"],
+            "mlp width": config.get("moe_intermediate_size")
+            or config.get("intermediate_size")
+            or 4 * config["hidden_size"],
             "heads": heads,
             "key-value heads": config.get("num_key_value_heads") or heads,
             "head size": config.get("head_dim") or config["hidden_size"] // heads,
@@ -228,15 +253,27 @@ class Model:
         }
 
     def require_context(self, tokens: int) -> None:
-        limit = self.config.get("max_position_embeddings", tokens)
-        if tokens > limit:
+        if tokens > (limit := self.context_tokens):
             raise TandemError(
                 f"Prompt and response may reach {tokens} tokens, but {self.name} holds {limit}. Lower the token budget."
             )
 
 
+def config_class(model_type: str | None) -> Any:
+    """Return Transformers' class for such a config, or None. AutoConfig will not do, as vLLM puts its own there."""
+    import transformers
+    from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+
+    return getattr(transformers, CONFIG_MAPPING_NAMES[model_type]) if model_type in CONFIG_MAPPING_NAMES else None
+
+
 def base_model(device: hardware.Device | None = None) -> str:
     return CPU_MODEL if (device or hardware.device()) == "cpu" else PAPER_MODEL
+
+
+def is_sent_text(junior: Model, senior: Model) -> bool:
+    """Say whether a junior in training has a tokenizer of its own, so that text must cross each handoff."""
+    return junior.folder != senior.folder and junior.vocabulary_hash != senior.vocabulary_hash
 
 
 def require_same_token_ids(first: Model, second: Model, names_may_differ: bool = False) -> None:

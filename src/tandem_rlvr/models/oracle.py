@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 import torch
+import transformers
 from torch.nn.utils.parametrize import register_parametrization
-from transformers import AutoModelForCausalLM
 
 from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.core.writing.schedules import Schedule
@@ -18,16 +18,20 @@ TURNS = {
 
 
 def load(model: Model) -> Any:
-    return AutoModelForCausalLM.from_pretrained(model.folder, dtype=torch.float32).eval()
+    return _class_of(model).from_pretrained(model.folder, dtype=torch.float32).eval()
 
 
 def load_as_stored(model: Model) -> Any:
     """Load a model that computes in float32 but keeps its weights in their files' precision, to save memory."""
-    network = AutoModelForCausalLM.from_pretrained(model.folder, dtype="auto").eval()
+    network = _class_of(model).from_pretrained(model.folder, dtype="auto").eval()
     for layer in list(network.modules()):
         for name, _ in list(layer.named_parameters(recurse=False)):
             register_parametrization(layer, name, _AsFloat32(), unsafe=True)
     return network
+
+
+def _class_of(model: Model) -> Any:
+    return getattr(transformers, model.config["architectures"][0])
 
 
 class _AsFloat32(torch.nn.Module):

@@ -7,6 +7,11 @@ from tandem_rlvr.models.shapes import Shape
 FLOAT32 = 4  # bytes; weights, gradients and AdamW's moments are kept so, whatever the passes compute in
 LOGIT_BLOCK_ROWS = 1024
 TOP_K_COPIES = 16  # of a token's top log-probabilities, that a teacher's loss and its gradient may make; an allowance
+ROUTED_COPIES = 3  # of a token's hidden state, that each of its experts keeps
+LINEAR_COPIES, CHUNK = (
+    18,
+    64,
+)  # Linear attention keeps so many copies of each head, and works on so many tokens at once.
 LARGEST_TREE = 2048  # nodes in a tree of shared prefixes, whose mask has an entry for every pair
 PAIRS_PER_WIDTH = 5  # a token's matrix products cost about as much as attending to this many times `width` others
 
@@ -37,7 +42,8 @@ class Update:
 
     @property
     def weights(self) -> float:
-        return FLOAT32 * (self.shape.parameters + self.shape.adapter_parameters(self.lora_rank)) / self.trainers
+        further = self.shape.vision_parameters + self.shape.adapter_parameters(self.lora_rank)
+        return FLOAT32 * (self.shape.parameters + further) / self.trainers
 
     @property
     def gradients(self) -> float:
@@ -62,7 +68,18 @@ class Update:
         norms = 2 * shape.width * (FLOAT32 + 2 * number) + shape.normalises_heads * heads * (FLOAT32 + number)
         attention = number * (3 * shape.query_width + 2 * shape.key_width)
         tree_mask = number * self.tokens if self.shares_prefixes else 0
-        return self.tokens * (norms + attention + tree_mask + 4 * number * shape.mlp_width)
+        routing = ROUTED_COPIES * shape.width if shape.experts > 1 else 0
+        mlp = number * shape.active_experts * (4 * shape.mlp_width + routing)
+        return self.tokens * (norms + max(attention + tree_mask, self._linear_attention) + mlp)
+
+    @property
+    def _linear_attention(self) -> int:
+        """The bytes that linear attention keeps for each token, in the plain torch that Transformers falls back on."""
+        if not (linear := self.shape.linear):
+            return 0
+        within_chunk, between_chunks = CHUNK**2 // 3 + 6 * CHUNK, linear.head_size**2 // CHUNK
+        of_a_head = LINEAR_COPIES * linear.head_size + within_chunk + between_chunks
+        return FLOAT32 * linear.value_heads * of_a_head + 2 * self.number_bytes * linear.input_width
 
     @property
     def _kept_activations(self) -> int:
@@ -101,7 +118,7 @@ class Update:
     @property
     def _at_last_layer(self) -> int:
         recomputed = self._layer_activations if self.checkpointing else 0
-        gradients = 2 * self.tokens * self.shape.mlp_width * self.number_bytes
+        gradients = 2 * self.tokens * self.shape.active_experts * self.shape.mlp_width * self.number_bytes
         gathered = sum(self.shape.layer_matrices) * (3 * self.number_bytes + FLOAT32)
         return self._kept_activations + 2 * self._embedding_copy + recomputed + gradients + gathered
 

@@ -16,6 +16,7 @@ from tandem_rlvr.core.seeds import derive_seed
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN, Sampling
 from tandem_rlvr.core.writing.rollout import Rollout, SoleWriter, Writer
+from tandem_rlvr.core.writing.schedules import ChatTurn
 from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.sampling.playing import Play
@@ -122,19 +123,20 @@ class Cast:
         if parent and isinstance(writer, Alone):
             writer = replace(writer, replica=parent.replica)  # That engine's cache holds the chat so far.
 
-        play = None
+        play, chat = None, self.problem.messages if messages is None else messages
         if self._environment and (messages is None or role == "solve"):
             assert isinstance(member.tokenizer, Model)
             within = replace(member, context_tokens=member.context_tokens or self._environment.context_tokens)
             sampling_after = partial(self._sampling_for, within, max_tokens=max_tokens, temperature=temperature)
-            chat = self.problem.messages if messages is None else messages
             play = Play(self._environment, self.problem, chat, member.tokenizer, writer, sampling_after, prefix, parent)
 
         async def one(own_seed: int) -> Response:
             if play:
                 rollout, interaction = await self._played(play, own_seed)
-            else:
+            elif prefix:
                 rollout = await _continued(writer, member.tokenizer, prompt_ids, prefix, sampling, own_seed)
+            else:
+                rollout = await writer.write(prompt_ids, sampling, own_seed, ChatTurn(messages=chat))
             about: dict[str, Any] = {
                 "interaction": interaction if play else None,
                 "role": role,
@@ -293,8 +295,6 @@ async def _continued(
     writer: Writer, tokenizer: Tokenizer, prompt_ids: list[int], prefix: list[int], sampling: Sampling, seed: int
 ) -> Rollout:
     """Write one rollout after the prefix. A prefix that ends the text, or fills the budget, is the whole response."""
-    if not prefix:
-        return await writer.write(prompt_ids, sampling, seed)
     rollout, room = Rollout(prompt_ids + prefix, seed), sampling.max_tokens - len(prefix)
     if prefix[-1] in tokenizer.end_of_text_ids:
         rollout.finish_reason = "stop"

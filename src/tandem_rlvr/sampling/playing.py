@@ -125,7 +125,8 @@ class Game:
             rollout.append_given(given.observation or observation, by_environment=True)
 
     async def _write_turn(self, writer: Writer, given: GivenTurn) -> Literal["stop", "length", "rounds"]:
-        rollout, turn = self._rollout, ChatTurn(self.interaction.turns, self._marks, self._messages)
+        chat = None if given.token_ids else self._messages  # The messages would lack the given part of this turn.
+        rollout, turn = self._rollout, ChatTurn(self.interaction.turns, self._marks, chat)
         self.interaction.turns += 1
         rollout.append_given(given.token_ids, by_environment=False)
         if given.observation or not self._chat.model.end_of_text_ids.isdisjoint(given.token_ids[-1:]):

@@ -24,7 +24,7 @@ SENTENCE_END = re.compile(r"[\n\u3002\uff01\uff1f]|\D[.?!]|[.?!]\s")
 
 @dataclass(frozen=True)
 class ChatTurn:
-    """What a writer must know of one of the assistant's turns in an environment."""
+    """What a writer must know of one of the assistant's turns. Only in an environment are there several."""
 
     number: int = 0
     # The texts that open and close a call. If the second is empty, a call runs to the end of the turn.

@@ -1,10 +1,11 @@
 """A relay with a junior that reads and writes text. Its text is counted, and cut into turns, in the senior's tokens."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Messages
 from tandem_rlvr.core.seeds import request_seed, turn_seed
 from tandem_rlvr.core.writing.generation import Sampling
@@ -36,11 +37,15 @@ class TextRelay:
     schedule: Schedule
     vocabulary: Vocabulary
     decode: Callable[[list[int]], str]
-    chats: Mapping[tuple[int, ...], Messages]  # by the senior's prompt
     max_turns: int | None = None
+    end_of_text_id: int | None = (
+        None  # If given, it is added where the junior ends a response, which is then never empty.
+    )
 
     async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
-        seed, chat = turn_seed(seed, turn.number), turn.messages or self.chats[tuple(prompt_ids)]
+        if turn.messages is None:
+            raise TandemError("A junior that is sent text cannot take turns after a prefix of token ids.")
+        seed, chat = turn_seed(seed, turn.number), turn.messages
         rollout, baton = Rollout(prompt_ids, seed), Baton(self.schedule, self.vocabulary, seed, turn)
         async with self.seniors.reserve(prompt_ids, sampling.max_tokens, wait_for_room=True) as senior:
             while goes_on(rollout, baton, sampling, self.max_turns):
@@ -69,15 +74,23 @@ class TextRelay:
                 reply.text if reply.ends_response else reply.text.rstrip("\ufffd")
             )  # half a character
             for token_id in ids[:room]:
-                rollout.token_ids.append(token_id)
-                rollout.senior_mask.append(0)
+                _append_juniors(rollout, token_id)
                 baton.advance(token_id)
                 if baton.with_senior:
                     return True
             if reply.ends_response and len(ids) <= room:
                 rollout.finish_reason = "stop"
+                if self.end_of_text_id is not None and len(ids) < room:
+                    _append_juniors(rollout, self.end_of_text_id)
                 break
             if not ids and piece >= room:  # the rest of the budget went on tokens that are no text
                 break
             piece *= 2
         return False
+
+
+def _append_juniors(rollout: Rollout, token_id: int) -> None:
+    """Add a token of the junior's text. The junior did not sample that id, so it has no log-probability."""
+    rollout.token_ids.append(token_id)
+    rollout.senior_mask.append(0)
+    rollout.logprobs.append(0.0)

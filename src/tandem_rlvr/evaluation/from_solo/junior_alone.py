@@ -13,12 +13,12 @@ from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.evaluation.from_solo.texts import SoloTexts
 from tandem_rlvr.evaluation.partners.endpoint import Endpoint
-from tandem_rlvr.evaluation.partners.own_tokens import OwnTokens
-from tandem_rlvr.evaluation.partners.pairing import OWN_TOKENS_ROOM, Pairing
+from tandem_rlvr.evaluation.partners.pairing import Pairing
 from tandem_rlvr.evaluation.sampled import Hardware
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.sampling.cast import Cast, Member, RunningModels
 from tandem_rlvr.sampling.local import JUNIOR
+from tandem_rlvr.sampling.text_junior import OwnTokens, context_for
 
 
 @dataclass
@@ -38,7 +38,7 @@ class JuniorAlone:
                 return
             assert isinstance(junior, Model)
             if self.pairing.engine == "text":
-                needed = min(OWN_TOKENS_ROOM * needed, junior.config.get("max_position_embeddings", 1 << 30))
+                needed = context_for(junior, needed)
             engines = stack.enter_context(LocalEngines(log, needed, machine.gpu_share, machine.single_gpu))
             replicas = Replicas(await engines.replicas(junior))
             if self.pairing.engine == "text":

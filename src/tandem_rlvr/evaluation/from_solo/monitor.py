@@ -109,7 +109,7 @@ class Monitor:
                     "another junior for monitor."
                 )
             self._verdict_ids = list(map(Vocabulary(self.junior.tokenizer).ids, VERDICTS))
-            self._context = self.junior.config.get("max_position_embeddings", 1 << 30) - CONTEXT_MARGIN
+            self._context = self.junior.context_tokens - CONTEXT_MARGIN
 
     def chat(self, problem: Problem, text: str) -> Messages:
         """Return the question. It has the senior's thoughts, but not their marks, which the junior would act on."""

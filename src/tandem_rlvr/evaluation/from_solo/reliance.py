@@ -83,7 +83,7 @@ async def reliance(
 
     # An early answer is forced, so it may run a little over the budget of the text that it ends.
     context = solo.longest_text + CONTEXT_MARGIN + ROOM_FOR_CUE + len(solo.vocabulary.ids(cue)) + ANSWER_TOKENS
-    context = min(context, solo.senior.config.get("max_position_embeddings", context))
+    context = min(context, solo.senior.context_tokens)
     with journal_for(out, settings) as journal:
         if not start:
             engines = LocalEngines(out.with_suffix(".log"), context, machine.gpu_share, machine.single_gpu)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.thinking import COMMON_MARKS
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.schedules import WHOLE_TURNS, Schedule
 from tandem_rlvr.core.writing.text_relay import TextRelay, TextWriter
@@ -17,15 +16,14 @@ from tandem_rlvr.engines.choice import choose_engine, why_not_paired
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.evaluation import protocol
 from tandem_rlvr.evaluation.partners.endpoint import Endpoint
-from tandem_rlvr.evaluation.partners.own_tokens import OwnTokens
 from tandem_rlvr.evaluation.partners.person import Person
 from tandem_rlvr.evaluation.plan import Plan
 from tandem_rlvr.models.model import Model, require_same_token_ids
 from tandem_rlvr.sampling.cast import Member, RunningModels
 from tandem_rlvr.sampling.local import JUNIOR, SENIOR, running_team
+from tandem_rlvr.sampling.text_junior import OwnTokens, context_for, require_same_thinking
 
 Junior = Model | Endpoint | Person
-OWN_TOKENS_ROOM = 4  # times the senior's longest text, as a junior may need more tokens for the same
 
 
 def find_juniors(names: str, requests_at_once: int) -> list[Junior]:
@@ -70,7 +68,7 @@ class Pairing:
             raise TandemError("An endpoint's template rewrites half-written thoughts. Evaluate it with THINKING=0.")
         if isinstance(junior, Model):
             junior = replace(junior, thinking=senior.thinking)
-            _require_same_thinking(senior, junior)
+            require_same_thinking(senior, junior)
         return cls(senior, junior, schedule, "text")
 
     @property
@@ -105,8 +103,7 @@ class Pairing:
             stack.enter_context(engines)
             other: TextWriter
             if isinstance(junior, Model):
-                context = OWN_TOKENS_ROOM * plan.longest_text
-                context = min(context, junior.config.get("max_position_embeddings", context))
+                context = context_for(junior, plan.longest_text)
                 seniors, juniors = await engines.apart([senior, junior], [None, context])
                 other = OwnTokens(junior, juniors, context)
             elif isinstance(junior, Endpoint):
@@ -114,33 +111,11 @@ class Pairing:
                 seniors, other = Replicas(await engines.replicas(senior)), junior
             else:
                 seniors, other = Replicas([await engines.start(senior)]), junior
-            chats = {tuple(item.prompt_ids): item.problem.messages for item in plan.items}
-            relay = TextRelay(
-                seniors, other, self.schedule, Vocabulary(senior.tokenizer), senior.text, chats, self.max_turns
-            )
+            relay = TextRelay(seniors, other, self.schedule, Vocabulary(senior.tokenizer), senior.text, self.max_turns)
             at_once = 1 if isinstance(junior, Person) else engines.requests_at_once
             yield RunningModels(
                 {SENIOR: Member(senior, Alone(seniors))}, judge, {(SENIOR, JUNIOR): relay}, None, at_once
             )
-
-
-def _require_same_thinking(senior: Model, junior: Model) -> None:
-    """Raise TandemError unless a junior that is sent text would recognise the senior's thinking after its own
-    template.
-    """
-    ours, theirs = senior.decoder, junior.decoder
-    if theirs.opening and not ours.opening:
-        raise TandemError(
-            f"The chat template of {junior.name} opens a thought, and that of {senior.name} does not, so the junior "
-            "would take the whole answer for thinking. Choose a junior whose template opens none."
-        )
-    is_plain = all(each.marks.items() <= COMMON_MARKS.items() and not each.has_special_marks for each in (ours, theirs))
-    are_shared = not theirs.marks or bool(ours.marks.keys() & theirs.marks.keys())
-    if (senior.thinking or ours.opening) and not (is_plain and are_shared):
-        raise TandemError(
-            f"{senior.name} and {junior.name} mark their thinking differently, or with special tokens, which text "
-            "cannot carry from one to the other. Choose a junior with the senior's tokenizer, or set THINKING=0."
-        )
 
 
 def _shares_ids(senior: Model, junior: Model, names_may_differ: bool) -> bool:

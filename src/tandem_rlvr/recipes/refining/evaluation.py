@@ -141,7 +141,7 @@ class Refinement:
 
         def context(model: Model, chat: Any, read: int, written: int) -> int:
             frame = len(model.prompt_ids([chat])[0]) + CONTEXT_MARGIN
-            limit = model.config.get("max_position_embeddings", float("inf"))
+            limit = model.context_tokens
             if frame >= limit:
                 raise TandemError(f"{longest.place}: with the protocol's prompts it fills the context of {model.name}.")
             return min(limit, frame + GROWTH * read + written)

@@ -33,6 +33,8 @@ CASES = (
         for engine in ("relay", "scoring")
         for version in (1, 2)
     ),
+    Case("engines", "paired_unequal", "unequal"),
+    Case("engines", "families", "families"),
     Case("run", registry().HEADLINE, "tandem"),
     Case("run", registry().CONTROL, "grpo"),
     *(
@@ -46,7 +48,7 @@ CASES = (
 
 def main(name: str, folder: Path) -> None:
     """Run one case in its folder. Its outcome goes to a file there, line by line, apart from all other output."""
-    from tandem_rlvr.studies.smoke import engines, full_size, other_recipes, whole_run
+    from tandem_rlvr.studies.smoke import engines, families, full_size, other_recipes, whole_run
 
     (case,) = (each for each in CASES if each.name == name)
     with (folder / OUTCOME_FILE).open("w", buffering=1) as outcome:
@@ -57,6 +59,10 @@ def main(name: str, folder: Path) -> None:
         try:
             if case.subject == "scoring":
                 asyncio.run(engines.check_scoring(folder, passed))
+            elif case.subject == "unequal":
+                asyncio.run(families.check_unequal_pairs(folder, passed))
+            elif case.subject == "families":
+                asyncio.run(families.check_families(folder, passed))
             elif case.stage == "engines":
                 asyncio.run(engines.check_team(case.subject, folder, passed))
             elif case.stage == "run":

@@ -39,7 +39,7 @@ async def check_team(kind: str, folder: Path, passed: Passed) -> None:
         team = await engines.team(senior, junior, Schedule(), kind)
         if not isinstance(team, Paired):
             team = replace(team, seniors=_unrationed(team.seniors), juniors=_unrationed(team.juniors))
-        await _sleep_as_in_training(engines.started[0])
+        await sleep_as_in_training(engines.started[0])
         name = f"{kind} ({_mode_of(engines.started[0])}, {dtype})"
         await _preemptions(engines.started)  # which starts the count
         for schedule in (Schedule(each, chunk_size=5) for each in SCHEDULES):
@@ -76,7 +76,7 @@ async def _together(rollouts: Iterable[Awaitable[Rollout]]) -> list[Rollout]:
     return await asyncio.gather(*rollouts)
 
 
-async def _sleep_as_in_training(engine: "VllmEngine") -> None:
+async def sleep_as_in_training(engine: "VllmEngine") -> None:
     """Put the engine through the sleep and waking of a training step. The senior's weights come back from disk."""
     await engine.llm.sleep(level=2)
     await engine.llm.wake_up(["weights"])

@@ -130,7 +130,8 @@ def _obstacle(settings: Settings) -> str | None:
 def shortage(settings: Settings, free_by_node: list[dict[str, float]]) -> str | None:
     """Return what the cluster lacks for this run, or None. Ray itself would wait for it for ever."""
     trainers, groups = settings.trainer.n_gpus_per_node, settings.trainer.nnodes
-    junior_size, juniors = settings.rollout.tensor_model_parallel_size, settings.frozen_engines
+    junior_size = settings.rollout.tensor_model_parallel_size
+    juniors = (settings.gpus_needed - settings.trainers) // junior_size  # that have GPUs of their own
     nodes = [(int(node.get("GPU", 0)), int(node.get("CPU", 0))) for node in free_by_node]
     unplaced, room_for_juniors = groups, 0
     for gpus, cpus in nodes:

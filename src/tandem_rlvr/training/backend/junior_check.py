@@ -11,8 +11,10 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.responses import Response
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.core.writing.rollout import Rollout
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.sampling.text_junior import OwnTokens
 from tandem_rlvr.training.progress import sampler_gap
 
 RESPONSES = 8  # of each junior
@@ -22,8 +24,14 @@ TOKENS = 256  # of each response, from the junior's first one on
 class JuniorCheck:
     """Checks each junior once in a launch, in the first step in which it writes."""
 
-    def __init__(self, settings: Settings, junior_role: str | None, say: Callable[[str], None]) -> None:
-        self._settings, self._say = settings, say
+    def __init__(
+        self,
+        settings: Settings,
+        junior_role: str | None,
+        sent_text: Mapping[str, OwnTokens],
+        say: Callable[[str], None],
+    ) -> None:
+        self._settings, self._sent_text, self._say = settings, sent_text, say
         juniors = settings.team.juniors if settings.team else ()
         # Each model's key in run.json, by the role that it writes as and its number in a pool.
         self._unchecked = {(junior_role, number): name for number, name in enumerate(juniors, 1)}
@@ -34,7 +42,10 @@ class JuniorCheck:
         gaps, temperature = [], self._settings.rollout.temperature
         usable = [each for each in responses if 0 in each.sampled_mask and each.temperature == temperature]
         for writer, role in list(self._unchecked.items()):
-            if own := [each for each in usable if (each.writers[1], each.junior or 1) == writer]:
+            own: Sequence[Rollout] = [each for each in usable if (each.writers[1], each.junior or 1) == writer]
+            if own and role in self._sent_text:  # The responses hold its text in the senior's ids, and not its own.
+                own = self._sent_text[role].latest
+            if own:
                 del self._unchecked[writer]
                 junior = Model.find(folders[role]).with_template(self._settings.tandem.chat_template)
                 if junior.config.get("quantization_config"):
@@ -43,7 +54,7 @@ class JuniorCheck:
                     gaps.append(self._checked_gap(role, junior, own))
         return {sampler_gap.JUNIOR_GAP: max(gaps)} if gaps else {}
 
-    def _checked_gap(self, role: str, junior: Model, responses: Sequence[Response]) -> float:
+    def _checked_gap(self, role: str, junior: Model, responses: Sequence[Rollout]) -> float:
         sample = sorted(responses, key=lambda each: each.seed)[:RESPONSES]  # seeds are hashes, so this is a fair draw
         found, bound = gap_of(junior, sample, self._settings.training_sampling), self._settings.tandem.max_sampler_gap
         if not found <= bound:
@@ -54,7 +65,7 @@ class JuniorCheck:
         return found
 
 
-def gap_of(junior: Model, responses: Sequence[Response], sampling: Sampling) -> float:
+def gap_of(junior: Model, responses: Sequence[Rollout], sampling: Sampling) -> float:
     """Measure the gap between the recorded log-probabilities of the junior's tokens and the checkpoint's own."""
     network, known = oracle.load_as_stored(junior), len(junior.tokenizer)
     recorded, recomputed = [], []

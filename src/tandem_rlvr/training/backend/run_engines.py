@@ -4,68 +4,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import ray
-
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.settings import Settings
-from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN
 from tandem_rlvr.core.writing.replicas import Replicas
-from tandem_rlvr.core.writing.rollout import Writer
+from tandem_rlvr.core.writing.rollout import SoleWriter, Writer
+from tandem_rlvr.core.writing.text_relay import TextRelay
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Alone, Paired, PairedJunior, Pool, Relay
 from tandem_rlvr.data.reading.reader import listed
 from tandem_rlvr.engines import checksum
-from tandem_rlvr.engines.options import EngineOptions, junior_cpu_cache_bytes
-from tandem_rlvr.models.model import Model
-from tandem_rlvr.models.shapes import Shape
+from tandem_rlvr.models.model import Model, is_sent_text
 from tandem_rlvr.sampling.cast import Member
 from tandem_rlvr.sampling.recipe import Recipe
-from tandem_rlvr.training.backend.servers import FrozenServer, RemoteEngine, result_of
-
-HELPERS_ROOM = 2048  # tokens that a helper may write by default, beyond what it reads
-MAX_REQUESTS = 10_000  # Ray's limit on an actor's concurrent calls; the engine does its own queueing
-
-
-def frozen_options(settings: Settings, model_folders: Mapping[str, str], role: str = "junior") -> EngineOptions:
-    """Return the options of a frozen model's engine, which follow the senior's. A pool's engines divide one share."""
-    rollout, juniors = (
-        settings.rollout,
-        len(settings.team.juniors) if settings.team and role not in settings.roles else 1,
-    )
-    shared = {name: getattr(rollout, name) for name in ("dtype", "max_num_seqs", "max_num_batched_tokens")}
-    shared |= {"tensor_parallel_size": rollout.tensor_model_parallel_size}
-    if settings.device == "cpu":
-        shapes = (Shape.of(Model.find(model_folders[each])) for each in ("senior", role))
-        shared["kv_cache_memory_bytes"] = junior_cpu_cache_bytes(*shapes)
-        shared["distributed_executor_backend"] = "uni" if rollout.tensor_model_parallel_size == 1 else "mp"
-    return EngineOptions(
-        model=model_folders[role],
-        device=settings.device,
-        max_model_len=_helpers_context(settings, role, model_folders[role]) or rollout.max_model_len,
-        eager=rollout.enforce_eager,
-        gpu_memory_share=rollout.gpu_memory_utilization / juniors,
-        overrides=shared | rollout.engine_kwargs["vllm"],
-    )
-
-
-def _helpers_context(settings: Settings, role: str, folder: str) -> int | None:
-    """Return a helper's context, or None for another role. By default it can read a whole exchange of the senior's.
-
-    That exchange counts twice, as the helper's tokens may be shorter.
-    """
-    own = settings.roles.get(role)
-    if not own or own.kind != "helper":
-        return None
-    wanted = (
-        (own.max_prompt or 2 * settings.rollout.max_model_len) + (own.max_response or HELPERS_ROOM) + CONTEXT_MARGIN
-    )
-    return min(wanted, Model.find(folder).config.get("max_position_embeddings", wanted))
-
-
-def start_frozen(members: list[EngineOptions], gpus: int) -> tuple[Any, Any]:
-    """Start a Ray actor for these engines. Return it, and the call that ends once they are up."""
-    actor = ray.remote(FrozenServer).options(num_cpus=0, num_gpus=gpus, max_concurrency=MAX_REQUESTS).remote()
-    return actor, actor.start.remote(members)
+from tandem_rlvr.sampling.text_junior import OnlyInTurns, OwnTokens
+from tandem_rlvr.training.backend.frozen_engines import FrozenEngines, context_of
+from tandem_rlvr.training.backend.servers import RemoteEngine
 
 
 class RunEngines:
@@ -78,9 +31,8 @@ class RunEngines:
         self.served: dict[str, RemoteEngine] = {}  # by further role that never changes
         self.members: dict[str, Member] = {}
         self.in_turns: dict[tuple[str, str], Writer] = {}
-        self._junior_names = list(settings.team.juniors) if settings.team else []
-        self._starting_juniors: list[tuple[Any, Any]] = []
-        self._starting_served: dict[str, tuple[Any, Any]] = {}
+        self.frozen = FrozenEngines(settings, model_folders)
+        self.text_juniors: dict[str, OwnTokens] = {}  # by their keys in run.json's `models`
         self._junior_fingerprints: list[Any] = []
         self._served_fingerprints: list[Any] = []
 
@@ -88,29 +40,13 @@ class RunEngines:
     def seniors(self) -> list[RemoteEngine]:
         return self.trained[self.recipe.senior_role]
 
-    def start_frozen_models(self) -> None:
-        """Start the engines of the models that never change, without waiting, so that they load while the
-        trainer does.
-        """
-        gpus = self.settings.rollout.tensor_model_parallel_size
-        for _ in range(self.settings.junior_engines):
-            members = [frozen_options(self.settings, self.model_folders, name) for name in self._junior_names]
-            self._starting_juniors.append(start_frozen(members, gpus))
-        for role in self.settings.served_roles:
-            self._starting_served[role] = start_frozen([frozen_options(self.settings, self.model_folders, role)], gpus)
-
     def assemble(self, servers: Mapping[str, Sequence[Any]], senior: Model) -> None:
         """Wait for all engines, and make each role's member of the cast. `servers` has verl's, by trained role."""
         for role, handles in servers.items():
             self.trained[role] = [RemoteEngine(role if len(servers) > 1 else "senior", each) for each in handles]
-        for actor, started in self._starting_juniors:
-            result_of("junior", started)
-            self.juniors += [RemoteEngine(name, actor, member) for member, name in enumerate(self._junior_names)]
-        for role, (actor, started) in self._starting_served.items():
-            result_of(role, started)
-            self.served[role] = RemoteEngine(role, actor)
-        self._junior_fingerprints = _fingerprints(self.juniors)
-        self._served_fingerprints = _fingerprints(list(self.served.values()))
+        frozen = self.frozen.ready(self.seniors)
+        self.juniors = [engine for engine in frozen if engine.role not in self.settings.served_roles]
+        self.served = {engine.role: engine for engine in frozen if engine.role in self.settings.served_roles}
         seniors = Replicas(self.seniors)
         self.members[self.recipe.senior_role] = _member(self.settings, senior, Alone(seniors), "trained")
         if self.settings.team:
@@ -122,13 +58,25 @@ class RunEngines:
         team, role, vocabulary = self.settings.team, self.recipe.junior_role, Vocabulary(senior.tokenizer)
         assert team and role
         if team.engine == "relay":
-            juniors = [Replicas([each for each in self.juniors if each.role == name]) for name in team.juniors]
-            together = _one_of([Relay(seniors, junior, team.schedule, vocabulary) for junior in juniors])
-            alone = _one_of([Alone(junior, by_senior=False) for junior in juniors])
+            relays, sole_writers = zip(*(self._relay_with(name, senior, seniors) for name in team.juniors), strict=True)
+            together, alone = _one_of(relays), _one_of(sole_writers)
         else:
             together, alone = Paired(seniors, team.schedule, vocabulary), PairedJunior(seniors, vocabulary)
         self.members[role] = _member(self.settings, senior, alone, "frozen")
         self.in_turns[self.recipe.senior_role, role] = together
+
+    def _relay_with(self, name: str, senior: Model, seniors: Replicas) -> tuple[Writer, SoleWriter]:
+        """Return the writer of the senior in turns with one junior, and that of the junior alone."""
+        assert self.settings.team
+        schedule, vocabulary = self.settings.team.schedule, Vocabulary(senior.tokenizer)
+        junior = Model.find(self.model_folders[name]).as_junior_of(senior)
+        engines = Replicas([each for each in self.juniors if each.role == name])
+        if not is_sent_text(junior, senior):
+            return Relay(seniors, engines, schedule, vocabulary), Alone(engines, by_senior=False)
+        self.text_juniors[name] = OwnTokens(junior, engines, context_of(self.settings, self.model_folders, name))
+        ending = senior.tokenizer.eos_token_id
+        relay = TextRelay(seniors, self.text_juniors[name], schedule, vocabulary, senior.text, end_of_text_id=ending)
+        return relay, OnlyInTurns(junior.name)
 
     def _add_further_role(self, role: str, senior: Model, seniors: Replicas) -> None:
         settings, own, folder = self.settings, self.settings.roles[role], self.model_folders[role]
@@ -140,13 +88,18 @@ class RunEngines:
         if own.kind == "trained":
             self.members[role] = _member(settings.of_role(role), model, alone, own.kind)
         elif own.kind == "helper":
-            context = _helpers_context(settings, role, folder)
+            context = context_of(settings, self.model_folders, role)
             self.members[role] = Member(model, alone, own.kind, own.max_prompt, own.max_response, context)
         else:
             assert settings.team
             self.members[role] = _member(settings, senior, alone, own.kind)
             relay = Relay(seniors, engines, settings.team.schedule, Vocabulary(senior.tokenizer))
             self.in_turns[self.recipe.senior_role, role] = relay
+
+    def remember_frozen_weights(self) -> None:
+        """Take the fingerprints that `verify` compares with. The frozen engines must be awake."""
+        self._junior_fingerprints = _fingerprints(self.juniors)
+        self._served_fingerprints = _fingerprints(list(self.served.values()))
 
     def verify(self, step: int) -> None:
         """Stop the run unless each trained engine holds the weights after `step`, and each frozen one those that it

@@ -1,5 +1,6 @@
 """verl's vLLM server, which receives the trainer's weights, made to answer our requests through Ray alone."""
 
+import os
 from typing import Any
 
 import ray
@@ -7,7 +8,7 @@ from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer, 
 from vllm.engine.arg_utils import AsyncEngineArgs
 
 from tandem_rlvr.engines.vllm_engine import VllmEngine
-from tandem_rlvr.training.backend.servers import ServesEngine
+from tandem_rlvr.training.backend.servers import Place, ServesEngine
 from tandem_rlvr.training.config.for_verl import server_prefix
 
 
@@ -20,6 +21,9 @@ class SeniorServer(vLLMHttpServer, ServesEngine):
         self.served = [await VllmEngine.from_arguments(AsyncEngineArgs.from_cli_args(args))]
         self.engine = self.served[0].llm
         self._server_port = self._master_port  # verl tells its replicas apart by address. Nothing listens on this one
+
+    async def place(self) -> Place:
+        return Place(ray.get_runtime_context().get_node_id(), os.environ.get("CUDA_VISIBLE_DEVICES", ""))
 
     async def weights_step(self) -> int | None:
         return self.global_steps

@@ -1,6 +1,6 @@
 """The engines of a run, as Ray actors: the senior inside verl's own server, and a junior that verl never touches."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -9,6 +9,13 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing.generation import Completion, Request
 from tandem_rlvr.engines.options import EngineOptions
 from tandem_rlvr.engines.vllm_engine import VllmEngine
+
+
+class Place(NamedTuple):
+    """Where an engine runs."""
+
+    node_id: str
+    gpus: str  # as in CUDA_VISIBLE_DEVICES
 
 
 class ServesEngine:
@@ -41,6 +48,15 @@ class FrozenServer(ServesEngine):
     async def start(self, members: list[EngineOptions]) -> None:
         """Start the engines one after another, since each measures the free memory of the GPUs that they share."""
         self.served = [await VllmEngine.start(options) for options in members]
+
+    async def sleep(self) -> None:
+        """Free the GPU for an update. The weights go to host memory, and the caches are emptied."""
+        for engine in self.served:
+            await engine.llm.sleep(level=1)
+
+    async def wake(self) -> None:
+        for engine in self.served:
+            await engine.llm.wake_up()
 
 
 class RemoteEngine:

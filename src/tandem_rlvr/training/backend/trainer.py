@@ -64,7 +64,7 @@ class Trainer(Learner):
             job.settings, job.recipe, self.engines, job.reward, job.validation_reward, job.environment, say
         )
         self.recorder = Recorder(job.run, job.settings, job.recipe, say)
-        self.junior_check = JuniorCheck(job.settings, job.recipe.junior_role, say)
+        self.junior_check = JuniorCheck(job.settings, job.recipe.junior_role, self.engines.text_juniors, say)
         self._is_training = False  # until then, verl asks only for the validation of the starting model
 
     @property
@@ -89,7 +89,7 @@ class Trainer(Learner):
             stock.resource_pool_spec,
             stock.mapping,
             max_colocate_count=max(stock.max_colocate_count, len(self.learners)),
-            then=self.engines.start_frozen_models,
+            then=self.engines.frozen.start_on_own_gpus,
         )
 
     def _load_checkpoint(self) -> None:
@@ -102,6 +102,7 @@ class Trainer(Learner):
             each._setup()
         self.engines.assemble({each.role: each.llm_server_manager.server_handles for each in self.learners}, self.model)
         self._sync()
+        self.engines.remember_frozen_weights()
         if self.settings.distills:
             self.actor_rollout_wg.appoint_teacher(str(self.run.path))
         self._verify_engines()
@@ -149,6 +150,8 @@ class Trainer(Learner):
 
     def sample(self, global_steps: int, partition_id: str, batch_size: int) -> tuple[QueuedRows, Metrics]:
         """Run the step's episodes, and put their rows into verl's queue."""
+        for junior in self.engines.text_juniors.values():
+            junior.latest.clear()  # A validation samples in another way.
         self.episodes, self.sampled = self.sampler.draw(global_steps, self._next_problems)
         self.recorder.require_grader_works(self.sampled)
         groups = {name: group for episode in self.episodes for name, group in episode.groups.items()}
@@ -167,6 +170,7 @@ class Trainer(Learner):
         super().on_sample_end()
         for each in self.further.values():
             each.checkpoint_manager.sleep_replicas()
+        self.engines.frozen.sleep()
 
     def on_step_end(self) -> None:
         if time_limit.calls_for_save(self.settings.trainer, self.global_steps, self.timing_raw, self.run):
@@ -183,6 +187,7 @@ class Trainer(Learner):
         """
         for each in self.learners:
             each.checkpoint_manager.update_weights(self.global_steps)
+        self.engines.frozen.wake()  # only now, as the sync needs their room on the GPU
 
     def _verify_engines(self) -> None:
         self.engines.verify(self.global_steps)

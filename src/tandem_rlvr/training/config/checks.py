@@ -10,6 +10,7 @@ from tandem_rlvr.core.user_code import blaming
 from tandem_rlvr.core.variables import ACTOR, ROLLOUT, TEAM
 from tandem_rlvr.core.writing.schedules import WHOLE_TURNS, Schedule
 from tandem_rlvr.models.model import Model
+from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.rewards.reward import CORRECTNESS
 from tandem_rlvr.sampling.recipe import HANDOFF, Recipe
 from tandem_rlvr.tasks.environments.environment import Environment
@@ -149,11 +150,6 @@ def _option_rules(settings: Settings, recipe: Recipe, defaults: Mapping[str, Any
         "would change.",
     )
     yield (
-        not (settings.engine == "paired" and settings.quantizes_engine),
-        f"{ROLLOUT}.quantization cannot go with the paired engine, which loads its junior unquantised after every "
-        "sleep. Leave it out, or set ENGINE=relay.",
-    )
-    yield (
         bool(team) or not any(role.kind == "frozen" for role in settings.roles.values()),
         "A further Frozen() takes turns by the junior's SCHEDULE, so the first Frozen() must take part too.",
     )
@@ -182,6 +178,10 @@ def _option_rules(settings: Settings, recipe: Recipe, defaults: Mapping[str, Any
         yield (
             team.engine != "paired" or team.junior_replicas == settings.trainer.nnodes,
             "JUNIOR_REPLICAS is for ENGINE=relay. The paired engine holds a junior beside every senior.",
+        )
+        yield (
+            not settings.shares_gpus or team.junior_replicas == settings.trainer.nnodes,
+            "JUNIOR_REPLICAS gives juniors GPUs of their own. Under SHARE_GPUS there is one beside every senior.",
         )
         yield (
             not settings.junior_weight or f"{TEAM}.junior_token_weight" in defaults,
@@ -235,6 +235,14 @@ def check_environment_rewards(settings: Settings, environment: Environment) -> N
         )
     if (reward := str(settings.reward.custom_reward_function)) in ("composite", "format"):
         raise TandemError(f"REWARD={reward} goes by an answer's form, and the environment {environment} has none.")
+
+
+def check_trainable(settings: Settings, shape: Shape) -> None:
+    """Refuse the ways of training that a trained model's family does not allow."""
+    if shape.experts > 1 and settings.model.lora_rank:
+        raise TandemError("LORA_RANK cannot go with a model that has experts, as its adapters would leave those out.")
+    if shape.linear and settings.data_parallel_ranks < settings.trainers:
+        raise TandemError("ulysses_sequence_parallel_size must be 1 for linear attention, as no test covers more.")
 
 
 def check_sharding(settings: Settings, models: Iterable[Model]) -> None:

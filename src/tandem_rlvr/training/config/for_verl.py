@@ -49,6 +49,7 @@ def verl_config(settings: Settings, run: RunFolder, model_folders: Mapping[str, 
 def further_config(settings: Settings, run: RunFolder, role: str, model_folder: str) -> DictConfig:
     """Return verl's settings for the trainer of a further trained role, whose servers need names of their own."""
     config = verl_config(settings.of_role(role), run, {"senior": model_folder})
+    config.actor_rollout_ref.rollout.gpu_memory_utilization = settings.engine_share  # which counts a junior's engine
     OmegaConf.update(config, f"{ROLLOUT}.custom.{SERVER_ROLE}", role, force_add=True)
     return config
 

@@ -34,6 +34,7 @@ MAY_CHANGE = (
     "tandem.most_held_out",  # likewise
     "tandem.export_dtype",
     "tandem.check_fit",
+    "tandem.share_gpus",
     "tandem.max_grader_failure_share",
     "tandem.max_troubled_steps",
     "tandem.max_sampler_gap",

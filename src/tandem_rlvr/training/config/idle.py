@@ -47,6 +47,8 @@ def idle_keys(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "its SCHEDULE takes none", f"{TEAM}.schedule.{name}"
     if settings.reward.custom_reward_function != COMPOSITE:
         yield "its REWARD is not composite", "tandem.reward_weights"
+    if not settings.frozen_engines:
+        yield "it has no frozen model in an engine of its own", "tandem.share_gpus"
     if not settings.tandem.environment:
         yield "it has no RL_ENV", "tandem.max_turns tandem.max_observation tandem.environment_ tandem.check_environment"
     if settings.tandem.mini_batch_rows:

@@ -77,6 +77,7 @@ class Draft:
         is_free = {key: key not in self.chosen or asked.get(key) == arithmetic.NAME for key in kept}
         _update(self._config, {key: value for key, value in kept.items() if is_free[key]})
         self._eager_by_engine = self._config.actor_rollout_ref.rollout.enforce_eager is None
+        self._profiles_gpus = trainer.n_gpus_per_node
         self._settle_environment()
         self._derive()
 
@@ -88,15 +89,30 @@ class Draft:
         config, rollout = self._config, self._config.actor_rollout_ref.rollout
         if engine:
             config.tandem.team.engine = engine
-        if "trainer.n_gpus_per_node" not in self.chosen:
-            needs_other_gpus = engine == "relay" or self.settings().served_roles
-            gpus = 1 if needs_other_gpus else config.trainer.n_gpus_per_node
-            config.trainer.n_gpus_per_node = max(gpus, rollout.tensor_model_parallel_size)
+        self._count_trainers()
         if self._eager_by_engine:
             rollout.enforce_eager = engine == "paired"  # its CUDA graphs have not been checked on a GPU
         # Weights travel to the engine in fp32, and a bucket must hold the largest, which is the embedding.
         sync, needed = rollout.checkpoint_engine, (4 * max(each.embedding for each in trained) >> 20) + 1
         sync.update_weights_bucket_megabytes = max(sync.update_weights_bucket_megabytes, needed)
+
+    def require_bfloat16_engines(self) -> None:
+        """Have the engines compute in bfloat16 on any processor, as vLLM's linear attention takes nothing else."""
+        rollout = self._config.actor_rollout_ref.rollout
+        if rollout.dtype != "bfloat16" and f"{ROLLOUT}.dtype" in self.chosen:
+            raise TandemError(f"{ROLLOUT}.dtype must be bfloat16 for a model with linear attention.")
+        rollout.dtype = "bfloat16"
+
+    def share_gpus(self) -> None:
+        """Put the frozen engines on the trainers' GPUs, which frees theirs for training."""
+        self._config.tandem.share_gpus = True
+        self._count_trainers()
+
+    def _count_trainers(self) -> None:
+        if "trainer.n_gpus_per_node" not in self.chosen:
+            settings = self.settings()
+            gpus = 1 if settings.frozen_engines and not settings.shares_gpus else self._profiles_gpus
+            self._config.trainer.n_gpus_per_node = max(gpus, settings.rollout.tensor_model_parallel_size)
 
     def settle_validation(self, val_files: str | Sequence[str] | None) -> None:
         self._config.data.val_files = val_files

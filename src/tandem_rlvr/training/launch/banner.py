@@ -110,6 +110,7 @@ def _options(settings: Settings) -> list[str]:
         settings.tandem.thinking and "thinking",
         rank and f"LoRA of rank {rank}",
         shards > 1 and f"tensor parallel {shards}",
+        settings.shares_gpus and "frozen engines share the trainers' GPUs",
         settings.junior_engines > 1 and f"{settings.junior_engines} juniors",
     ]
     return [option for option in options if option]

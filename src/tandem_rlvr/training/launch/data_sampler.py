@@ -109,7 +109,7 @@ class Stage:
 
         def start() -> AbstractAsyncContextManager[RunningModels]:
             needed = max(map(most_tokens, problems)) + sampling.max_tokens + CONTEXT_MARGIN
-            context = min(needed, model.config.get("max_position_embeddings", needed))
+            context = min(needed, model.context_tokens)
             engines = LocalEngines(self.journal.path.with_suffix(".log"), context, gpu_share)
             return running_apart(engines, {WRITER: ModelToStart(model, context_tokens=context)}, self.judge)
 

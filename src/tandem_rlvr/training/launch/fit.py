@@ -65,7 +65,10 @@ def on_gpus(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
     share_bytes, step = settings.engine_share * gpu.memory_bytes, settings.data.train_batch_size * settings.rollout.n
     trained = footprint.trained
     beside = sum(each.beside_sampling for each in trained.values())
-    least = len(trained) * max(each.smallest_engine("senior") for each in trained.values())
+    frozen, asleep = list(footprint.engines)[1:], footprint.sleeping_frozen_engines
+    on_this_gpu = [each.smallest_engine("senior") for each in trained.values()]
+    on_this_gpu += [footprint.smallest_engine(role) for role in frozen if settings.shares_gpus]
+    least = len(on_this_gpu) * max(on_this_gpu)
     yield Need(
         "GPU, sampling", share * gpu.memory_bytes + beside, _free(gpu), _on(gpu), _lower_share(gpu, beside, least)
     )
@@ -76,7 +79,7 @@ def on_gpus(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
     advice, others = f"{smaller}, set LORA_RANK, or lower PPO_MAX_TOKEN.", len(trained) - 1
     resting = others * footprint.resting_engine(share_bytes)
     update = max(own.during_update(share_bytes) + beside - own.beside_sampling + resting for own in trained.values())
-    yield Need("GPU, update", update, _free(gpu), _on(gpu), advice)
+    yield Need("GPU, update", update + asleep, _free(gpu), _on(gpu), advice)
     sync = max(  # By each model's turn, the engines of those before it are awake.
         own.during_sync
         + beside
@@ -85,12 +88,13 @@ def on_gpus(footprint: Footprint, gpus: Sequence[Gpu]) -> Iterator[Need]:
         + (others - awake) * footprint.resting_engine(share_bytes)
         for awake, own in enumerate(trained.values())
     )
-    yield Need("GPU, weight sync", sync, _free(gpu), _on(gpu), f"{smaller}, or leave OFFLOAD on.")
-    for role in list(footprint.engines)[1:]:
-        gpu = min(gpus[settings.trainers :], key=_free)
-        advice = _lower_share(gpu, 0, footprint.smallest_engine(role))
-        yield Need(f"GPU, {role}", share * gpu.memory_bytes, _free(gpu), _on(gpu), advice)
-        yield _engine(footprint, role, share * gpu.memory_bytes)
+    yield Need("GPU, weight sync", sync + asleep, _free(gpu), _on(gpu), f"{smaller}, or leave OFFLOAD on.")
+    for role in frozen:
+        if not settings.shares_gpus:
+            gpu = min(gpus[settings.trainers :], key=_free)
+            advice = _lower_share(gpu, 0, footprint.smallest_engine(role))
+            yield Need(f"GPU, {role}", share * gpu.memory_bytes, _free(gpu), _on(gpu), advice)
+        yield _engine(footprint, role, settings.frozen_share * gpu.memory_bytes)
 
 
 def _engine(footprint: Footprint, role: str, share_bytes: float, remark: str = "", name: str = "") -> Need:

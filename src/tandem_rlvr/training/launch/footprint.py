@@ -70,7 +70,7 @@ class Footprint:
         rollouts = rows // self.settings.trainers
         tokens = min(actor.ppo_max_token_len_per_gpu, rollouts * (prompt_tokens + response))
         distinct = min(tokens, math.ceil(rows / self._rollout.n) * prompt_tokens + rollouts * response)
-        can_share = savings and model.override_config["attn_implementation"] == "sdpa"
+        can_share = savings and model.override_config["attn_implementation"] == "sdpa" and not self.senior.linear
         shares = can_share and tree_pays(distinct, tokens, self.senior.width)
         precision = (getattr(actor.fsdp_config, "mixed_precision", None) or {}).get("param_dtype", self._rollout.dtype)
         teachers_row = self.settings.teacher_prompt_tokens + response
@@ -95,7 +95,7 @@ class Footprint:
 
     @property
     def engines(self) -> dict[str, list[Shape]]:
-        """The models on each role's GPUs. Those of a pool have an engine each, and equal parts of the share."""
+        """The models in each role's engines. Those of a pool have an engine each, and equal parts of the share."""
         served = {role: [shape] for role, shape in self.served.items()}
         if not self.juniors or self.settings.engine == "paired":
             return {"senior": [self.senior, *self.juniors]} | served
@@ -131,6 +131,11 @@ class Footprint:
         sleeps = self._rollout.free_cache_engine and getattr(self._rollout, "enable_sleep_mode", True)
         return SLEEPING_ENGINE if sleeps else share_bytes
 
+    @property
+    def sleeping_frozen_engines(self) -> float:
+        """The bytes that frozen engines keep on a trainer's GPU while they sleep."""
+        return SLEEPING_ENGINE * sum(map(len, list(self.engines.values())[1:])) if self.settings.shares_gpus else 0
+
     def during_update(self, share_bytes: float) -> float:
         return TRAINER_CONTEXT + self.update.peak + self.resting_engine(share_bytes)
 
@@ -147,11 +152,11 @@ class Footprint:
     def sync_bucket(self) -> int:
         return self._rollout.checkpoint_engine.update_weights_bucket_megabytes << 20
 
-    def _in_engine(self, numbers: int) -> float:
+    def _in_engine(self, numbers: float) -> float:
         return numbers * _bytes_of(self._rollout.dtype) / self._rollout.tensor_model_parallel_size
 
     def _cache_for(self, role: str, tokens: int) -> float:
-        return self._in_engine(tokens * sum(shape.cache_per_token for shape in self.engines[role]))
+        return self._in_engine(sum(shape.cache_for(tokens) for shape in self.engines[role]))
 
     @property
     def _fsdp(self) -> Sharding:
@@ -200,9 +205,18 @@ class Footprint:
         processes += CUDA_PROCESS * (trainers + running)
         weights = trainers * self._pinned_weights * (self._fsdp.param_offload + has_reference)
         moments = trainers * self._pinned_weights * 2 * (self._fsdp.optimizer_offload and not self.update.lora_rank)
-        whole_model = FLOAT32 * self.senior.parameters  # every trainer loads one, and the first gathers one to save
+        if self.settings.shares_gpus:  # A frozen engine's weights stay in host memory from its first sleep on.
+            weights += sum(shards[role] * self._pinned_engine(role) for role in list(self.engines)[1:])
+        whole_model = FLOAT32 * self._stored_parameters  # every trainer loads one, and the first gathers one to save
         checked_junior = max((2 * each.parameters + FLOAT32 * each.embedding for each in self.juniors), default=0)
         return processes + weights + moments, max(trainers * whole_model - moments, whole_model, checked_junior)
+
+    def _pinned_engine(self, role: str) -> int:
+        return sum(_pinned(self._in_engine(matrix)) for shape in self.engines[role] for matrix in shape.matrices)
+
+    @property
+    def _stored_parameters(self) -> int:
+        return self.senior.parameters + self.senior.vision_parameters
 
     def _cpu_engine(self, role: str) -> float:
         held = self.engines[role]
@@ -213,9 +227,8 @@ class Footprint:
 
     @property
     def _pinned_weights(self) -> int:
-        """The bytes of one trainer's offloaded shards. torch rounds each pinned tensor up to a power of two."""
-        shards = (FLOAT32 * matrix / self.update.trainers for matrix in self.senior.matrices)
-        return sum(1 << math.ceil(math.log2(shard)) for shard in shards)
+        """The bytes of one trainer's offloaded shards."""
+        return sum(_pinned(FLOAT32 * matrix / self.update.trainers) for matrix in self.senior.matrices)
 
     # In the run folder
 
@@ -229,10 +242,15 @@ class Footprint:
         states = min(saves + len(saved_steps), (trainer.max_actor_ckpt_to_keep or math.inf) + 1)
         export_bytes = _bytes_of(self.settings.tandem.export_dtype)
         before_rounding = FLOAT32 if saves and export_bytes < FLOAT32 else 0
-        exports = (saves * export_bytes + before_rounding) * self.senior.parameters
+        exports = (saves * export_bytes + before_rounding) * self._stored_parameters
         tokens = data.train_batch_size * self._rollout.n * (self.prompt_tokens + data.max_response_length)
         rollouts = (last - done) * tokens * BYTES_IN_A_RECORD
         return states * self.update.state * self.update.trainers + exports + rollouts
+
+
+def _pinned(tensor_bytes: float) -> int:
+    """Return the host memory of a pinned tensor, which torch rounds up to a power of two."""
+    return 1 << math.ceil(math.log2(tensor_bytes))
 
 
 def _bytes_of(dtype: str) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.training.launch.fit import USUAL_GPU
 from tandem_rlvr.training.launch.footprint import Footprint
@@ -14,27 +15,53 @@ BYTES_A_SECOND = 2.35e12  # that decoding reads; from `tandem bench card`
 EAGER_LAYER_SECONDS = 300e-6  # to launch one layer's kernels without a CUDA graph; an allowance
 UPDATE_RATE, FORWARD_RATE = 3.36e13, 1.35e14  # parameters x tokens a second; from tests/models/test_on_a_gpu.py
 BFLOAT16 = 2
+# The lengths of turns are allowances.
+TOKENS_BETWEEN_DRAWS, SENTENCE_TOKENS, PARAGRAPH_TOKENS = {"word": 2, "bernoulli": 1}, 20, 50
 
 
-def decoding_step_seconds(shape: Shape, bodies: int, cached_tokens: float, eager: bool, shards: int = 1) -> float:
-    """Estimate one step of one engine, which reads each model's weights and the cache of each rollout's writer."""
-    numbers = bodies * shape.parameters + cached_tokens * shape.cache_per_token
-    launching = bodies * shape.layers * EAGER_LAYER_SECONDS if eager else 0
+def decoding_step_seconds(shapes: Sequence[Shape], texts: float, tokens: float, eager: bool, shards: int = 1) -> float:
+    """Estimate one step of decoding on one GPU, for so many texts of so many tokens.
+
+    It reads the weights of each model there, and the cache of each text's writer.
+    """
+    numbers = sum(shape.parameters for shape in shapes) + texts * fmean(shape.cache_for(tokens) for shape in shapes)
+    launching = sum(shape.layers for shape in shapes) * EAGER_LAYER_SECONDS if eager else 0
     return max(BFLOAT16 * numbers / shards / BYTES_A_SECOND, launching)
 
 
 def sampling_seconds(footprint: Footprint, rollouts: int, engine: str | None) -> float:
     """Estimate so many rollouts on the run's engines. `engine` is the team's, or None if the senior writes alone."""
-    settings, shape = footprint.settings, footprint.senior
+    settings = footprint.settings
     shards, tokens = settings.rollout.tensor_model_parallel_size, settings.data.max_response_length
     replicas = settings.trainers // shards
     cached = footprint.rollouts_at_once(settings.engine_share * USUAL_GPU.memory_bytes)
     at_once = min(rollouts, max(1, cached), replicas * settings.rollout.max_num_seqs)
-    attending = at_once / replicas / (2 if engine == "relay" else 1)  # the others are on the junior's GPU
-    context, bodies = footprint.prompt_tokens + tokens / 2, 2 if engine == "paired" else 1
-    a_step = decoding_step_seconds(shape, bodies, attending * context, settings.rollout.enforce_eager, shards)
-    catching_up = rollouts * tokens / 2 * shape.parameters / FORWARD_RATE / settings.trainers
-    return rollouts / at_once * tokens * a_step + catching_up * (engine == "relay")
+    has_junior_apart = engine == "relay" and not settings.shares_gpus
+    shapes = [footprint.senior, *(footprint.juniors if engine and not has_junior_apart else ())]
+    attending = at_once / replicas / (2 if has_junior_apart else 1)  # the others are on the junior's GPU
+    context = footprint.prompt_tokens + tokens / 2
+    a_step = decoding_step_seconds(shapes, attending, context, settings.rollout.enforce_eager, shards)
+    seconds = rollouts / at_once * tokens * a_step
+    if engine == "relay" and settings.team:
+        work = sum(reread_per_token(shape, settings.team.schedule) * shape.active_parameters for shape in shapes)
+        seconds += rollouts * tokens * work / FORWARD_RATE / settings.trainers
+    return seconds
+
+
+def reread_per_token(shape: Shape, schedule: Schedule) -> float:
+    """Return the positions that one model of a relay reads for each token of a response, besides those that it writes.
+
+    It reads its partner's half. It also begins each of its turns at the last whole block of its cache, which is half a
+    block back on average.
+    """
+    if schedule.name == "chunk":
+        turn = float(schedule.chunk_size)
+    elif schedule.name in TOKENS_BETWEEN_DRAWS:
+        changes = 2 * schedule.senior_probability * (1 - schedule.senior_probability)
+        turn = TOKENS_BETWEEN_DRAWS[schedule.name] / changes if changes else math.inf
+    else:
+        turn = SENTENCE_TOKENS if schedule.name == "sentence" else PARAGRAPH_TOKENS
+    return 1 / 2 + shape.cache_block / 2 / (2 * turn)
 
 
 def training_seconds(footprint: Footprint) -> float:
@@ -43,7 +70,7 @@ def training_seconds(footprint: Footprint) -> float:
     """
     settings = footprint.settings
     length = footprint.prompt_tokens + settings.data.max_response_length
-    work = settings.data.train_batch_size * settings.rollout.n * length * footprint.senior.parameters
+    work = settings.data.train_batch_size * settings.rollout.n * length * footprint.senior.active_parameters
     return work * ((1 + settings.has_reference_model) / FORWARD_RATE + 1 / UPDATE_RATE) / settings.trainers
 
 

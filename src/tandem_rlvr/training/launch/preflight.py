@@ -1,6 +1,5 @@
 """Every check that loads no weights. A launch and a dry run go through the same ones."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,16 +7,18 @@ from pathlib import Path
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import require_no_input, require_unlocked
+from tandem_rlvr.core.problem import Messages
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.models.families import require_tested_family
-from tandem_rlvr.models.model import ANY_CHAT, Model, require_same_network, require_same_token_ids
+from tandem_rlvr.models.model import ANY_CHAT, Model, is_sent_text, require_same_network, require_same_token_ids
 from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.rewards.reward import Reward, rewards_of
 from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.sampling.recipe import Recipe
+from tandem_rlvr.sampling.text_junior import require_same_thinking
 from tandem_rlvr.stack import environment as installation
 from tandem_rlvr.stack import hardware
 from tandem_rlvr.tasks.environments import launch_check
@@ -29,7 +30,7 @@ from tandem_rlvr.training.config import checks, idle, roles
 from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.config.trees import flattened
 from tandem_rlvr.training.launch import building, data, fit, hardware_checks, overlap, pace, resume
-from tandem_rlvr.training.launch.engine_choice import engine_for
+from tandem_rlvr.training.launch.engine_choice import engine_for, must_share_gpus
 from tandem_rlvr.training.launch.footprint import Footprint
 
 # A dry run takes this for the size of a model that a recipe has yet to build, which is a tiny one.
@@ -104,16 +105,24 @@ class Preflight:
         gpus = self._check_machine(settings)
         reward, validation_reward = rewards_of(settings)
         task, is_unbuilt = load_task(settings.tandem.task), self._lacks_built_defaults(draft)
-        models = {} if is_unbuilt else self._find_models(settings, draft.run)
+        models = {} if is_unbuilt else self._find_models(draft, recipe)
         role_models = _find_role_models(settings, draft.run, models["senior"]) if models else {}
         shapes = _shapes(_names(settings), models, SHAPE_OF_UNBUILT)
         role_shapes = _shapes(
             {name: role.model for name, role in settings.roles.items()}, role_models, shapes["senior"]
         )
-        engine, engine_reason = engine_for(draft, models, shapes["senior"], gpus)
+        engine, engine_reason = engine_for(draft, models, shapes, gpus)
         further_trained = {role: role_shapes[role] for role in settings.further_trained}
         draft.settle_models(engine, shapes["senior"], *further_trained.values())
+        if any(shape.linear for shape in (*shapes.values(), *role_shapes.values())):
+            draft.require_bfloat16_engines()
+        if must_share_gpus(draft, shapes["senior"], gpus):
+            draft.share_gpus()
+        for shape in (shapes["senior"], *further_trained.values()):
+            checks.check_trainable(settings, shape)
         prepared = None if is_unbuilt else self._read_problems(draft, models.get("senior"))
+        for junior in _sent_text(models):
+            junior.require_template_takes(_chats(prepared) if prepared else [ANY_CHAT])
         rows = (
             building.rows_begun_with(draft.run) if recipe.build_rows else prepared and len(prepared.problems["train"])
         )
@@ -215,29 +224,31 @@ class Preflight:
             each.build()
         return False
 
-    def _find_models(self, settings: Settings, run: RunFolder) -> dict[str, Model]:
+    def _find_models(self, draft: Draft, recipe: Recipe) -> dict[str, Model]:
         """Find the senior and its juniors.
 
-        The result is empty only in a dry run that cannot reach its default model.
+        The result is empty only in a dry run that cannot reach models whose shapes it knows.
         """
+        settings, run = draft.settings(), draft.run
         names = _names(settings)
-        is_one_model, template = len(set(names.values())) == 1, settings.tandem.chat_template
         try:
-            senior = resume.model_of(run, "senior", names["senior"]).with_template(template)
+            senior = resume.model_of(run, "senior", names["senior"]).with_template(settings.tandem.chat_template)
         except TandemError as error:
-            if self.downloads or not (is_one_model and names["senior"] in DEFAULT_SHAPES):
+            if self.downloads or not set(names.values()) <= DEFAULT_SHAPES.keys():
                 raise
             self.remarks.append(f"Not checked: the model, and the lengths of the prompts. {error}")
             return {}
-        models = {
-            role: senior
-            if is_one_model or role == "senior"
-            else resume.model_of(run, role, name).with_template(template)
-            for role, name in names.items()
-        }
+        require_tested_family(senior)
+        models = {"senior": (senior := senior.with_thinking(settings.tandem.thinking))}
+        is_one_model = len(set(names.values())) == 1
+        for role in list(names)[1:]:
+            models[role] = senior if is_one_model else resume.model_of(run, role, names[role]).as_junior_of(senior)
+            require_tested_family(models[role])
         for model in models.values():
-            require_tested_family(model)
-            require_same_token_ids(senior, model)
+            if is_sent_text(model, senior):
+                _require_text_will_do(senior, model, draft, recipe)
+            else:
+                require_same_token_ids(senior, model)
             model.require_context(settings.rollout.max_model_len)
         if settings.distills:
             _require_room_for_teacher(settings, senior)
@@ -246,7 +257,7 @@ class Preflight:
         if settings.team and settings.team.refresh_every:
             require_same_network(senior, models["junior"])
             resume.require_refreshed_junior(run, settings)
-        return models | {"senior": senior.with_thinking(settings.tandem.thinking)}
+        return models
 
     def _read_problems(self, draft: Draft, senior: Model | None) -> data.RunData | None:
         settings, val_files = draft.settings(), data.validation_files(draft)
@@ -261,7 +272,7 @@ class Preflight:
         if not (prepared := resume.problems_begun_with(draft)):
             avoided = overlap.benchmarks_to_avoid(settings, draft.run, may_build=self.downloads)
             prepared = data.prepare(settings, val_files, senior, avoided)
-        senior.require_template_takes([problem.messages for found in prepared.problems.values() for problem in found])
+        senior.require_template_takes(_chats(prepared))
         draft.settle_validation(prepared.val_files)
         return prepared
 
@@ -285,6 +296,30 @@ def _check_dump_folders(settings: Settings) -> None:
             require_no_input(file, inputs)
 
 
+def _chats(prepared: data.RunData) -> list[Messages]:
+    return [problem.messages for found in prepared.problems.values() for problem in found]
+
+
+def _sent_text(models: dict[str, Model]) -> list[Model]:
+    return [model for model in models.values() if is_sent_text(model, models["senior"])]
+
+
+def _require_text_will_do(senior: Model, junior: Model, draft: Draft, recipe: Recipe) -> None:
+    """Refuse a run in which a junior with a tokenizer of its own would need the senior's token ids."""
+    team = draft.settings().team
+    for needs_ids, what in (
+        (not recipe.takes_turns, f"the junior of {recipe.name} reads the senior's ids, and takes no turns"),
+        (team and team.refresh_every, "JUNIOR_REFRESH would give it the senior's weights"),
+        (draft.environment and draft.environment.tools, "it would not be shown the tools in the senior's format"),
+    ):
+        if needs_ids:
+            raise TandemError(
+                f"The tokenizers of {senior.name} and {junior.name} differ, so the junior has to be sent text, but "
+                f"{what}. Choose a junior with the senior's tokenizer."
+            )
+    require_same_thinking(senior, junior)
+
+
 def _find_role_models(settings: Settings, run: RunFolder, senior: Model) -> dict[str, Model]:
     """Find and check the model of each further role."""
     found = {}
@@ -296,7 +331,7 @@ def _find_role_models(settings: Settings, run: RunFolder, senior: Model) -> dict
             model.require_context(settings.rollout.max_model_len)
             continue
         model.require_template_takes([ANY_CHAT])
-        is_trained, limit = role.kind == "trained", model.config.get("max_position_embeddings", math.inf)
+        is_trained, limit = role.kind == "trained", model.context_tokens
         needed = (
             settings.of_role(name).rollout.max_model_len
             if is_trained
@@ -311,7 +346,7 @@ def _find_role_models(settings: Settings, run: RunFolder, senior: Model) -> dict
 
 
 def _require_room_for_teacher(settings: Settings, model: Model) -> None:
-    room = model.config.get("max_position_embeddings", math.inf) - settings.data.max_response_length
+    room = model.context_tokens - settings.data.max_response_length
     if settings.teacher_prompt_tokens > room:
         raise TandemError(
             f"A teacher's prompt may have {settings.teacher_prompt_tokens} tokens, and beside a response {model.name} "

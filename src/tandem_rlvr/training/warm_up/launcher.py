@@ -70,7 +70,7 @@ def warm_up(
             for each in filter(None, (model, teacher)):
                 each.fetch_weights()
             if not (folder.description.exists() and folder.demonstrations.exists()):
-                limit = min(settings.max_length, model.config.get("max_position_embeddings", settings.max_length))
+                limit = min(settings.max_length, model.context_tokens)
                 _write(folder.demonstrations, demonstrations(problems, limit))
             attention = "flash_attention_2" if gpus and has_flash_attention() else "sdpa"
             job: dict[str, Any] = {

@@ -140,7 +140,7 @@ async def _sample(
     def start() -> AbstractAsyncContextManager[RunningModels]:
         longest = max(len(model.prompt_ids([_chat(gens[idx], number)])[0]) for idx, number in keys)
         needed = longest + sampling.max_tokens + CONTEXT_MARGIN
-        context = min(needed, model.config.get("max_position_embeddings", needed))
+        context = min(needed, model.context_tokens)
         engines = LocalEngines(log, context, machine.gpu_share, machine.single_gpu)
         return running_apart(engines, {JUDGE: ModelToStart(model, context_tokens=context)}, Reward())
 

@@ -18,11 +18,12 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine_workers import ActorRolloutRefWorker
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 
+from tandem_rlvr.models.families import LINEAR, is_for_vision
 from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack import rendezvous
 from tandem_rlvr.training.backend.batch import IS_PADDING, TEACHER_PROMPT
 from tandem_rlvr.training.backend.job import settings_and_recipe
-from tandem_rlvr.training.backend.worker import lora, packed_attention
+from tandem_rlvr.training.backend.worker import linear_attention, lora, packed_attention
 from tandem_rlvr.training.backend.worker.logprobs import TokenScores
 from tandem_rlvr.training.backend.worker.teacher import DISTILL_LOSS, Teacher, TeacherStates
 from tandem_rlvr.training.backend.worker.weighted_loss import with_weights
@@ -66,9 +67,19 @@ class PolicyEngine(FSDPEngineWithLMHead):
         if self._is_offload_param:
             offload_fsdp_model_to_cpu(self.module)
 
+    @cached_property
+    def _has_linear_attention(self) -> bool:
+        return LINEAR in getattr(self.model_config.hf_config.get_text_config(), "layer_types", ())
+
+    def _build_module(self) -> Any:
+        module = super()._build_module()
+        if self._has_linear_attention:
+            linear_attention.mend(module, self.model_config.use_fused_kernels)
+        return _with_frozen_vision(module)
+
     def _build_lora_module(self, module: Any) -> Any:
         torch.manual_seed(self.engine_config.seed)
-        return super()._build_lora_module(module)
+        return _with_frozen_vision(super()._build_lora_module(module))
 
     def save_checkpoint(self, local_path: str, *arguments: Any, **keywords: Any) -> None:
         super().save_checkpoint(local_path, *arguments, **keywords)
@@ -153,7 +164,7 @@ class PolicyEngine(FSDPEngineWithLMHead):
             self.use_remove_padding and not repacked and tu.get_non_tensor_data(micro_batch, flag, False)
             for flag in (ATTEND_PER_SEQUENCE, HEAD_ON_MASK_ONLY)
         )
-        offsets, config = micro_batch["input_ids"].offsets(), self.module.config
+        offsets, config = micro_batch["input_ids"].offsets(), self.module.config.get_text_config()
         self._head_positions = None
         if lean_head:  # position 0 keeps the head in the graph if no other does
             predicting = _predicting_positions(offsets, micro_batch["response_mask"].unbind())
@@ -162,11 +173,11 @@ class PolicyEngine(FSDPEngineWithLMHead):
             inputs["logits_to_keep"] = self._head_positions
             for name in ("input_ids_rmpad_rolled", "temperature_rmpad"):
                 output_arguments[name] = output_arguments[name][self._head_positions]
-        if config._attn_implementation in ("sdpa", packed_attention.NAME) and not getattr(config, "sliding_window", 0):
+        if config._attn_implementation in ("sdpa", packed_attention.NAME) and not self._has_linear_attention:
             config._attn_implementation = packed_attention.NAME if per_sequence else "sdpa"
             if per_sequence:
                 lengths, shares = offsets.diff().tolist(), tu.get_non_tensor_data(micro_batch, SHARE_PREFIXES, False)
-                width = config.get_text_config().hidden_size
+                width = config.hidden_size
                 inputs |= packed_attention.laid_out(inputs, lengths, width) if shares else {"layout": lengths}
         return inputs, output_arguments
 
@@ -207,6 +218,14 @@ class PolicyEngine(FSDPEngineWithLMHead):
         if self._head_positions is None:
             return super()._gather_and_unpad_packed(values, pad_size)
         return values.new_zeros(self._packed_length).index_put((self._head_positions,), values)
+
+
+def _with_frozen_vision(module: Any) -> Any:
+    """Freeze a vision tower. It gets no gradient from text, and weight decay alone would wear it down."""
+    for name, weight in module.named_parameters():
+        if is_for_vision(name):
+            weight.requires_grad_(False)
+    return module
 
 
 def _predicting_positions(offsets: torch.Tensor, masks: Sequence[torch.Tensor]) -> torch.Tensor:

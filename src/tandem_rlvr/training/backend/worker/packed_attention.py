@@ -77,17 +77,29 @@ def packed_attention(
     value: torch.Tensor,
     attention_mask: None,
     layout: torch.Tensor | list[int],
+    sliding_window: int | None = None,
     **arguments: Any,
 ) -> tuple[torch.Tensor, None]:
     """Attend within a pack.
 
-    `layout` is either the mask of what each node of a tree can see, or the sequences' lengths.
+    `layout` is either the mask of what each node of a tree can see, or the sequences' lengths. In a layer with a
+    window, a token sees only so many tokens, with itself.
     """
     if isinstance(layout, torch.Tensor):
-        return sdpa_attention_forward(module, query, key, value, layout[None, None], **arguments)
-    sequences = zip(*(states.split(layout, dim=2) for states in (query, key, value)), strict=True)
-    outputs = [sdpa_attention_forward(module, *states, None, **arguments)[0] for states in sequences]
+        visible = layout & _is_near(layout.sum(dim=1), sliding_window) if sliding_window else layout
+        return sdpa_attention_forward(module, query, key, value, visible[None, None], **arguments)
+    outputs = []
+    for length, *states in zip(layout, *(each.split(layout, dim=2) for each in (query, key, value)), strict=True):
+        mask = None
+        if sliding_window and length > sliding_window:
+            mask = _is_near(torch.arange(length, device=query.device), sliding_window).tril()[None, None]
+        outputs.append(sdpa_attention_forward(module, *states, mask, **arguments)[0])
     return torch.cat(outputs, dim=1), None
+
+
+def _is_near(positions: torch.Tensor, window: int) -> torch.Tensor:
+    """Return, for each pair of a query and a key, whether the key lies less than a window before the query."""
+    return positions[None, :] > (positions - window)[:, None]
 
 
 AttentionInterface.register(NAME, packed_attention)

@@ -7,6 +7,7 @@ import torch
 from verl.workers.rollout.vllm_rollout import ServerAdapter
 
 from tandem_rlvr.engines.checksum import Checksums
+from tandem_rlvr.models.families import is_for_vision
 from tandem_rlvr.training.config.for_verl import server_prefix
 
 Weights = Iterable[tuple[str, torch.Tensor]]
@@ -24,5 +25,6 @@ class Sender(ServerAdapter):
     def _summed(self, weights: Weights) -> Iterator[tuple[str, torch.Tensor]]:
         self.checksums = Checksums(getattr(torch, self.config.dtype))
         for name, weight in weights:
-            self.checksums.add(name, weight)
-            yield name, weight
+            if not is_for_vision(name):  # The engine has no vision tower.
+                self.checksums.add(name, weight)
+                yield name, weight

@@ -17,6 +17,7 @@ tandem:
   test_files: null  # what evaluation takes by default; without them a run on its own kind of problems holds some out
   most_held_out: 1000  # of the training problems, for a validation or test set that is not named
   export_dtype: float32  # of hf/; bfloat16 halves it, and rounds small updates away
+  share_gpus: null  # frozen engines lie on the trainers' GPUs; by default if they can have none of their own
   check_fit: true  # refuse a run whose estimated memory or disk is not there
   max_grader_failure_share: 0.05  # of recent answers; more timeouts and errors than this stop the run
   max_sampler_gap: 0.01  # nats a token, between an engine and a second pass over its tokens; more stops the run
