@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from vllm.model_executor.layers.attention import Attention
+from vllm.model_executor.layers.fused_moe import cpu_fused_moe
+from vllm.model_executor.utils import replace_parameter
 from vllm.v1.sample.ops.topk_topp_sampler import TopKTopPSampler
 from vllm.v1.worker import mamba_utils
 from vllm.v1.worker.cpu_worker import CPUWorker
@@ -26,6 +28,7 @@ class CpuWorker(PairsModels, CPUWorker):
         super().init_device()
         self.use_one_draw_sampler(True)
         mamba_utils.batch_memcpy, self.model_runner._zero_block_ids = _copy_states, self._clear_blocks
+        cpu_fused_moe.replace_parameter = replace_parameter  # Its own drops the loader that a weight sync needs.
         self._cores = os.open(os.environ[CORES_LOCK], os.O_RDONLY)
 
     def _clear_blocks(self, block_ids: list[int]) -> None:

@@ -13,6 +13,8 @@ from tandem_rlvr.training.config.for_verl import server_prefix
 
 
 class SeniorServer(vLLMHttpServer, ServesEngine):
+    _failure: Exception | None = None
+
     async def run_server(self, args: Any) -> None:
         """Start the engine without verl's HTTP server, which any user of the node could reach.
 
@@ -21,6 +23,19 @@ class SeniorServer(vLLMHttpServer, ServesEngine):
         self.served = [await VllmEngine.from_arguments(AsyncEngineArgs.from_cli_args(args))]
         self.engine = self.served[0].llm
         self._server_port = self._master_port  # verl tells its replicas apart by address. Nothing listens on this one
+
+    async def collective_rpc(self, *arguments: Any, **keywords: Any) -> None:
+        """Keep the error of a weight sync for the health check. The trainer would wait for ever, and never see it."""
+        try:
+            await super().collective_rpc(*arguments, **keywords)
+        except Exception as error:
+            self._failure = error
+            raise
+
+    async def check_health(self, member: int = 0) -> None:
+        if self._failure:
+            raise self._failure
+        await super().check_health(member)
 
     async def place(self) -> Place:
         return Place(ray.get_runtime_context().get_node_id(), os.environ.get("CUDA_VISIBLE_DEVICES", ""))
