@@ -94,6 +94,9 @@ def tiny_model(
     model = loader.from_config(config, dtype=torch.bfloat16)
     with torch.no_grad():
         model.lm_head.weight[tokenizer.convert_tokens_to_ids([NEWLINE, *BREAKS])] *= 1.7  # so that turns are short
+        for name, weight in model.named_parameters():
+            if name.endswith("A_log"):  # As it is drawn, a recurrent state would forget all but the last token.
+                weight.fill_(-4)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return Model.find(str(folder))

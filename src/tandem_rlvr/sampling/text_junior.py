@@ -29,9 +29,10 @@ class OwnTokens:
     model: Model
     engines: Replicas
     context_tokens: int
+    is_strict: bool = True  # as a Vocabulary is
 
     def __post_init__(self) -> None:
-        self._vocabulary = Vocabulary(self.model.tokenizer)
+        self._vocabulary = Vocabulary(self.model.tokenizer, self.is_strict)
         # What it last wrote, in its own ids, by which training checks its engine.
         self.latest: deque[Rollout] = deque(maxlen=KEPT_PIECES)
 

@@ -10,8 +10,9 @@ SPACE_MARKERS = ("\u0120", "\u2581")  # byte-level BPE's and SentencePiece's
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, is_strict: bool = True) -> None:
+        """Unless `is_strict`, a character that the tokenizer lacks is treated as in a prompt, and is no error."""
+        self._tokenizer, self._is_strict = tokenizer, is_strict
         self._texts: dict[int, str] = {}
         # SentencePiece drops the space that opens a text, so each token is decoded after another.
         self._anchor_ids = tokenizer.encode("a", add_special_tokens=False)
@@ -33,6 +34,8 @@ class Vocabulary:
             spelt = self._tokenizer.decode([*self._anchor_ids, *ids[skipped:]])[self._anchor_length :]
             if normalize("NFC", spelt) == normalize("NFC", text):
                 return ids[skipped:]
+        if not self._is_strict:
+            return self._encode(text)
         raise TandemError(f"The tokenizer of {self._tokenizer.name_or_path} cannot spell the other's {text[:80]!r}.")
 
     def plain_ids(self, text: str) -> list[int]:

@@ -68,12 +68,14 @@ class RunEngines:
     def _relay_with(self, name: str, senior: Model, seniors: Replicas) -> tuple[Writer, SoleWriter]:
         """Return the writer of the senior in turns with one junior, and that of the junior alone."""
         assert self.settings.team
-        schedule, vocabulary = self.settings.team.schedule, Vocabulary(senior.tokenizer)
+        # One stray character must not end a run, as the same seeds would bring it back after every restart.
+        schedule, vocabulary = self.settings.team.schedule, Vocabulary(senior.tokenizer, is_strict=False)
         junior = Model.find(self.model_folders[name]).as_junior_of(senior)
         engines = Replicas([each for each in self.juniors if each.role == name])
         if not is_sent_text(junior, senior):
             return Relay(seniors, engines, schedule, vocabulary), Alone(engines, by_senior=False)
-        self.text_juniors[name] = OwnTokens(junior, engines, context_of(self.settings, self.model_folders, name))
+        context = context_of(self.settings, self.model_folders, name)
+        self.text_juniors[name] = OwnTokens(junior, engines, context, is_strict=False)
         ending = senior.tokenizer.eos_token_id
         relay = TextRelay(seniors, self.text_juniors[name], schedule, vocabulary, senior.text, end_of_text_id=ending)
         return relay, OnlyInTurns(junior.name)

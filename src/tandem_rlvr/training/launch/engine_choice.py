@@ -81,7 +81,7 @@ def must_share_gpus(draft: Draft, senior: Shape, gpus: Sequence[Gpu]) -> bool:
     if settings.tandem.profile == "one-gpu" or 0 < len(gpus) < settings.gpus_needed:
         return True
     update = Footprint(settings, senior, [], settings.data.max_prompt_length).during_update(0)
-    return TRAIN_GPUS not in draft.chosen and update > _smallest(gpus)
+    return TRAIN_GPUS not in draft.chosen and update > _smallest(gpus[: settings.trainers])
 
 
 def _smallest(gpus: Sequence[Gpu]) -> int:
