@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+import sys
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from tandem_rlvr.models.shapes import DEFAULT_SHAPES, Shape
 from tandem_rlvr.models.tiny import tiny_model
 from tandem_rlvr.studies.smoke.families import check_alone, check_pair, unequal_junior
 from tandem_rlvr.training.launch import launcher
+from tests.support.commands import succeed
 from tests.support.published import PUBLISHED, published_model
 from tests.support.training import tiny_settings
 
@@ -31,9 +33,11 @@ SHARED = list(range(1, 16))  # longer than the tiny Gemma's window
 SEQUENCES = [[*SHARED, 4, 5], [*SHARED, 6], [7, 2, 3], [*SHARED[:9], 30, 31, 32, 33, 34, 35]]
 
 
-@pytest.fixture(
-    scope="module", params=ADMITTED, ids=lambda kind: f"{kind[0]}-{(kind[1] or {}).get('rope_type', 'own')}"
-)
+def name_of(kind):
+    return f"{kind[0]}-{kind[1]['rope_type']}" if kind[1] else kind[0]
+
+
+@pytest.fixture(scope="module", params=ADMITTED, ids=name_of)
 def model(request, tmp_path_factory):
     family, rotary = request.param
     changes = {"rope_parameters": rotary | {"rope_theta": 1e4}} if rotary else {}
@@ -46,12 +50,11 @@ def test_all_that_is_admitted_is_among_the_cases():
 
 
 @pytest.mark.parametrize("width", [1, 100], ids=["each by itself", "as a tree"])
+@pytest.mark.parametrize("model", [kind for kind in ADMITTED if kind[0] != "qwen3_5"], indirect=True, ids=name_of)
 def test_packing_leaks_nothing(model, width):
     from tandem_rlvr.training.backend.worker import packed_attention
 
     require_tested_family(model)
-    if Shape.of(model).linear:
-        return  # verl packs it, and tests/training/test_real_families.py checks that.
     network = oracle.load(model)
     expected = torch.cat([network(torch.tensor([sequence])).logits for sequence in SEQUENCES], dim=1)
     inputs = {
@@ -62,6 +65,13 @@ def test_packing_leaks_nothing(model, width):
     assert isinstance(inputs["layout"], list) == (width == 1)
     network.config.get_text_config()._attn_implementation = packed_attention.NAME
     torch.testing.assert_close(network(**inputs, use_cache=False).logits, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.stack
+def test_verls_packing_of_linear_attention_leaks_until_it_is_mended(tmp_path):
+    model = tiny_model(tmp_path, 1, "qwen3_5")
+    gaps = json.loads(succeed(sys.executable, "-m", "tests.support.packed_linear", model.folder).splitlines()[-1])
+    assert gaps["as_it_comes"] > 0.1 and gaps["mended"] < 1e-4
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -92,7 +102,8 @@ def test_the_engine_computes_what_transformers_does(model, tmp_path):
     [
         pytest.param("gemma3", "smollm3", marks=pytest.mark.stack),
         pytest.param("smollm3", "qwen2", marks=pytest.mark.full),
-        pytest.param("qwen3", "llama", marks=pytest.mark.full),
+        pytest.param("qwen2", "llama", marks=pytest.mark.full),
+        pytest.param("gemma3_text", "gemma3", marks=pytest.mark.full),
     ],
 )
 def test_an_unequal_pair_computes_what_transformers_does(first, second, tmp_path):

@@ -75,6 +75,6 @@ def test_a_dry_runs_flag_does_not_start_a_real_run(plan, flag):
 @pytest.mark.parametrize("override", ["rollout.quantization=fp8", "+rollout.engine_kwargs.vllm.quantization=fp8"])
 def test_a_pair_is_not_quantised(plan, override):
     override = override.replace("rollout.", "actor_rollout_ref.rollout.")
-    with pytest.raises(SystemExit, match="paired engine cannot hold this pair: .*quantization is set"):
+    with pytest.raises(SystemExit, match=r"paired engine cannot hold this pair: .*quantization is set"):
         plan("tandem_grpo", "--dry-run", override, PROFILE="two-gpu", ENGINE="paired")
     assert "relay" in plan("tandem_grpo", "--dry-run", override, PROFILE="two-gpu", ENGINE="relay")

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from safetensors.torch import load_file
 
+from tandem_rlvr.core.files import write_json
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.families import is_for_vision
@@ -20,6 +21,10 @@ from tests.support.training import tiny_settings, train
 pytestmark = pytest.mark.full
 LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 CHANGES = {"llama": {"rope_parameters": LLAMA_3 | {"original_max_position_embeddings": 64, "rope_theta": 1e4}}}
+PROCESSORS = {
+    "preprocessor_config.json": {"image_processor_type": "Qwen2VLImageProcessorFast"},
+    "video_preprocessor_config.json": {"video_processor_type": "Qwen3VLVideoProcessor"},
+}
 
 
 def two_steps(folder, models, **changes):
@@ -58,6 +63,8 @@ def test_the_update_is_the_formulas(first, second, engine, tmp_path):
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_qwen3_5_trains_on_a_relay_that_shares_the_trainers_place(lora_rank, tmp_path):
     models = [tiny_model(tmp_path / f"{seed}", seed, "qwen3_5", tie_word_embeddings=seed == 1) for seed in (1, 2)]
+    for file, kind in PROCESSORS.items():  # With these, verl loads and saves a processor in the tokenizer's place.
+        write_json(models[0].folder / file, kind | {"processor_class": "Qwen3VLProcessor"})
     variables = two_steps(tmp_path, models, SHARE_GPUS=1, LORA_RANK=lora_rank, MAX_RESPONSE=80, SCHEDULE="paragraph")
     # The trainer computes in float32, so that the formula can be checked, and the engines in bfloat16.
     precision = "+actor_rollout_ref.actor.fsdp_config.mixed_precision.param_dtype=fp32"
@@ -69,6 +76,7 @@ def test_qwen3_5_trains_on_a_relay_that_shares_the_trainers_place(lora_rank, tmp
     assert lora_rank or reference.relative_error(models[0], run, 2) < 0.01
     assert all(row[SAMPLER_GAP] < 1e-3 and row["actor/grad_norm"] > 0 for row in run.metrics())
     require_saved_whole(models[0], run, "bfloat16", tmp_path)
+    assert (run.weights(2) / "processor_config.json").exists()
 
 
 def test_a_junior_with_another_tokenizer_is_sent_text_and_the_trainer_sees_the_engines_ids(tiny, tmp_path):

@@ -48,7 +48,6 @@ def extension_arguments(device: Device, second_model: str | None = None, shards:
     if second_model:
         arguments["hf_overrides"]["architectures"] = ["TandemPairedForCausalLM"]
         arguments |= {
-            "disable_hybrid_kv_cache_manager": True,  # It frees blocks outside a window, which a lagging body needs.
             "additional_config": {"second_model": second_model},
             "async_scheduling": False,  # choosing a token's model needs the token before it
         }

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from vllm.config import set_current_vllm_config
+from vllm.v1.kv_cache_interface import FullAttentionSpec, SlidingWindowSpec
 
 from tandem_rlvr.engines import checksum
 from tandem_rlvr.engines.body_pass import BodyPasses
@@ -19,6 +20,7 @@ from tandem_rlvr.engines.reloading import load_in_place
 from tandem_rlvr.engines.turns import Span, StepPlan, in_passes
 from tandem_rlvr.engines.worker import WorkerTools, fingerprint
 
+CACHE_LAYOUT = ("block_size", "num_kv_heads", "head_size", "head_size_v", "dtype", "kv_quant_mode")
 SCORED_AT_ONCE = 256  # positions, each of which takes a row of logits
 
 
@@ -104,6 +106,14 @@ class PairsModels(WorkerTools):
         self._scores: dict[str, dict[int, float]] = {}
         self._load_second()
         self._checkpoint_fingerprint = fingerprint(self._pair.second.parameters())
+
+    def get_kv_cache_spec(self) -> dict[str, Any]:
+        """Ask for a whole cache for each layer of a pair. Behind a window vLLM would free what a waiting body needs."""
+        by_layer = super().get_kv_cache_spec()  # type: ignore[misc]
+        for name, spec in by_layer.items() if self._pair else ():
+            if isinstance(spec, SlidingWindowSpec):
+                by_layer[name] = FullAttentionSpec(**{field: getattr(spec, field) for field in CACHE_LAYOUT})
+        return by_layer
 
     def wake_up(self, tags: list[str] | None = None) -> None:
         """Wake the engine, and reload the junior.

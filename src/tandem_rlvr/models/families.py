@@ -42,7 +42,7 @@ FAMILIES = {  # by a config's model_type
 
 
 def require_tested_family(model: Model) -> None:
-    if obstacle := why_untested(model):
+    if obstacle := why_untested(model) or _untested_scaling(model):
         titles = ", ".join(dict.fromkeys(family.title for family in FAMILIES.values()))
         raise TandemError(
             f"{model.name} cannot take part in training, as {obstacle}. Tests cover {titles}. "
@@ -51,7 +51,7 @@ def require_tested_family(model: Model) -> None:
 
 
 def why_untested(model: Model) -> str | None:
-    """Return what sets the model apart from those that tests cover, or None if nothing does."""
+    """Return what sets the model's layers apart from those that tests cover, or None if nothing does."""
     kind, architecture = model.config.get("model_type"), next(iter(model.config.get("architectures") or ()), None)
     if kind not in FAMILIES or architecture != FAMILIES[kind].architecture:
         return f"no test covers its family, {kind} ({architecture})"
@@ -63,9 +63,11 @@ def why_untested(model: Model) -> str | None:
         return "it has no layer of full attention"
     if variant := next((key for key in UNTESTED_VARIANTS if config.get(key)), None):
         return f"its config sets {variant}"
-    if config.get("decoder_sparse_step", 1) != 1:
-        return "only some of its layers have experts"
-    rotary = config.get("rope_parameters") or {}
+    return "only some of its layers have experts" if config.get("decoder_sparse_step", 1) != 1 else None
+
+
+def _untested_scaling(model: Model) -> str | None:
+    rotary, layer_types = model.text_config.get("rope_parameters") or {}, model.text_config.get("layer_types") or [FULL]
     scalings = {rotary.get(layers, rotary).get("rope_type", "default") for layers in layer_types}
     if others := scalings - set(ROTARY_SCALINGS):
         return f"no test covers its rotary scaling, {min(others)}"

@@ -11,6 +11,7 @@ from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.engines.local import LocalEngines
+from tandem_rlvr.models.families import FULL, WINDOWED
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.tiny import PADDING_IDS, tiny_model, tiny_tokenizer
 from tandem_rlvr.stack import hardware
@@ -27,6 +28,12 @@ OTHER_SIZES: dict[str, Any] = {
     "num_key_value_heads": 2,
     "head_dim": 32,
     "vocab_size": len(tiny_tokenizer()) + PADDING_IDS // 2,
+}
+OTHER_GEMMA = {"layer_types": [WINDOWED, FULL, WINDOWED], "sliding_window": 7}
+OTHER_LAYERS: dict[str, dict[str, Any]] = {
+    "smollm3": {"no_rope_layers": [1, 0, 1]},
+    "gemma3_text": OTHER_GEMMA,
+    "gemma3": OTHER_GEMMA,
 }
 Passed = Callable[[str], None]
 
@@ -48,8 +55,7 @@ async def check_unequal_pairs(folder: Path, passed: Passed) -> None:
 
 
 def unequal_junior(folder: Path, family: str) -> Model:
-    without_rotary = {"no_rope_layers": [1, 0, 1]} if family == "smollm3" else {}
-    return tiny_model(folder, 2, family, **OTHER_SIZES, **without_rotary)
+    return tiny_model(folder, 2, family, **OTHER_SIZES, **OTHER_LAYERS.get(family, {}))
 
 
 async def check_alone(model: Model, dtype: str, folder: Path) -> str:

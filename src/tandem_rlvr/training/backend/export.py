@@ -21,7 +21,9 @@ def set_precision(folder: Path, dtype: str) -> None:
             }
             with replacing(file) as rounded:
                 save_file(weights, rounded, metadata={"format": "pt"})
-    write_json(folder / "config.json", read_json(folder / "config.json") | {"dtype": dtype})
+    config = read_json(folder / "config.json")
+    nested = {part: config[part] | {"dtype": dtype} for part in ("text_config", "vision_config") if part in config}
+    write_json(folder / "config.json", config | nested | {"dtype": dtype})
 
 
 def set_template(folder: Path, template: str | None) -> None:
