@@ -85,7 +85,9 @@ def test_three_trained_roles_and_two_frozen_ones(tiny, tmp_path):
     stranger = tiny_model(tmp_path / "stranger", seed=4)
     models = {"CRITIC_MODEL": tiny[1].name, "ACTOR_MODEL": tiny[0].name, "STRANGER_MODEL": stranger.name}
     limits = {"ACTOR_MAX_RESPONSE": 20, "CRITIC_MAX_RESPONSE": 30, "CRITIC_LR": 1e-4, "SAVE_FREQ": 1}
-    run = trained_with(TRIO, tiny_settings(tmp_path, tiny, SCHEDULE="chunk", CHUNK_SIZE=8) | models | limits)
+    run = trained_with(
+        TRIO, tiny_settings(tmp_path, tiny, SCHEDULE="chunk", CHUNK_SIZE=8, SHARE_GPUS=1) | models | limits
+    )
     for role, start, step in ((None, tiny[0], 1), ("critic", tiny[1], 2), ("actor", tiny[0], 3)):
         folders = [start.folder, *(run.weights(each, role) for each in (1, 2, 3))]
         norms = [load_file(folder / "model.safetensors")["model.norm.weight"].float() for folder in folders]

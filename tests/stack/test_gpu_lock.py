@@ -5,10 +5,12 @@ import json
 import pytest
 
 from tandem_rlvr.core.files import read_json
+from tandem_rlvr.models.tiny import tiny_model
 from tests.support import stand_in_driver
 from tests.support.commands import fake_gpus, succeed, write_lines
 
 pytestmark = [pytest.mark.stack, pytest.mark.full]
+SHARED = "one-gpu relay"
 LAUNCHES = {
     "two-gpu relay": ("tandem_grpo", {"PROFILE": "two-gpu", "ENGINE": "relay"}),
     "two-gpu paired": ("tandem_grpo", {"PROFILE": "two-gpu", "SCHEDULE": "word"}),
@@ -21,12 +23,14 @@ LAUNCHES = {
 
 
 @pytest.fixture(scope="module")
-def engines(tiny, tmp_path_factory):
+def all_engines(tiny, tmp_path_factory):
     """By launch and role."""
     folder = tmp_path_factory.mktemp("gpu")
     problems = write_lines(folder / "sums.jsonl", [{"problem": f"{n} + 1?", "answer": n + 1} for n in range(40)])
     inputs = {"BASE_MODEL": tiny[0].name, "TRAIN_FILES": problems, "CKPT_ROOT": folder, "CHECK_FIT": 0}
     launches = {name: (arm, own | {"EXP_NAME": name.replace(",", "")}) for name, (arm, own) in LAUNCHES.items()}
+    recurrent = tiny_model(folder / "qwen3_5", 1, "qwen3_5").name
+    launches[SHARED] = ("tandem_grpo", {"PROFILE": "one-gpu", "BASE_MODEL": recurrent, "EXP_NAME": "shared"})
     with pytest.MonkeyPatch.context() as patch:
         fake_gpus(folder, patch, 80, 80)
         assert "Trainer attention: sdpa" in succeed(
@@ -37,6 +41,17 @@ def engines(tiny, tmp_path_factory):
         succeed(*program, folder / "engines.json", LD_LIBRARY_PATH=folder, **inputs)
     found = read_json(folder / "engines.json")
     return {(name, role): engine for name, roles in found.items() for role, engine in roles.items()}
+
+
+@pytest.fixture
+def engines(all_engines):
+    return {key: engine for key, engine in all_engines.items() if key[0] != SHARED}
+
+
+def test_two_qwen3_5_engines_split_one_gpu_and_both_sleep(all_engines):
+    expected = {"share": 0.425, "sleeps": True, "prefix_caching": True, "linear_attention": "triton"}
+    for role in ("senior", "junior"):
+        assert {key: all_engines[SHARED, role][key] for key in expected} == expected, role
 
 
 def test_every_engine_has_our_hooks_and_nothing_that_needs_a_cuda_toolkit(engines):

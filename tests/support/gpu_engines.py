@@ -38,6 +38,7 @@ def described(config):
         "batch": [config.scheduler_config.max_num_seqs, config.scheduler_config.max_num_batched_tokens],
         "shards": config.parallel_config.tensor_parallel_size,
         "autotunes": config.kernel_config.enable_flashinfer_autotune,
+        "linear_attention": config.additional_config.get("gdn_prefill_backend"),
         "deep_gemm": envs.VLLM_USE_DEEP_GEMM,
         "flashinfer": flashinfer_sampler_supported() or bool(config.compilation_config.pass_config.fuse_allreduce_rms),
     }

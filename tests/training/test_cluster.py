@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from tandem_rlvr.stack.environment import NO_TELEMETRY
+from tandem_rlvr.studies.smoke.families import unequal_junior
 from tests.support import reference
 from tests.support.commands import BIN, environment, read_lines
 from tests.support.launches import Launch, listening_on, living, shared_memory
@@ -86,9 +87,9 @@ def test_a_run_spans_two_nodes_and_leaves_the_cluster_as_it_found_it(trained, ti
 
 
 @pytest.mark.full
-def test_a_pair_is_sharded_over_two_ranks(tiny, tmp_path):
-    before = shared_memory()
-    with Launch(tiny_settings(tmp_path, tiny, TENSOR_PARALLEL=2, SCHEDULE="word")) as launch:
+def test_an_unequal_pair_is_sharded_over_two_ranks(tiny, tmp_path):
+    before, pair = shared_memory(), (tiny[0], unequal_junior(tmp_path / "junior", "llama"))
+    with Launch(tiny_settings(tmp_path, pair, TENSOR_PARALLEL=2, SCHEDULE="word")) as launch:
         ending = launch.ending(900)
     run, printed = launch.run, ending.printed
     assert (ending.status, listening_on(launch.sockets)) == (0, {"127.0.0.1"}), printed

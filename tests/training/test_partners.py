@@ -87,7 +87,7 @@ def test_each_rollout_draws_its_junior_from_the_pool_after_a_resume_too(tiny, tm
         tmp_path, tiny, SCHEDULE="word", JUNIOR_MODEL="", JUNIOR_POOL=f"{pool[0].name},{pool[1].name}"
     )
     train(settings | {"TOTAL_STEPS": 1}, GREEDY)
-    run, _ = train(settings | {"TOTAL_STEPS": 2}, GREEDY)
+    run, _ = train(settings | {"TOTAL_STEPS": 2, "SHARE_GPUS": 1}, GREEDY)
     for step, row in enumerate(run.metrics(), 1):
         for number, junior in enumerate(pool, 1):
             own = [record for record in read_lines(run.rollouts_file(step)) if record["junior"] == number]
