@@ -66,8 +66,8 @@ def test_names_and_signatures_are_pinned_and_documented():
     # A dataclass makes up a __doc__ of its own, so the docstring is looked for in the source.
     sources = {name: inspect.getsource(getattr(tr, name)) for name in tr.__all__ if name not in VALUES_AND_TYPES}
     assert [name for name, source in sources.items() if not ast.get_docstring(ast.parse(source).body[0])] == []
-    docs = "".join((CHECKOUT / "docs" / page).read_text() for page in ("PYTHON.md", "EXTENDING.md"))
-    assert [name for name in tr.__all__ if not re.search(rf"`(tr\.)?{name}\b", docs)] == []
+    docs = "".join((CHECKOUT / "docs" / page).read_text() for page in ("PYTHON.md", "EXTENDING.md", "ENVIRONMENTS.md"))
+    assert [name for name in tr.__all__ if not re.search(rf"`(tr\.|tandem_rlvr\.)?{name}\b", docs)] == []
     for name, pinned in SIGNATURES.items():
         found = inspect.signature(attrgetter(name)(tr))
         bare = [parameter.replace(annotation=parameter.empty) for parameter in found.parameters.values()]

@@ -54,7 +54,7 @@ class SeedWriter:
     def __init__(self, mask=(1, 0, 1), delay=lambda seed: 0):
         self.mask, self.delay = list(mask), delay
 
-    async def write(self, prompt_ids, sampling, seed):
+    async def write(self, prompt_ids, sampling, seed, turn=None):
         for _ in range(self.delay(seed)):
             await asyncio.sleep(0)
         return Rollout(prompt_ids, seed, list(map(ord, str(seed)[-3:])), self.mask, [0.0] * 3, context_tokens=1)

@@ -63,7 +63,7 @@ class Scripted:
     def _read(self, ids):
         return self.model.tokenizer.decode(ids).split("<|end|>")
 
-    async def write(self, prompt_ids, sampling, seed):
+    async def write(self, prompt_ids, sampling, seed, turn=None):
         question, prefix = self._read(prompt_ids)
         self.prefixes.append(prefix)
         whole = self.model.tokenizer.encode(self.reply(question, prefix) + "<|end|>")

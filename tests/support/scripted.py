@@ -23,7 +23,7 @@ class Scripted:
         self.texts = {"solve": list(map(box, solve)), "verify": verify, "revise": list(map(box, revise))}
         self.prompts = defaultdict(list)
 
-    async def write(self, prompt_ids, sampling, seed):
+    async def write(self, prompt_ids, sampling, seed, turn=None):
         prompt = Letters().text(prompt_ids)
         requests = {OneChat.verify_prompt: "verify", OneChat.revise_prompt: "revise"}
         role = next((role for request, role in requests.items() if prompt.endswith(request)), "solve")

@@ -254,17 +254,12 @@ def test_missing_or_unfit_inputs_are_refused_by_a_launch_and_by_a_dry_run(start,
     assert not (tmp_path / "run").exists()
 
 
-def test_mismatched_tokenizers_and_shapes_are_refused(start, tiny, tmp_path):
-    from tandem_rlvr.models.tiny import tiny_model
-
+def test_token_ids_never_cross_between_tokenizers_that_differ(dry_run, tiny, tmp_path):
     other = shutil.copytree(tiny[1].folder, tmp_path / "other")
     (other / "tokenizer.json").write_text((other / "tokenizer.json").read_text().replace('"z":', '"Z":'))
-    with pytest.raises(TandemError, match=r"tokenizers .* differ: 'Z'"):
-        start(JUNIOR_MODEL=other)
-    with pytest.raises(TandemError, match=r"tokenizers .* differ: 'Z'"):
-        launcher.dry_run("tandem_grpo", [])
-    with pytest.raises(TandemError, match=r"differ in layers \(2 and 3\). Use the relay"):
-        start(JUNIOR_MODEL=tiny_model(tmp_path / "deep", 3, num_hidden_layers=3).name, ENGINE="paired")
+    assert dry_run("tandem_grpo", **tiny_settings(tmp_path, tiny, JUNIOR_MODEL=other)).engine == "relay"
+    with pytest.raises(TandemError, match="another tokenizer, and is sent text"):
+        dry_run("tandem_grpo", ENGINE="paired")
 
 
 def test_a_dead_cluster_address_is_refused_at_once(start):

@@ -58,7 +58,7 @@ OF_FAMILY: dict[str, dict[str, Any]] = {
 }
 VISION_TOWERS = {
     "gemma3": {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1},
-    "qwen3_5": {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 1, "out_hidden_size": 128},
+    "qwen3_5": {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 128},
 }
 
 
