@@ -39,7 +39,7 @@ SIGNATURES = {
     "StepSummary": "(numbers, shown=<factory>, warning=None, fault=None)",
     "BuiltOnDemand": "(path, build)",
     "Team": "(senior, junior=None, *, schedule=None, engine='auto', context_tokens=4096, thinking=None, "
-    "log='engines.log')",
+    "environment=None, log='engines.log')",
     "Team.sample": "(self, problems, *, by=None, n=1, temperature=0.6, max_tokens=3000, prefix=(), seed=0)",
     "Team.score": "(self, responses, *, by=None)",
     "Team.evaluate": "(self, benchmarks, out, *, n=8, max_tokens=None, limit=0, task=None)",
