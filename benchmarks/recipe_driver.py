@@ -14,6 +14,7 @@ from benchmarks.timed_steps import StepTimer
 from tandem_rlvr.core.files import write_json
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.rollout import Rollout, Writer
+from tandem_rlvr.core.writing.schedules import ONLY_TURN, ChatTurn
 from tandem_rlvr.rewards.reward import Reward, located
 from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.training.backend import driver
@@ -38,9 +39,9 @@ class Replay:
     writer: Writer
     written: dict[tuple[int, ...], Rollout] = field(default_factory=dict)
 
-    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
         if (key := (seed, *prompt_ids)) not in self.written:
-            self.written[key] = await self.writer.write(prompt_ids, sampling, seed)
+            self.written[key] = await self.writer.write(prompt_ids, sampling, seed, turn)
         return self.written[key]
 
 

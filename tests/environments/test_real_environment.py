@@ -250,3 +250,10 @@ def test_and_through_openenv_where_a_dead_server_stops_it_and_it_resumes(openenv
     with Served(openenv_python) as second:
         assert "Resuming after step" in succeed("bash", "train/tandem_grpo.sh", **variables | {"RL_ENV": second.url})
     require_trained_on_guesses(RunFolder(tmp_path / "run"))
+
+
+@pytest.mark.full
+def test_the_smoke_checks_two_steps_run_in_an_environment(brief, tmp_path):
+    script = "import sys, pathlib; from tandem_rlvr.studies.smoke.training import check_training as check\n"
+    script += "check('tandem_grpo', pathlib.Path(sys.argv[1]), print)"
+    assert "nats a token" in succeed(sys.executable, "-c", script, tmp_path / "smoke", **in_game(tmp_path, brief))

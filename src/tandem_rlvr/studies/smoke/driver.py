@@ -1,7 +1,8 @@
 """The user's own run, cut to two steps: an update as large as any can be, then real rollouts on the synced weights."""
 
 import random
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from omegaconf import DictConfig
 
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.rollout import Rollout, Writer
+from tandem_rlvr.core.writing.schedules import ONLY_TURN, ChatTurn
 from tandem_rlvr.studies.smoke.training import STEPS
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.job import Job
@@ -24,20 +26,29 @@ class FullLength:
 
     vocabulary: int
 
-    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
         length = sampling.max_tokens
         token_ids = random.Random(seed).choices(range(self.vocabulary), k=length)
         mask = [1] * (length - 1) + [0]
         return Rollout(prompt_ids, seed, token_ids, mask, [0.0] * length, context_tokens=len(prompt_ids))
+
+    @asynccontextmanager
+    async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
+        yield self
 
 
 @dataclass
 class Brief:
     writer: Writer
 
-    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int) -> Rollout:
+    async def write(self, prompt_ids: list[int], sampling: Sampling, seed: int, turn: ChatTurn = ONLY_TURN) -> Rollout:
         brief = replace(sampling, max_tokens=min(sampling.max_tokens, BRIEF_TOKENS))
-        return await self.writer.write(prompt_ids, brief, seed)
+        return await self.writer.write(prompt_ids, brief, seed, turn)
+
+    @asynccontextmanager
+    async def for_chat(self, prompt_ids: list[int], max_tokens: int, seed: int) -> AsyncIterator[Writer]:
+        async with self.writer.for_chat(prompt_ids, max_tokens, seed) as writer:
+            yield Brief(writer)
 
 
 class SmokeTrainer(Trainer):
