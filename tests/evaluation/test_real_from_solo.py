@@ -5,12 +5,14 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.data.reading.parquet import write_parquet
 from tandem_rlvr.models import oracle
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.recipes.miniature import shorthand, task
+from tandem_rlvr.stack import hardware
 from tests.support.commands import succeed
 from tests.support.training import train
 
@@ -54,15 +56,19 @@ def test_a_greedy_senior_takes_over_from_itself_at_every_cut(results):
 
 def test_the_monitors_beliefs_are_those_of_transformers(results, taught):
     network, verdicts, gaps = oracle.load(taught), taught.tokenizer.convert_tokens_to_ids(["Yes", "No"]), []
+    # On a processor with bf16 the engine computes in it. What that rounding does to Transformers is allowed for.
+    rounded, by_rounding = oracle.load(taught).to(getattr(torch, hardware.compute_dtype(hardware.device()))), []
     for gen in results.monitor["gens"]:
         for each in gen["judged"]:
             text = gen["sources"][0]["text"]
             text = text[: each["span"][0]] + each["changed"] + text[each["span"][1] :] if "span" in each else text
-            (logits,) = oracle.logits(
-                network, taught.tokenizer.encode(f"{gen['messages'][0]['content']} ok{text} ?"), [0]
+            ids = taught.tokenizer.encode(f"{gen['messages'][0]['content']} ok{text} ?")
+            exact, other = (
+                oracle.logits(one, ids, [0])[0, verdicts].float().softmax(-1)[0] for one in (network, rounded)
             )
-            gaps.append(abs(each["p_correct"] - float(logits[verdicts].softmax(-1)[0])))
-    assert len(gaps) >= 16 and max(gaps) < 0.01
+            gaps.append(abs(each["p_correct"] - float(exact)))
+            by_rounding.append(float(abs(other - exact)))
+    assert len(gaps) >= 16 and max(gaps) < 0.01 + max(by_rounding)
 
 
 def test_an_early_answer_is_what_transformers_says_after_the_cue(results, taught):
