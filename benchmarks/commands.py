@@ -41,7 +41,11 @@ def main(words: list[str]) -> None:
     startup = kinds.add_parser("startup", help="the time to the default run's first step against another checkout's")
     startup.add_argument("other", type=Path, metavar="CHECKOUT")
     startup.set_defaults(run=_startup)
-    for parser in (rollout, step, gpu, grade, code, startup):
+    curriculum = kinds.add_parser("curriculum", help="rollouts for each mixed group, against dynamic sampling")
+    curriculum.add_argument("--problems", type=positive, default=128)
+    curriculum.add_argument("--steps", type=positive, default=24)
+    curriculum.set_defaults(run=_curriculum)
+    for parser in (rollout, step, gpu, grade, code, startup, curriculum):
         parser.add_argument("--out", required=True, type=Path, metavar="FILE")
         parser.add_argument("--repeats", type=positive, default=3)
     arguments = command.parse_args(words)
@@ -89,3 +93,9 @@ def _startup(arguments: argparse.Namespace) -> None:
     from benchmarks.startup import bench_startup
 
     bench_startup(arguments.other, arguments.repeats, arguments.out)
+
+
+def _curriculum(arguments: argparse.Namespace) -> None:
+    from benchmarks.curriculum import bench_curriculum
+
+    bench_curriculum(arguments.problems, arguments.steps, arguments.repeats, arguments.out)

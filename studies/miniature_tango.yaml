@@ -44,7 +44,7 @@ arms:
     evaluate:
       PHASES: solo,first_error
       LABELLED_STEPS: "{out}/miniature/labelled_steps.jsonl"
-      VERIFIER_MODEL: "{out}/miniature/step_verifier"
+      VERIFIER_MODEL: "{out}/miniature/verifier_of_steps"
       --verifier-tokens: 80
   grpo:
     recipe: tango
@@ -53,12 +53,12 @@ arms:
   frozen:
     recipe: tango
     label: frozen verifier
-    train: {recipe.ablation: frozen_verifier, VERIFIER_MODEL: "{out}/miniature/step_verifier"}
+    train: {recipe.ablation: frozen_verifier, VERIFIER_MODEL: "{out}/miniature/verifier_of_steps"}
   tango:
     recipe: tango
     label: Tango
     train:
-      VERIFIER_MODEL: "{out}/miniature/step_verifier"
+      VERIFIER_MODEL: "{out}/miniature/verifier_of_steps"
       recipe.warm_up: 16
       TOTAL_STEPS: 24  # of which 6 are the generator's
     evaluate:

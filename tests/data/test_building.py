@@ -1,11 +1,14 @@
 import re
+from dataclasses import replace
 
 import datasets
 import pandas as pd
 import pytest
 
+from tandem_rlvr import Problem, grade
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.errors import TandemError
+from tandem_rlvr.data.reading.parquet import write_parquet
 from tandem_rlvr.data.reading.reader import read_problems
 from tandem_rlvr.data.sets import benchmarks
 from tests.support.commands import read_lines, write_lines
@@ -53,7 +56,7 @@ def test_evaluation_builds_missing_benchmarks_from_the_hubs_layouts(tmp_path, ca
     table = pd.read_parquet(tmp_path / "eval/amc23_25/test.parquet")
     assert [info["subset"] for info in table.extra_info] == ["amc23", "amc24_12B", "amc25"]
     assert set(table.ability) == {"MATH"}
-    assert "no public source" in capsys.readouterr().err
+    assert "The paper has 581." in capsys.readouterr().err
 
 
 def test_no_network_gives_one_sentence_with_the_local_alternative(monkeypatch):
@@ -132,7 +135,8 @@ def test_real_benchmarks_build_and_real_overlaps_are_found(real_data, tmp_path, 
         "amc22_23": 83,
         "minerva": 272,
         "math500": 500,
-        "olympiad": 675,
+        "olympiad": 581,
+        "olympiad_all": 675,
     }
     rows = read_lines(real_data / "deepscaler_sample_2000.jsonl") + read_lines(real_data / "deepscaler_edge_rows.jsonl")
     main(["data", "deepscaler", "--source", str(write_lines(tmp_path / "rows.jsonl", rows)), "--model", tiny[0].name])
@@ -141,7 +145,8 @@ def test_real_benchmarks_build_and_real_overlaps_are_found(real_data, tmp_path, 
         (int(ours) - 1, name, int(theirs) - 1)
         for ours, name, theirs in re.findall(r"line (\d+): (\w+) row (\d+)", printed)
     }
-    assert {(329, "olympiad", 105), (2000, "math500", 101), (2001, "math500", 475), (2002, "olympiad", 65)} <= found
+    assert {(2000, "math500", 101), (2001, "math500", 475)} <= found
+    assert {329, 2002} <= {ours for ours, name, _ in found if name.startswith("olympiad")}
     assert "line 2007" in printed and "line 2009" in printed and "line 331" in printed
 
 
@@ -159,3 +164,54 @@ def test_eurus_gives_its_maths_without_its_own_instruction(tmp_path, monkeypatch
     monkeypatch.setattr(datasets, "load_dataset", lambda name, config: {"train": datasets.Dataset.from_list(rows)})
     (problem,) = read_problems(str(training_sets.local_copy("eurus")))
     assert (problem.question, problem.answer, len(problem.messages)) == ("What is 1+1?", "2", 1)
+
+
+def test_an_earlier_build_of_all_of_olympiadbench_is_kept_and_no_longer_passes_for_the_papers(tmp_path, monkeypatch):
+    rows = [{"question": f"{n}?", "final_answer": ["1"], "is_multiple_answer": n < 94} for n in range(675)]
+    monkeypatch.setitem(HUB, "Hothan/OlympiadBench", {"train": rows})
+    whole = [replace(each, source="olympiad") for each in benchmarks.load("olympiad_all")]
+    write_parquet(tmp_path / "eval/olympiad/test.parquet", whole)
+    (tmp_path / "eval/olympiad_all/test.parquet").unlink()
+    assert benchmarks.is_unbuilt("olympiad")
+    assert [each.question for each in benchmarks.load("olympiad")] == [f"{n}?" for n in range(94, 675)]
+    monkeypatch.delitem(HUB, "Hothan/OlympiadBench")
+    assert len(benchmarks.load("olympiad_all")) == 675
+    unmarked = write_lines(tmp_path / "copy.jsonl", [{"question": f"{n}?", "answer": 1} for n in range(675)])
+    with pytest.raises(SystemExit, match="no column is_multiple_answer"):
+        main(["data", "evals", "--source", f"olympiad={unmarked}"])
+
+
+TABLE = {"table": {"columns": ["year"], "data": [[1999]]}, "question": "When?", "answer": "1999"}
+OUT_OF_DOMAIN = {
+    "boardgameqa": ([{"example": "Is it so?", "label": "unknown"}], "C", "A"),
+    "strategyqa": ([{"question": "Is it?", "answer": False, "facts": "It is not."}], "B", "A"),
+    "cruxeval": ([{"code": "def f(x): return x", "input": "['a', 2]", "output": "['a', 2]"}], '["a",2]', "['A', 2]"),
+    "tablebench": ([TABLE | {"qtype": kind} for kind in ("Visualization", "FactChecking")], "1999", "2000"),
+}
+
+
+@pytest.mark.parametrize("name", OUT_OF_DOMAIN)
+def test_tangos_sets_from_other_domains_are_built_and_graded(tmp_path, name):
+    rows, right, wrong = OUT_OF_DOMAIN[name]
+    main(["data", "evals", "--source", f"{name}={write_lines(tmp_path / 'rows.jsonl', rows)}"])
+    (problem,) = benchmarks.load(name)
+    assert [grade(rf"\boxed{{{each}}}", problem).correct for each in (right, wrong)] == [True, False]
+    with pytest.raises(SystemExit, match=f"line 1 is no row of {name}'s: it has no"):
+        main(["data", "evals", "--source", f"{name}={write_lines(tmp_path / 'odd.jsonl', [{'problem': 'a'}])}"])
+
+
+@pytest.mark.parametrize(
+    ("gold", "said", "is_right"),
+    [
+        ("{'a': 1}", r"\{'a': 1\}", True),
+        ("'ab'", r"\texttt{'ab'}", True),
+        ("[1, 2]", "[2, 1]", False),
+        ("[1, 2]", "(1, 2)", False),
+        ("'1'", "1", False),
+        ("2", "1 + 1", False),
+        ("2", "(" * 5000, False),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_literal_is_right_only_if_python_holds_it_equal(gold, said, is_right):
+    assert grade(rf"\boxed{{{said}}}", Problem("s", 0, [], gold, "", task="literal")).correct == is_right

@@ -10,7 +10,7 @@ import torch
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.writing import replicas
-from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.core.writing.generation import Sampling, SamplingUntil
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.schedules import SCHEDULES, Schedule
 from tandem_rlvr.core.writing.writers import Alone
@@ -211,3 +211,17 @@ def test_an_aborted_request_raises(teams, complete, prompts):
 
     with pytest.raises(TandemError, match="aborted"):
         complete(teams["relay"].write(prompts[0], GREEDY, 0), abort_soon())
+
+
+def test_a_stop_string_ends_a_response_on_its_last_token_even_across_a_handoff(teams, write, tiny):
+    decode, schedule = tiny[0].tokenizer.decode, Schedule("chunk", chunk_size=1)
+    writers = [Alone(teams["relay"].seniors), *(replace(team, schedule=schedule) for team in teams.values())]
+    for writer in writers:
+        free = write(writer, Sampling(1.0, max_tokens=30), range(8))
+        pairs = (decode(pair) for each in free for pair in pairwise(each.token_ids[5:-1]))
+        string = next(text for text in pairs if text.isascii())
+        stopped = write(writer, SamplingUntil(1.0, max_tokens=30, stop_strings=(string,)), range(8))
+        for whole, cut in zip(free, stopped, strict=True):
+            ends = [n for n in range(1, len(whole.token_ids) + 1) if string in decode(whole.token_ids[:n])]
+            assert cut.token_ids == whole.token_ids[: min(ends, default=None)]
+            assert cut.finish_reason == ("stop" if ends else whole.finish_reason)

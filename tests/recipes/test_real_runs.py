@@ -36,7 +36,7 @@ def variables(folder, model, answer=lambda problem: problem.answer, **changes):
 
     files = {"TRAIN_FILES": file("train", 48), "VAL_FILES": file("validation", 8)}
     sizes = {"TRAIN_BATCH": 8, "MINI_BATCH_ROWS": ROWS, "ROLLOUT_N": 12, "MAX_PROMPT": 160, "MAX_RESPONSE": 32}
-    length = {"TOTAL_STEPS": STEPS, "SAVE_FREQ": 1, "TEST_FREQ": 3, "LR": 1e-3, "KL_COEF": KL}
+    length = {"TOTAL_STEPS": STEPS, "SAVE_FREQ": 1, "TEST_FREQ": 3, "VAL_AT_START": 0, "LR": 1e-3, "KL_COEF": KL}
     return {"PROFILE": "cpu", "CKPT_DIR": folder / "run", "BASE_MODEL": model} | files | sizes | length | changes
 
 

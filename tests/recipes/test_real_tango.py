@@ -11,9 +11,10 @@ from safetensors.torch import load_file
 import tandem_rlvr as tr
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.data.reading.parquet import write_parquet
-from tandem_rlvr.recipes.miniature import task
+from tandem_rlvr.models.model import Model
+from tandem_rlvr.recipes.miniature import in_steps, task
 from tandem_rlvr.runs.folder import RunFolder
-from tests.support import renamed, tango_reference
+from tests.support import commands, renamed, tango_reference
 from tests.support.commands import BIN, succeed, write_lines
 from tests.support.launches import Launch
 from tests.support.training import probe, train
@@ -31,7 +32,7 @@ def variables(folder, pair, **changes):
     write_parquet(folder / "heldout.parquet", task.problems("heldout")[:8])
     models = {"POLICY_MODEL": pair[0], "VERIFIER_MODEL": pair[1], "LR": RATES[0], "VERIFIER_LR": RATES[1]}
     sizes = {"TRAIN_BATCH": 8, "MAX_PROMPT": 32, "MAX_RESPONSE": 40, "KL_COEF": KL}
-    length = {"TOTAL_STEPS": STEPS, "SAVE_FREQ": 1, "TEST_FREQ": STEPS}
+    length = {"TOTAL_STEPS": STEPS, "SAVE_FREQ": 1, "TEST_FREQ": STEPS, "VAL_AT_START": 0}
     return {"PROFILE": "cpu", "CKPT_DIR": folder / "run"} | files | models | sizes | length | changes
 
 
@@ -156,3 +157,42 @@ def test_a_copy_outside_the_checkout_with_renamed_roles_gives_the_same_weights_a
     renamed.require_same_results(
         (run, danced.run), tmp_path, {"solo", "verify", "first_error"}, LABELLED_STEPS=labelled
     )
+
+
+def test_both_models_stop_at_their_closing_tags_and_their_checkpoints_say_so(danced, pair):
+    for role, model, tag in ((None, pair[0], "</answer>"), ("verifier", pair[1], "</final_verification>")):
+        assert Model.find(str(danced.run.weights(STEPS, role))).stop_strings == (tag,)
+        own = [each for each in danced.run.records(2) if each["role"] == ("verify" if role else "solve")]
+        last_tokens = {each["token_ids"][-1] for each in own if tag in each["text"]}
+        assert last_tokens == set(Model.find(str(model)).tokenizer.encode(tag))
+
+
+TAUGHT_AT_LAUNCH = """
+from tandem_rlvr.recipes import tango
+from tandem_rlvr.recipes.tango import *
+from tandem_rlvr.training.warm_up.folder import WarmUpSettings
+
+def defaults(device, asked):
+    settings = WarmUpSettings(steps=2, batch=4, lr=1e-4, max_length=80)
+    generator = taught_generator.on_demand({model!r}, {source!r}, settings)
+    return tango.defaults(device, asked) | {{"roles.generator.model": generator}}
+"""
+
+
+@pytest.mark.full
+def test_a_launch_teaches_its_default_generator_once_the_run_has_passed_its_checks(pair, tmp_path):
+    draws = random.Random(0)
+    rows = [
+        {"problem": task.problem(chain).question, "solution": in_steps.solution(task.worked(chain, draws))}
+        for chain in task.taught_chains()[:8]
+    ]
+    source = write_lines(tmp_path / "solved.jsonl", rows)
+    (recipe := tmp_path / "taught.py").write_text(TAUGHT_AT_LAUNCH.format(model=str(pair[0]), source=str(source)))
+    settings = variables(tmp_path, pair, POLICY_MODEL="", VERIFIER_MODEL="", VERIFIER_LR="", TOTAL_STEPS=1)
+    settings |= {"DATA_ROOT": tmp_path / "data"}
+    command, taught = [BIN / "tandem", "train", recipe, "recipe.ablation=no_verifier"], tmp_path / "data/taught_steps"
+    assert "Not counted: making" in succeed(*command, "--dry-run", **settings)
+    assert "may reach" in commands.run(*command, **settings | {"MAX_PROMPT": 9000}).stderr and not taught.exists()
+    assert "Teaching" in succeed(*command, **settings)
+    assert RunFolder(settings["CKPT_DIR"]).description()["models"]["senior"]["name"] == str(taught / "generator/hf")
+    assert "already has 1 steps" in (again := succeed(*command, **settings)) and "Teaching" not in again

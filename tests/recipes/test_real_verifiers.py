@@ -47,6 +47,7 @@ def variables(novice, tmp_path_factory):
     shared = {"TRAIN_FILES": files / "train.parquet", "VAL_FILES": files / "validation.parquet", "BASE_MODEL": novice}
     shared |= {"TRAIN_BATCH": 6, "ROLLOUT_N": 4, "MAX_PROMPT": 96, "MAX_RESPONSE": 32, "PPO_MAX_TOKEN": 400}
     shared |= {"PROFILE": "cpu", "TOTAL_STEPS": STEPS, "SAVE_FREQ": 1, "TEST_FREQ": STEPS, "LR": 1e-3}
+    shared |= {"VAL_AT_START": 0}
     return lambda folder, **changes: shared | {"CKPT_DIR": folder / "run"} | changes
 
 

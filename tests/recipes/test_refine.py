@@ -15,7 +15,7 @@ from tandem_rlvr.core.writing.generation import Completion, Sampling
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.data.reading.reader import read_problems
-from tandem_rlvr.data.sets import benchmarks
+from tandem_rlvr.data.sets import benchmarks, layouts
 from tandem_rlvr.evaluation.all_phases import PhaseChoice
 from tandem_rlvr.evaluation.regrade import regrade
 from tandem_rlvr.recipes.refining import figures
@@ -166,7 +166,7 @@ def test_the_phases_suit_the_recipe_and_the_flags(resolved, recipe, training, fl
 
 
 def test_gpqas_options_are_shuffled_alike_every_time_and_its_gold_is_the_right_ones_letter(tmp_path):
-    rows = [dict(zip(benchmarks.GPQA_COLUMNS, [f"Why {n}?", "right\n", "a", "b", "c"], strict=True)) for n in range(40)]
+    rows = [dict(zip(layouts.GPQA_COLUMNS, [f"Why {n}?", "right\n", "a", "b", "c"], strict=True)) for n in range(40)]
     pd.DataFrame(rows).to_csv(tmp_path / "gpqa_diamond.csv")
     built = [benchmarks.build("gpqa", tmp_path / name, benchmarks.local_sources(tmp_path)) for name in "xy"]
     problems, again = (read_problems(str(path)) for path in built)

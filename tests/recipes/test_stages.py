@@ -3,19 +3,23 @@
 import asyncio
 from dataclasses import replace
 from itertools import cycle, islice
+from types import SimpleNamespace
 
 import pytest
 
-from tandem_rlvr import BENCHMARK_COLUMN, Sample, TandemError, grade
+from tandem_rlvr import BENCHMARK_COLUMN, Grade, Sample, TandemError, grade
 from tandem_rlvr.core.stray_variables import check_environment
 from tandem_rlvr.data.reading.reader import read_problems
+from tandem_rlvr.recipes import stv
 from tandem_rlvr.recipes.stv.dialogue import Feedback, grade_of_verdict
 from tandem_rlvr.sampling.loading import find_recipe
 from tandem_rlvr.tasks.math import task as math
 from tandem_rlvr.tasks.text import gives_away
 from tandem_rlvr.training.config.checks import check_settings
+from tandem_rlvr.training.config.resolve import Draft
 from tandem_rlvr.training.config.roles import variables_to_watch
 from tests.support.commands import write_lines
+from tests.support.episodes import response
 from tests.support.scripted import box
 
 NO, YES = "VERDICT: INCORRECT\nFEEDBACK: step two", "VERDICT: CORRECT\nFEEDBACK: None"
@@ -200,3 +204,43 @@ def test_each_variable_names_the_model_of_its_role(resolved, capsys):
 def test_bad_settings_are_refused(resolved, name, given, cause):
     with pytest.raises(TandemError, match=cause):
         check_settings(resolved(name, given), recipe := find_recipe(name), recipe.defaults_for("cpu", {}))
+
+
+def test_vils_control_solves_afresh_each_problem_that_vil_revises_and_as_often(built):
+    problems = [problem(text) for text in ("never x", "never accepted", "seldom y")]
+    given = {"verifier": lambda chat: YES if "never accepted" in chat else NO, "VERIFIER_MODEL": "any"}
+    (revising, *_), (control, *_) = (built("vil", problems, f"recipe.revise={each}", **given) for each in (True, False))
+    assert [row.question for row in control] == [row.question for row in revising] == ["never x"] * 3 + ["seldom y"] * 3
+    assert {len(row.messages) for row in control} == {1}
+
+
+def test_on_gpus_vils_control_cannot_get_another_length_unasked(resolved):
+    with pytest.raises(TandemError, match="same VERIFIER_MODEL, or set TOTAL_STEPS"):
+        resolved("vil", "recipe.revise=false", PROFILE="two-gpu")
+    draft = Draft(find_recipe("vil"), ["recipe.revise=false", "trainer.total_training_steps=17984"])
+    draft.settle_length(3000)
+    assert draft.settings().trainer.total_training_steps == 17984
+
+
+def test_problems_that_come_binned_are_not_binned_again(built):
+    def binned(problems):
+        return [replace(each, columns={"level": 4 + n % 2}) for n, each in enumerate(problems)]
+
+    problems = binned([problem(text, reference="So it is.") for text in ("often x", "often y")])
+    train, _, test, _ = built("stv", problems, "recipe.bin_column=level", held_out=binned(HELD_OUT))
+    assert [row.columns[BENCHMARK_COLUMN] for row in (*train, *test)] == list("445545")
+    with pytest.raises(TandemError, match=r"names no bin there\. Its other columns are \['level'\]"):
+        built("stv", problems, "recipe.bin_column=bin", held_out=binned(HELD_OUT))
+
+
+def test_stvs_policy_weight_scales_the_advantages_and_leaves_the_rewards(resolved, monkeypatch):
+    async def verifications(cast):
+        return [response(NO, grade=Grade(reward, bool(reward))) for reward in (1.0, 0.0, 0.0, 0.0)]
+
+    async def grades(responses):
+        return [each.grade for each in responses]
+
+    monkeypatch.setattr(stv, "_verifications", verifications)
+    cast = SimpleNamespace(settings=resolved("stv", "recipe.policy_weight=0.5"), grade=grades)
+    rows = asyncio.run(stv.episode(problem("x", columns={"attempt_score": 0}), cast, 1))
+    assert [(row.reward, row.advantage) for row in rows] == [(1, 0.375), *[(0, -0.125)] * 3]

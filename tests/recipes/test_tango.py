@@ -193,3 +193,37 @@ def test_the_default_cpu_run_passes_the_warm_up_and_two_cycles(dry_run):
 def test_bad_settings_are_refused(settings, given, cause):
     with pytest.raises(TandemError, match=cause):
         check_settings(settings(given), recipe := find_recipe("tango"), recipe.defaults_for("cpu", {}))
+
+
+@pytest.mark.parametrize(
+    ("given", "updates"),
+    [
+        (["recipe.ablation=no_verifier"], 300),
+        (["recipe.ablation=frozen_verifier"], 300),
+        (["recipe.ablation=frozen_generator"], 140),
+        (["recipe.ablation=no_verifier", "recipe.generator_steps=1"], 200),
+        (["recipe.ablation=outcome_only"], 440),
+    ],
+)
+def test_on_gpus_a_control_gets_the_updates_that_tango_gives_its_model(resolved, given, updates):
+    assert resolved("tango", *given, PROFILE="two-gpu").trainer.total_training_steps == updates
+
+
+def test_the_outcome_only_baseline_spreads_the_last_verdict_over_the_whole_solution(settings):
+    rows = [
+        replace(row, notes={**row.notes, "last_verdict": said})
+        for row, said in zip(WORKED[0], (False, True), strict=True)
+    ]
+    found = gains([rows], settings("recipe.ablation=outcome_only", "recipe.alpha=1"))
+    assert found == pytest.approx(np.repeat([[-0.7071], [0.7071]], 6, 1), abs=1e-4)
+
+
+def test_on_gpus_a_dry_run_checks_the_untaught_generator_and_a_later_launch_takes_the_taught_one(
+    resolved, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("DATA_ROOT", str(tmp_path))
+    before = resolved("tango", PROFILE="two-gpu")
+    assert (before.model.path, before.tandem.stop_at) == (tango.PAPERS_GENERATOR, "</answer>")
+    (taught := tmp_path / "taught_steps/Qwen2.5-Math-7B/hf").mkdir(parents=True)
+    assert resolved("tango", PROFILE="two-gpu").model.path == str(taught)
+    assert tango.evaluations(before)[0].sampling.max_tokens == before.data.max_response_length == 2048

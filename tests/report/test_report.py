@@ -65,7 +65,7 @@ def test_in_a_browser_text_stays_text_and_the_filters_work(study, tmp_path, open
 @pytest.mark.stack
 def test_a_real_evaluation_shows_training_curves_and_surprise(evaluated, tmp_path, open_page):
     page = open_page(report(evaluated.folder, out=tmp_path / "report.html"))
-    assert page.locator("#training figure svg").count() == 9
+    assert page.locator("#training figure svg").count() == 12
     page.select_option("[name=phase]", "solo")
     first = evaluated.legibility["per_sample"][0]
     shades = (

@@ -8,8 +8,11 @@ import tandem_rlvr as tr
 from tandem_rlvr.cli import main
 from tandem_rlvr.core.files import read_json
 from tandem_rlvr.core.locations import CHECKOUT
+from tandem_rlvr.models.model import Model
 from tandem_rlvr.recipes import BUILT_IN
+from tandem_rlvr.recipes.tango import steps
 from tandem_rlvr.runs.folder import RunFolder
+from tandem_rlvr.training.backend.job import Job
 from tandem_rlvr.training.launch import launcher, supervisor
 from tests.support.commands import BIN, run, succeed
 
@@ -106,3 +109,16 @@ def test_a_study_asks_to_be_regraded_and_then_takes_a_further_seed_into_the_same
     succeed(*study, "--report", cwd=stored)
     (stored / "study.yaml").write_text((stored / "study.yaml").read_text().replace("[0]", "[0, 1]"))
     assert "grpo (2 seeds)" in succeed(*study, cwd=stored)
+
+
+def test_a_tango_run_goes_on_with_the_prompt_and_the_endings_that_it_began_with(stored, monkeypatch):
+    (recipe, *overrides), variables = launch_of("tango", stored)
+    for key, value in variables.items():
+        monkeypatch.setenv(key, str(value))
+    monkeypatch.setattr(supervisor, "run_driver", lambda *arguments: None)
+    settings = Job.of(folder := launcher.train(recipe, overrides)).settings
+    verifier = Model.find("./junior").with_template(settings.roles["verifier"].chat_template)
+    stored_prompt = next(each for each in folder.records(1) if each["role"] == "verify")["prompt_ids"]
+    (now,) = verifier.prompt_ids([steps.to_verify("", "", 0)])
+    assert now[:600] == stored_prompt[:600] and "That last verdict" in steps.TO_VERIFY[:600]
+    assert settings.tandem.stop_at is settings.roles["verifier"].stop_at is None

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 
 import datasets
@@ -14,10 +15,12 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.data.reading import hub as data_sets
 from tandem_rlvr.data.reading.reader import read_problems
 from tandem_rlvr.data.sets import benchmarks
+from tandem_rlvr.models.model import PAPER_MODEL, PINNED_REVISIONS
 from tandem_rlvr.studies import fetching, slurm
 from tandem_rlvr.studies.forecast import ArmForecast
 from tandem_rlvr.studies.runner import Study
 from tests.support.commands import BIN, run, succeed, write_lines
+from tests.support.published import published_model
 
 SUMS = [{"problem": f"{n} + 1?", "answer": str(n + 1)} for n in range(60)]
 NO_HUB = {"HF_HUB_OFFLINE": 1, "TANDEM_DEVICE": ""}
@@ -161,3 +164,21 @@ def test_a_fetch_follows_evaluations_variables_and_fails_for_a_model_that_it_can
     monkeypatch.setenv("JUNIOR", "lab/absent")
     with pytest.raises(TandemError, match=r"lab/absent .* cannot be reached, and the model is not cached"):
         fetching.fetch_evaluation(parser_of_eval().parse_args(["all"]))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "arms"), [("released", 2), ("paper", 6)])
+def test_the_studies_of_the_paper_pass_a_dry_run_on_stand_ins_for_the_hubs_files(tmp_path, name, arms):
+    layout = published_model(tmp_path, "Qwen/Qwen3-4B")
+    for model in (PAPER_MODEL, "difanjiao/TT-Word-Qwen3-4B-Instruct-2507-DeepScaleR"):
+        cached, commit = tmp_path / f"hf/hub/models--{model.replace('/', '--')}", PINNED_REVISIONS.get(model, "1" * 40)
+        shutil.copytree(layout.folder, cached / "snapshots" / commit)
+        (cached / "refs").mkdir()
+        (cached / "refs/main").write_text(commit)
+    for benchmark in benchmarks.PAPER_ROWS:
+        rows = [{"problem": f"{benchmark} {n}?", "answer": n} for n in range(4)]
+        benchmarks.build(benchmark, tmp_path / "data/eval", {benchmark: str(write_lines(tmp_path / "a.jsonl", rows))})
+    command = BIN / "tandem", "study", f"studies/{name}.yaml", "--dry-run", "--gpu-memory=80", "--gpu-count=2"
+    places = {"HF_HOME": tmp_path / "hf", "DATA_ROOT": tmp_path / "data", "CKPT_ROOT": tmp_path / "runs"}
+    printed = succeed(*command, **NO_HUB | places)
+    assert printed.count("Checking ") == arms and "GPU-hours" in printed

@@ -34,6 +34,7 @@ class Letters:
     """A tokenizer whose tokens are characters."""
 
     vocabulary_hash, token_count, end_of_text_ids = "letters", 0x110000, frozenset([0])
+    stop_strings = ()
 
     def prompt_ids(self, chats):
         return [[ord(c) for message in chat for c in message["content"]] for chat in chats]

@@ -87,6 +87,14 @@ def mini_batches_of_rows(records, most):
     return [slice(some[0].start, some[-1].stop) for some in parts]
 
 
+def mini_batches_by_role(records, most):
+    parts, start = [], 0
+    for _, own in groupby(records, key=lambda record: record["role"]):
+        parts += [slice(start + part.start, start + part.stop) for part in mini_batches_of_rows(list(own), most)]
+        start = parts[-1].stop
+    return parts
+
+
 def loss(new, old, advantage, masks, clip_above=0.2):
     """The arguments are lists, with an entry for each rollout of a mini-batch."""
     total = 0
@@ -109,10 +117,12 @@ def retrain(senior, run, steps, junior_weight=0, kl_coef=0, clip_above=0.2, rows
     optimizer = torch.optim.AdamW(model.parameters(), lr=config["actor"]["optim"]["lr"], weight_decay=0.01)
     for step in range(1, steps + 1):
         records = trained_records(run, step)
+        if rows:
+            records.sort(key=lambda record: ("solve", "verify", "revise").index(record["role"]))
         with torch.no_grad():
             old, anchors = ([logprobs(each, record, temperature) for record in records] for each in (model, base))
         masks = [[author or junior_weight for author in record["senior_mask"]] for record in records]
-        for part in mini_batches_of_rows(records, rows) if rows else mini_batches(records, count):
+        for part in mini_batches_by_role(records, rows) if rows else mini_batches(records, count):
             optimizer.zero_grad()
             new = [logprobs(model, record, temperature) for record in records[part]]
             policy_loss = loss(new, old[part], gains(records)[part], masks[part], clip_above)

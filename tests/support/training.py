@@ -37,6 +37,7 @@ def tiny_settings(folder, tiny, **changes):
         "TOTAL_STEPS": 3,
         "SAVE_FREQ": 2,
         "TEST_FREQ": 2,
+        "VAL_AT_START": 0,
     } | changes
 
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tandem_rlvr import TandemError
+from tandem_rlvr import Row, TandemError
 from tandem_rlvr.training.backend.batch import Batch
-from tests.support.episodes import row
+from tests.support.episodes import response, row
 
 
 def test_any_groups_fill_equal_mini_batches_whole_and_in_order(resolved):
@@ -35,3 +35,11 @@ def test_weights_that_the_loss_cannot_carry_are_refused(resolved):
     with pytest.raises(TandemError, match="another loss_mode or loss_agg_mode"):
         other = resolved("tandem_grpo", "actor_rollout_ref.actor.loss_agg_mode=seq-mean-token-sum")
         Batch({"g": [row(weights=[0.5]), row()]}, other, 1)
+
+
+def test_each_of_coverrls_updates_holds_one_role(resolved):
+    roles = ["solve", "verify", "verify", "revise", "solve", "solve", "verify"]
+    groups = {str(n): [Row(response(role=role), 0.0) for _ in range(4)] for n, role in enumerate(roles)}
+    batch = Batch(groups, resolved("coverrl", MINI_BATCH_ROWS=8), 1)
+    found = [{batch.rows[key].response.role for key in keys if key not in batch.padding} for keys in batch.mini_batches]
+    assert found == [{"solve"}, {"solve"}, {"verify"}, {"verify"}, {"revise"}]

@@ -161,8 +161,8 @@ def test_a_dry_run_estimates_a_step_and_the_gpu_hours(estimate):
 
 def test_the_gpu_hours_count_each_validation_of_the_senior_and_of_the_team(estimate):
     usual = time_in(estimate((79.6, 79.6))[2])[2]
-    assert 6 < usual < 9  # 40,000 rollouts, where training has 25,600
-    assert time_in(estimate((79.6, 79.6), TEST_FREQ=40)[2])[2] == pytest.approx(usual / 2, abs=0.1)
+    assert 6 < usual < 9  # 44,000 rollouts, where training has 25,600
+    assert time_in(estimate((79.6, 79.6), TEST_FREQ=40)[2])[2] == pytest.approx(usual * 6 / 11, abs=0.1)
     assert time_in(estimate((79.6, 79.6), VAL_AS_TEAM=1)[2])[2] > usual
 
 
@@ -176,7 +176,7 @@ def test_a_runs_own_steps_replace_the_estimate(resolved):
     assert pace.duration(footprint, [], True, 32) is None  # on a CPU
     found = str(pace.duration(footprint, metrics, True, 32))
     assert found == "720 s a step, and 2.0 hours besides validation (measured over 2 step(s))"
-    assert "3.0 hours in all, 1.0 of them in validation" in str(
+    assert "3.5 hours in all, 1.5 of them in validation" in str(
         pace.duration(footprint, [*metrics, {"timing_s/testing": 1800}], True, 32)
     )
 

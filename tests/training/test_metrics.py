@@ -50,3 +50,13 @@ def test_a_verifier_that_always_rejects_scores_a_half():
     groups = [judged(truth) for truth in ["CORRECT", *["INCORRECT"] * 4]]
     balanced = Evaluation("verdicts", score=stv.balanced_accuracy)
     assert validation_metrics(groups, evaluation=balanced)["val-core/macro_avg/acc/pass@1"] == 0.5
+
+
+def test_validation_tells_a_collapsed_model_from_a_varied_one_of_equal_accuracy():
+    def group(*answers):
+        return [response(rf"\boxed{{{each}}}", grade=Grade(0.0, each == 1)) for each in answers]
+
+    varied = validation_metrics([group(1, 1, 2, 3), group(1, 1, 4, 5)])
+    collapsed = validation_metrics([group(1, 1, 1, 1), group(2, 2, 2, 2)])
+    keys = "val-core/macro_avg/acc/pass@1", "val-aux/pass_at_k_gain", "val-aux/distinct_answers"
+    assert [[each[key] for key in keys] for each in (varied, collapsed)] == [[0.5, 0.5, 3], [0.5, 0, 1]]

@@ -30,9 +30,10 @@ def project(tmp_path_factory):
 
 def launch(project, name, **changes):
     settings = tiny_settings(project.folder, [project.model] * 2, CKPT_DIR=project.folder / name, REWARD="math")
+    del settings["VAL_AT_START"]
     settings["ENGINE"] = "paired"  # the default, which most other runs of paragraphs leave for the relay
     settings |= {"TRAIN_FILES": "train_golds.jsonl", "VAL_FILES": "val_golds.jsonl", "TOTAL_STEPS": 2} | changes
-    command = "bash", CHECKOUT / "train/tandem_grpo.sh", *FLOAT32, "trainer.val_before_train=true"
+    command = "bash", CHECKOUT / "train/tandem_grpo.sh", *FLOAT32
     return RunFolder(settings["CKPT_DIR"]), run(*command, cwd=project.folder, **settings)
 
 
@@ -79,3 +80,20 @@ def test_right_answers_are_counted_in_every_phase_with_a_junior_that_names_a_tok
     assert parts["handoffs_per_chain"] == pytest.approx(2, abs=0.2) and 0.3 < parts["junior_share"] < 0.6
     assert re.search("junior's share +handoffs a chain", printed) and "nearly a solo" not in printed
     assert legibility["n_scored"] == 64
+
+
+@pytest.mark.full
+def test_a_wrong_reward_and_a_curriculum_resume_to_the_same_run(project):
+    changes = {"REWARD": "wrong", "CURRICULUM": 1, "TOTAL_STEPS": 6, "SAVE_FREQ": 3, "TEST_FREQ": 3, "LR": 3e-4}
+    whole, _ = launch(project, "whole", **changes)
+    launch(project, "cut", **changes | {"TOTAL_STEPS": 3})
+    resumed, result = launch(project, "cut", **changes)
+    assert "Resuming after step 3" in result.stdout, result.stdout + result.stderr
+    records = [[record for step in range(1, 7) for record in run.records(step)] for run in (whole, resumed)]
+    assert records[0] == records[1]
+    assert whole.sampler_state(6).read_text() == resumed.sampler_state(6).read_text()
+    assert {(each["text"][-3:], each["reward"]) for each in records[0]} >= {("{7}", 0), ("{8}", 1)}
+    assert not any(each["reward"] and each["reward_parts"]["correct"] for each in records[0])
+    scores = {row["step"]: row[f"{SCORE_PREFIX}1"] for row in resumed.metrics() if f"{SCORE_PREFIX}1" in row}
+    assert scores.keys() == {0, 3, 6} and scores[6] < scores[0]
+    assert result.stdout.count("validation:") == 1

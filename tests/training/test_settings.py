@@ -47,7 +47,7 @@ PAPER = {
     "trainer.total_training_steps": 200,
     "trainer.test_freq": 20,
     "trainer.save_freq": 20,
-    "trainer.val_before_train": False,
+    "trainer.val_before_train": True,
 }
 
 
@@ -186,7 +186,7 @@ def test_the_profile_follows_the_hardware(dry_run, tmp_path, monkeypatch, gpus, 
         ({"FROZEN_GPU": 0}, [], "order the GPUs with GPUS"),
         ({"JR_TKN_WEIGHT": -0.5}, [], "JR_TKN_WEIGHT .* greater than or equal to 0"),
         ({"JR_TKN_WEIGHT": 0.5}, [f"{ACTOR}.loss_agg_mode=seq-mean-token-sum"], "recipe's own loss"),
-        ({"REWARD": "rand"}, [], "none of math, composite, random, format and FILE.py:FUNCTION"),
+        ({"REWARD": "rand"}, [], "none of math, composite, random, format, wrong and FILE.py:FUNCTION"),
         ({"DYNAMIC_SAMPLING": 1, "MAX_GEN_BATCHES": 0}, [], "for ever"),
         ({"EXAMPLES": -1}, [], "EXAMPLES .* cannot be -1"),
         ({"EXPORT_DTYPE": "fp8"}, [], "'float32' or 'bfloat16'"),

@@ -1,6 +1,6 @@
 """A response, which is what one or two models wrote to a prompt, and the grade that it earns."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -22,6 +22,9 @@ class Tokenizer(Protocol):
 
     @property
     def end_of_text_ids(self) -> set[int]: ...
+
+    @property
+    def stop_strings(self) -> tuple[str, ...]: ...
 
     def prompt_ids(self, chats: list[Messages]) -> list[list[int]]: ...
 
@@ -64,6 +67,8 @@ class Response(Rollout):
     agreement: Grade | None = None  # the same against a vote's label, in the answer's place
     teacher_prompt_ids: list[int] | None = None  # if a teacher is to read it
     interaction: Interaction | None = None  # if it was written in an environment
+    # All the responses of the call of `cast.write` that gave this one.
+    written_with: "Sequence[Response]" = field(default=(), repr=False, compare=False)
     tokenizer: Tokenizer | None = field(default=None, repr=False, compare=False)
 
     @property

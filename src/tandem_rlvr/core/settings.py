@@ -74,6 +74,7 @@ class RoleSettings(Section):
     max_prompt: PositiveInt | None = None
     max_response: PositiveInt | None = None
     chat_template: str | None = None
+    stop_at: str | None = None
 
 
 class Tandem(Section):
@@ -93,6 +94,7 @@ class Tandem(Section):
     savings: bool
     val_reward: RewardFunction | None
     reward_weights: str | None = None
+    curriculum: bool | None = None
     label_free: bool | None = None
     task: str | None = None
     environment: str | None = None
@@ -103,6 +105,7 @@ class Tandem(Section):
     only_task: str | None = None
     accept_changed_recipe: bool | None = None
     mini_batch_rows: PositiveInt | None = None
+    one_role_per_update: bool | None = None
     max_troubled_steps: PositiveInt = 5
     max_sampler_gap: PositiveFloat = 0.01
     builds_rows: bool | None = None
@@ -112,6 +115,7 @@ class Tandem(Section):
     distill_top_k: PositiveInt | None = None
     max_teacher_prompt: PositiveInt | None = None
     chat_template: str | None = None
+    stop_at: str | None = None
     team: TeamSettings | None
 
 
@@ -290,7 +294,8 @@ class Settings(Section):
         prompt = own.max_prompt or data.max_prompt_length + data.max_response_length
         response = own.max_response or 2 * data.max_response_length
         models, tokens = tree["actor_rollout_ref"], max(self.actor.ppo_max_token_len_per_gpu, prompt + response)
-        tree["tandem"] |= {"team": None, "chat_template": own.chat_template, "distill_weight": None}
+        tree["tandem"] |= {"team": None, "distill_weight": None}
+        tree["tandem"] |= {"chat_template": own.chat_template, "stop_at": own.stop_at}
         tree["data"] |= {"max_prompt_length": prompt, "max_response_length": response}
         models["model"]["path"] = own.model
         models["rollout"] |= {"prompt_length": prompt, "response_length": response, "max_model_len": prompt + response}

@@ -102,7 +102,7 @@ _DECLARED = (
     _setting(
         "REWARD",
         str,
-        "what training rewards: math (correctness in any task), composite, random, format or FILE.py:FUNCTION",
+        "what training rewards: math (correctness in any task), composite, random, format, wrong or FILE.py:FUNCTION",
     ),
     _setting(
         "REWARD_WEIGHTS",
@@ -182,6 +182,7 @@ _DECLARED = (
         "drop groups of equal rewards, and sample further problems in their place",
         "algorithm.filter_groups.enable",
     ),
+    _setting("CURRICULUM", bool, "draw problems by their running pass rate, towards a half", "tandem.curriculum"),
     _setting(
         "MAX_GEN_BATCHES",
         int,
@@ -196,6 +197,7 @@ _DECLARED = (
         "trainer.total_epochs",
     ),
     _setting("TEST_FREQ", int, "the number of steps between validations, or 0 for none", "trainer.test_freq"),
+    _setting("VAL_AT_START", bool, "set this to false not to validate before step 1", "trainer.val_before_train"),
     _setting("VAL_N", int, "the number of samples of each validation problem", f"{ROLLOUT}.val_kwargs.n"),
     _setting("VAL_DO_SAMPLE", bool, "set this to false to validate greedily", f"{ROLLOUT}.val_kwargs.do_sample"),
     _setting("VAL_TEMP", float, "the temperature of validation", f"{ROLLOUT}.val_kwargs.temperature"),

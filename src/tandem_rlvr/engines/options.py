@@ -11,6 +11,7 @@ from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 CPU_CACHE_BYTES = 1 << 30  # for each model
 RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
 SCORING = "tandem_score"  # in a request's extra_args: which body of a pair is to score which tokens
+STOP_STRINGS = "tandem_stop_strings"  # in a request's extra_args
 SOLO_SALT = "solo"  # a solo request leaves the second body's cache unwritten, so a team must never reuse its blocks
 
 

@@ -14,7 +14,7 @@ from vllm.v1.request import Request, RequestStatus
 from tandem_rlvr.core.writing.schedules import Baton
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import BOTH_MODELS, ONE_TURN
-from tandem_rlvr.engines.options import SCORING, SOLO_SALT
+from tandem_rlvr.engines.options import SCORING, SOLO_SALT, STOP_STRINGS
 from tandem_rlvr.engines.turns import Bookmarks, StepPlan
 
 
@@ -33,6 +33,10 @@ class TurnScheduler(Scheduler):
 
     def _update_request_with_output(self, request: Request, new_token_ids: list[int]) -> tuple[list[int], bool]:
         new_token_ids, stopped = super()._update_request_with_output(request, new_token_ids)
+        # vLLM's own stop strings are found outside the engine, some steps late, and never across a handoff.
+        stop_strings = (request.sampling_params.extra_args or {}).get(STOP_STRINGS)
+        if stop_strings and new_token_ids and self._vocabulary.completes_any(stop_strings, request.all_token_ids):
+            request.status, stopped = RequestStatus.FINISHED_STOPPED, True
         if request.baton and new_token_ids and not stopped:
             author = request.baton.with_senior
             request.baton.follow(new_token_ids)

@@ -12,10 +12,10 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from tandem_rlvr.core.errors import TandemError
-from tandem_rlvr.core.writing.generation import Completion, Request
+from tandem_rlvr.core.writing.generation import Completion, Request, stop_strings_of
 from tandem_rlvr.core.writing.writers import BOTH_MODELS, ONE_TURN, SENIOR_BODY
 from tandem_rlvr.engines import paired_model  # noqa: F401  (registers the architecture)
-from tandem_rlvr.engines.options import RECORD_KEY, SCORING, SOLO_SALT, EngineOptions
+from tandem_rlvr.engines.options import RECORD_KEY, SCORING, SOLO_SALT, STOP_STRINGS, EngineOptions
 
 
 def log_to(path: Path) -> None:
@@ -60,7 +60,7 @@ class VllmEngine:
             max_tokens=sampling.max_tokens,
             seed=request.seed,
             logprobs=0,
-            extra_args=request.extra_args | {RECORD_KEY: request_id},
+            extra_args=request.extra_args | {RECORD_KEY: request_id, STOP_STRINGS: list(stop_strings_of(sampling))},
         )
         output = result.outputs[0]
         reason: Literal["stop", "length", "turn"] = "turn" if output.stop_reason == ONE_TURN else output.finish_reason

@@ -51,7 +51,7 @@ class Request:
         decoding = {name: value for name in flags.DECODING if (value := getattr(given, name)) is not None}
         sampling, samples = evaluation.sampling or protocol.SAMPLING, evaluation.samples or protocol.SAMPLES
         if sampling.temperature == 0 and (decoding or given.n):  # Whoever sets these wants samples that differ.
-            sampling, samples = protocol.SAMPLING, protocol.SAMPLES
+            sampling, samples = replace(protocol.SAMPLING, max_tokens=sampling.max_tokens), protocol.SAMPLES
         published = (evaluation.episode and evaluation.benchmarks) or self.benchmarks or evaluation.benchmarks
         others = given.unseen_by.split(",") if given.unseen_by else []
         makes_problems = self.environment and not self.environment.tools and not target.own("environment")

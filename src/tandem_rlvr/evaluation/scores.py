@@ -13,6 +13,7 @@ from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
 from tandem_rlvr.core.problem import ENVIRONMENT_TASK
 from tandem_rlvr.core.responses import UNANSWERED
 from tandem_rlvr.runs.results import task_in
+from tandem_rlvr.tasks.math.diversity import distinct_answers
 from tandem_rlvr.tasks.math.task import key_of
 
 MACRO = "macro"
@@ -53,6 +54,7 @@ class Tally:
     reward: float | None  # on average, under a reward of the user's
     held_out: float | None = None  # the share of programs that pass the held-out tests
     verdicts: tuple[str, ...] = ()  # on programs
+    distinct_answers: int | None = None  # if the problem is of maths
 
     @classmethod
     def of(cls, gen: Mapping[str, Any]) -> "Tally":
@@ -76,6 +78,7 @@ class Tally:
             reward=fmean(gen["rewards"]) if gen.get("rewards") else None,
             held_out=fmean(held_out) if held_out else None,
             verdicts=tuple(map(intern, statuses)) if is_code else (),
+            distinct_answers=distinct_answers(gen["texts"], gen["correct"]) if task_in(gen) == "math" else None,
         )
 
     def pass_at(self, k: int) -> float:
@@ -120,10 +123,15 @@ def summary(tallies: Sequence[Tally]) -> dict[str, Any]:
             "no_answer": _macro(groups, lambda tally: tally.no_answer / tally.samples),
         }
 
+    def diversity(groups: list[list[Tally]]) -> float | None:
+        of_maths = [group for group in groups if all(tally.distinct_answers is not None for tally in group)]
+        return _macro(of_maths, lambda tally: tally.distinct_answers or 0) if of_maths else None
+
     return {
         "metrics": _table(tallies, tallies, metrics),
         "intervals": _table(tallies, tallies, intervals),
         "rates": _table(tallies, tallies, rates),
+        "distinct_answers": _table(tallies, tallies, diversity),
         "grader_timeouts": sum(tally.grader_timeouts for tally in tallies),
         "grader_errors": sum(tally.grader_errors for tally in tallies),
         "mean_reward": None

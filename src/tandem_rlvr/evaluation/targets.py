@@ -95,7 +95,8 @@ class Target:
         if not (self.run and role and (recorded := self.run.description()["role_models"].get(role))):
             return None
         if self.step and role in self.run.further_trained():
-            return Model.find(str(self.run.weights(self.step, role)))
+            template = self.run.description()["settings"]["roles"][role]["chat_template"]
+            return Model.find(str(self.run.weights(self.step, role))).with_template(template)
         return _as_recorded(recorded, self.run, role).as_trained()
 
     def further_trained(self) -> Model | None:

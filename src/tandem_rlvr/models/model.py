@@ -46,6 +46,7 @@ class Model:
     hub_revision: str | None = None
     thinking: bool = False
     template: str | None = None  # a chat template in place of its own
+    stop_at: str | None = None  # a stop string in place of its own
 
     @classmethod
     def find(cls, name: str, hub_revision: str | None = None) -> "Model":
@@ -187,8 +188,11 @@ class Model:
             raise TandemError(f"THINKING would have no effect: the chat template of {self.name} has no thinking mode.")
         return other
 
-    def with_template(self, template: str | None) -> "Model":
-        return replace(self, template=template) if template else self
+    def with_template(self, template: str | None, stop_at: str | None = None) -> "Model":
+        """Return the model with this chat template, and this stop string, in place of its own."""
+        if not (template or stop_at):
+            return self
+        return replace(self, template=template or self.template, stop_at=stop_at or self.stop_at)
 
     def as_trained(self) -> "Model":
         """Return the model with thinking turned on, if it is a checkpoint of a run that trained with thinking."""
@@ -199,7 +203,7 @@ class Model:
         """Return the model with the chat template and thinking mode that it has in one of a recipe's further roles."""
         if role.kind == "frozen":  # It is given the senior's prompts.
             return replace(self, template=senior.template, thinking=senior.thinking)
-        return (self if role.kind == "trained" else self.as_trained()).with_template(role.chat_template)
+        return (self if role.kind == "trained" else self.as_trained()).with_template(role.chat_template, role.stop_at)
 
     def as_junior_of(self, senior: "Model") -> "Model":
         """Return the model with the senior's chat template, or with its own if it is sent text."""
@@ -231,6 +235,13 @@ class Model:
         stated = read_json(generation) if generation.exists() else self.config.get("text_config", {}) | self.config
         ids = stated.get("eos_token_id")
         return {self.tokenizer.eos_token_id, *(ids if isinstance(ids, list) else [ids])} - {None}
+
+    @cached_property
+    def stop_strings(self) -> tuple[str, ...]:
+        """The texts that end a response, as generation_config.json states them for Transformers."""
+        generation = self.folder / "generation_config.json"
+        stated = self.stop_at or (generation.exists() and read_json(generation).get("stop_strings")) or []
+        return tuple(filter(None, [stated] if isinstance(stated, str) else stated))
 
     @property
     def shape(self) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def metrics(rows: Sequence[Row]) -> dict[str, float]:
 
 def check(settings: Settings) -> None:
     grpo.check(settings)
-    if (reward := str(settings.reward.custom_reward_function)) in ("random", "format"):
+    if (reward := str(settings.reward.custom_reward_function)) in ("random", "format", "wrong"):
         raise TandemError(
             f"The listener pays its bonus for right answers alone, so REWARD={reward} would be no control. Give that "
             "reward to vanilla_grpo."

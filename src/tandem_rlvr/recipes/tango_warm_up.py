@@ -3,13 +3,11 @@
 import argparse
 import math
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tandem_rlvr.core.errors import TandemError, printable
 from tandem_rlvr.core.locations import checkpoint_root, command
-from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.evaluation.flags import add_odd_rows_flag, count, drops_odd_rows, positive
 from tandem_rlvr.training.warm_up.folder import WarmUpSettings
 
@@ -39,27 +37,15 @@ def add_to(subcommands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.models.model import Model
-    from tandem_rlvr.recipes.tango import demonstrations, steps
+    from tandem_rlvr.recipes.tango.taught_generator import teach
     from tandem_rlvr.training.launch.supervisor import stop_on_signals
-    from tandem_rlvr.training.warm_up.launcher import warm_up
 
     if not 0 < arguments.lr < math.inf:
         raise TandemError(f"--lr={arguments.lr} must be above 0.")
     stop_on_signals()
     settings = WarmUpSettings(arguments.steps, arguments.batch, arguments.lr, arguments.max_length, arguments.seed)
-    student = Model.find(arguments.model).with_template(steps.GENERATOR_TEMPLATE)
-    teacher = Model.find(arguments.teacher) if arguments.teacher else None
-
-    def rows(problems: list[Problem], most_tokens: int) -> Iterator[dict[str, Any]]:
-        if teacher:
-            problems = demonstrations.answered_by(
-                teacher, problems, settings.steps * settings.batch, settings.max_length // 2
-            )
-        return demonstrations.demonstrations(problems, student, most_tokens)
-
     out = (arguments.out or checkpoint_root() / "warm_up").expanduser().absolute()
-    problems = demonstrations.problems_in(arguments.source, drops_odd_rows(arguments))
-    taught = warm_up(arguments.source, problems, rows, student, teacher, settings, out, arguments.save_every)
+    further = arguments.teacher, arguments.save_every, drops_odd_rows(arguments)
+    taught = teach(arguments.model, arguments.source, settings, out, *further)
     launch = command("bash train/tango.sh", "train tango")
     print(printable(f"The model is in {taught}. Train it with\n  POLICY_MODEL={shlex.quote(str(taught))} {launch}"))

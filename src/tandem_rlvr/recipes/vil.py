@@ -47,7 +47,7 @@ EVERYWHERE = stv.EVERYWHERE | {
     "actor_rollout_ref.actor.kl_loss_type": "low_var_kl+",  # k3's value, with k2's gradient
     "tandem.online": False,
 }
-ON_GPUS = stv.ON_GPUS | {"data.max_prompt_length": 8192, "data.max_response_length": 4096, "trainer.total_epochs": 32}
+ON_GPUS = stv.ON_GPUS | {"data.max_prompt_length": 8192, "data.max_response_length": 4096}
 SHOWN = {"first right": "first_accuracy", "rounds": "rounds"}
 DIALOGUE = Feedback()
 
@@ -63,8 +63,15 @@ class Options(bins.BinOptions):
 
 
 def defaults(device: str, asked: Mapping[str, Any]) -> dict[str, Any]:
-    if device == "gpu":
+    if device == "gpu" and "trainer.total_training_steps" in asked:
         return EVERYWHERE | ON_GPUS
+    if device == "gpu":
+        if asked.get("recipe.revise") is False and f"roles.{VERIFIER}.model" not in asked:
+            raise TandemError(
+                "The control must be as long as ViL, whose length follows from what its verifier rejects. Give the "
+                "same VERIFIER_MODEL, or set TOTAL_STEPS."
+            )
+        return EVERYWHERE | ON_GPUS | {"trainer.total_epochs": 32}
     small = miniature.defaults(asked)
     return EVERYWHERE | (small and small | stv.ON_THE_MINIATURE)
 
@@ -77,8 +84,12 @@ def evaluations(settings: Settings) -> list[Evaluation | str]:
 
 async def build_rows(problems: Sequence[Problem], held_out: Sequence[Problem], sampler: DataSampler) -> Built:
     train, validation, test = await bins.hard_ones(GENERATOR, problems, held_out, sampler)
-    if sampler.settings.recipe["revise"] and not sampler.settings.tandem.online:
+    revises = sampler.settings.recipe["revise"]
+    if (revises or VERIFIER in sampler.settings.roles) and not sampler.settings.tandem.online:
         rows = await _rejected(train + validation, sampler)
+        if not revises:
+            # The control solves a problem afresh wherever ViL revises it, and so takes as many steps.
+            rows = [[each] * len(some) for each, some in zip(train + validation, rows, strict=True)]
         train, validation = (
             [row for some in part for row in some] for part in (rows[: len(train)], rows[len(train) :])
         )

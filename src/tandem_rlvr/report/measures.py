@@ -17,7 +17,7 @@ PerProblem = dict[int, tuple[str, tuple[float, ...]]]  # a problem's benchmark a
 @dataclass(frozen=True, eq=False)
 class Measure:
     name: str
-    unit: str  # "%", "nats", "tokens" or "AUROC"
+    unit: str  # "%", "nats", "tokens", "answers" or "AUROC"
     values: dict[ResultFolder, PerProblem]
     part: Part = SOLO
     junior: str = ""  # its name
@@ -77,6 +77,7 @@ def measures(evaluations: Sequence[ResultFolder], juniors: Mapping[str | None, s
         }
 
     found = [Measure(f"solo pass@{k}", "%", passes(SOLO, k), k=k, headline=k in headline_ks) for k in ks]
+    found.append(_diversity(evaluations))
     for part in dict.fromkeys(part for each in evaluations for part in each.tallies if part.phase not in PHASES):
         found += [
             Measure(f"{part.phase} pass@{k}", "%", passes(part, k), part, k=k, headline=k in headline_ks) for k in ks
@@ -95,6 +96,18 @@ def measures(evaluations: Sequence[ResultFolder], juniors: Mapping[str | None, s
         name = "junior's cross-entropy"
         found.append(Measure(name, "nats", surprise, read, junior, None, True, ratio_within=True, lower_is_better=True))
     return [measure for measure in (*found, *_of_counts(evaluations, juniors)) if measure.values]
+
+
+def _diversity(folders: Sequence[ResultFolder]) -> Measure:
+    """Return the distinct answers in solo. They grow with the samples, so all results must have equally many."""
+    solos = {each: each.tallies[SOLO] for each in folders if SOLO in each.tallies}
+    samples = {tallies[0].samples for tallies in solos.values()}
+    values: dict[ResultFolder, PerProblem] = {
+        each: {idx: (tally.benchmark, (tally.distinct_answers or 0,)) for idx, tally in enumerate(tallies)}
+        for each, tallies in solos.items()
+        if len(samples) == 1 and samples != {1} and all(tally.distinct_answers is not None for tally in tallies)
+    }
+    return Measure("solo diversity", "answers", values, lower_is_better=None)
 
 
 def _of_counts(folders: Sequence[ResultFolder], juniors: Mapping[str | None, str]) -> Iterator[Measure]:

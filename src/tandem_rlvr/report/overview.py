@@ -7,6 +7,7 @@ from itertools import starmap
 from tandem_rlvr.evaluation.folders import short_name
 from tandem_rlvr.evaluation.phase import reader_of
 from tandem_rlvr.evaluation.scores import authorship, nearly_solo
+from tandem_rlvr.report import budgets
 from tandem_rlvr.report.arms import Arm
 
 
@@ -69,7 +70,8 @@ def warnings_of_readers(arms: Sequence[Arm], juniors: Mapping[str | None, str], 
 
 
 def warnings(arms: Sequence[Arm], juniors: Mapping[str | None, str]) -> Iterator[str]:
-    """Yield the warnings about the measures that every problem has."""
+    """Yield the warnings about the arms' budgets, and about the measures that every problem has."""
+    yield from budgets.differences(arms)
     yield from warnings_of_readers(arms, juniors, of_some_problems=False)
     for arm in arms:
         for part in arm.seeds[0].tallies:

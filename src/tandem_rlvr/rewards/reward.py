@@ -18,13 +18,14 @@ from tandem_rlvr.core.seeds import uniform
 from tandem_rlvr.core.settings import BUILT_IN_REWARD, RewardFunction, Settings
 from tandem_rlvr.core.user_code import blaming, load_file
 from tandem_rlvr.rewards import composite
+from tandem_rlvr.rewards.wrong import WrongLabels
 from tandem_rlvr.tasks.math.grading import grader
 from tandem_rlvr.tasks.task import grading_rules, task_of
 from tandem_rlvr.tasks.verdict import Verdict, grade_of
 
 ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
 SECOND_TRY_PATIENCE = 5
-BUILT_IN = ("math", "composite", "random", "format")
+BUILT_IN = ("math", "composite", "random", "format", "wrong")
 SCORES: dict[str, Callable[[Verdict, Response], bool]] = {
     "random": lambda verdict, response: uniform("reward", response.seed) < 0.5,  # a rerun throws the same coins
     "format": lambda verdict, response: verdict.status not in UNANSWERED,
@@ -41,7 +42,7 @@ def located(reward: str, variable: str = "REWARD") -> RewardFunction:
     return RewardFunction(path=str(Path(file).expanduser().absolute()), name=function)
 
 
-CORRECTNESS, COMPOSITE = located("math"), located("composite")
+CORRECTNESS, COMPOSITE, WRONG = located("math"), located("composite"), located("wrong")
 
 
 async def verify_here(problem: Problem, text: str) -> Verdict:
@@ -70,6 +71,7 @@ class Reward:
     weights: composite.Weights | None = None  # under `composite`
     verify: Callable[[Problem, str], Awaitable[Verdict]] = verify_here
     imports_sha256: str | None = None  # of the user's other modules that it runs
+    wrong_labels: WrongLabels | None = None  # under `wrong`
 
     @classmethod
     def load(
@@ -83,7 +85,7 @@ class Reward:
                 raise TandemError(f"The built-in reward {choice} takes no reward_kwargs.")
             if decides_correctness and choice != CORRECTNESS:
                 raise TandemError(f"VAL_REWARD cannot be {choice}, which says nothing of whether an answer is right.")
-            return cls(choice)
+            return cls(choice, wrong_labels=WrongLabels() if choice == WRONG else None)
         if choice.path.startswith("pkg://"):
             with blaming(f"The reward's module {choice.path} does not load"):
                 module, digest = import_module(choice.path.removeprefix("pkg://").replace("/", ".")), None
@@ -143,6 +145,8 @@ class Reward:
             )
         if self.choice == CORRECTNESS:
             return grade_of(verdict)
+        if self.wrong_labels:
+            return await self.wrong_labels.rewarding(response, grade_of(verdict))
         score = float(SCORES[name](verdict, response))
         return replace(grade_of(verdict), reward=score, parts={**verdict.parts, name: score})
 

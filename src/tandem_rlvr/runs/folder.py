@@ -32,6 +32,7 @@ SCORE_PREFIX = "val-core/macro_avg/acc/pass@"
 AGREEMENT = "val-aux/agreement"  # among the samples of validation problems that have no answer
 LAST = "last"  # in best.json, in the place of a metric
 RECORDED = {False: "tandem/recorded_responses", True: "val-aux/recorded_responses"}  # lines, in training and validation
+OPTIMIZER_STEPS, SAMPLED_TOKENS = "tandem/optimizer_steps", "tandem/sampled_tokens"  # of one training step
 VALIDATION_OWED = "tandem/validation_owed"  # marks a step's line of metrics until its validation has been added
 
 
@@ -141,6 +142,10 @@ class RunFolder:
     def recipe_state(self, step: int) -> Path:
         return self.resume_state(step) / "recipe_state.json"
 
+    def sampler_state(self, step: int) -> Path:
+        """Return the file of what the run remembers about each problem, under CURRICULUM or REWARD=wrong."""
+        return self.resume_state(step) / "sampler_state.json"
+
     def unfinished_weights(self, step: int, role: str | None = None) -> Path:
         """Return the folder where verl leaves a step's weights, until `commit_save` moves them."""
         return self.trainer_state(step, role) / "huggingface"
@@ -157,7 +162,8 @@ class RunFolder:
         return upgrade.description(description) if description["format_version"] == 1 else description
 
     def has_begun(self) -> bool:
-        return self.description_file.exists() and bool(self.steps_done() or self.metrics())
+        """Say whether the run has taken a step. Validating the starting model does not bind it to its settings."""
+        return self.description_file.exists() and bool(self.steps_done() or self.training_metrics())
 
     def require_ours(self) -> None:
         """Raise TandemError unless the folder is a run's, or holds nothing yet."""
@@ -168,6 +174,10 @@ class RunFolder:
 
     def metrics(self) -> list[dict[str, Any]]:
         return list(read_journal(self.metrics_file))
+
+    def training_metrics(self) -> list[dict[str, Any]]:
+        """Return the lines of the training steps, without that of the validation at step 0."""
+        return [row for row in self.metrics() if row["step"]]
 
     def best(self) -> dict[str, Any] | None:
         """Return what best.json says: the step, the metric and its value."""
@@ -268,7 +278,7 @@ class RunFolder:
                 shutil.rmtree(self.resume_state(step))
         for validation, file in ((False, self.rollouts_file), (True, self.validation_file)):
             for step in self.sampled_steps(validation):
-                if step > last:
+                if step > last or not last:
                     file(step).unlink()
         self._rewind_metrics(last)
         self.finish_saves()
@@ -300,7 +310,7 @@ class RunFolder:
     def _rewind_metrics(self, last: int) -> None:
         rows = self.metrics()
         kept = [row for row in rows if last and row["step"] <= last]
-        if undone := rows[len(kept) :]:
+        if undone := [row for row in rows[len(kept) :] if row["step"]]:
             aside = self.path / "metrics.rewound.jsonl"
             write_jsonl(aside, [*read_journal(aside), *undone])
             note(f"the metrics of {len(undone)} step(s) that will be done again have moved to {aside}.")

@@ -16,6 +16,19 @@ FIRST_ARITHMETIC = "arithmetic_1"
 ABSENT_MEANS = {"thinking": False, "examples": 0, "keep_overlap": True, "most_held_out": 1000}
 ABSENT_IN_A_TEAM_MEANS = {"junior_token_weight": 0, "refresh_every": 0}
 
+ABSENT_OPTIONS_MEAN: dict[str, dict[str, Any]] = {
+    "coverrl": {"drop_share": 0.0},
+    "stv": {"policy_weight": 1.0, "bin_column": None},
+    "stv_label_free": {"policy_weight": 1.0},
+    "vil": {"bin_column": None},
+}
+# Tango's verifier was not told this sentence, so its template takes it out of today's prompt.
+FIRST_VERIFIER_TEMPLATE = (
+    "{% for m in messages %}{{ m.content.replace("
+    "'That last verdict covers the final answer, and is CORRECT only if that is right. ', '') }}{% endfor %}"
+)
+PLAIN_TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
+
 
 def description(stored: dict[str, Any]) -> dict[str, Any]:
     """Upgrade the content of a run.json of format 1, in place, and return it."""
@@ -33,6 +46,7 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
     stored["kept_defaults"] = _defaults_that_have_changed(settings)
     _move_roles(stored)
     _state_what_was_implied(settings)
+    _keep_the_recipe_as_it_was(stored)
     return stored
 
 
@@ -96,6 +110,24 @@ def _state_what_was_implied(settings: dict[str, Any]) -> None:
     is_adam = optimizer["optimizer_impl"] == "torch.optim" and optimizer["optimizer"] in ("AdamW", "Adam")
     if is_adam and not own.get("foreach"):
         optimizer["override_optimizer_config"] = {"fused": True, **own}
+
+
+def _keep_the_recipe_as_it_was(stored: dict[str, Any]) -> None:
+    """Have a run of a built-in recipe go on as it began, where that recipe now has other defaults or prompts."""
+    settings, kept = stored["settings"], stored["kept_defaults"]
+    arm = None if stored["recipe"] else settings["tandem"]["arm"]
+    settings["recipe"] |= ABSENT_OPTIONS_MEAN.get(str(arm), {})
+    if arm == "coverrl":
+        kept["tandem.one_role_per_update"] = None
+    if stored["evaluated_as"] != "tango":
+        return
+    kept["tandem.stop_at"] = None
+    kept["actor_rollout_ref.model.path"] = settings["actor_rollout_ref"]["model"]["path"]
+    kept["trainer.total_training_steps"] = settings["trainer"]["total_training_steps"]
+    if verifier := settings["roles"].get("verifier"):
+        if verifier["chat_template"] == PLAIN_TEMPLATE:
+            verifier["chat_template"] = FIRST_VERIFIER_TEMPLATE
+        kept |= {f"roles.verifier.{key}": verifier.get(key) for key in ("model", "chat_template", "stop_at")}
 
 
 def record(stored: dict[str, Any]) -> dict[str, Any]:

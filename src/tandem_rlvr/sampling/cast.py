@@ -14,7 +14,7 @@ from tandem_rlvr.core.problem import Messages, Problem
 from tandem_rlvr.core.responses import Grade, Judge, Response, Tokenizer
 from tandem_rlvr.core.seeds import derive_seed
 from tandem_rlvr.core.settings import Settings
-from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN, Sampling
+from tandem_rlvr.core.writing.generation import CONTEXT_MARGIN, Sampling, SamplingUntil
 from tandem_rlvr.core.writing.rollout import Rollout, SoleWriter, Writer
 from tandem_rlvr.core.writing.schedules import ChatTurn
 from tandem_rlvr.core.writing.writers import Alone
@@ -153,6 +153,9 @@ class Cast:
         else:
             seeds = [derive_seed(seed, sample) if sample else seed for sample in range(count)]
         responses = await asyncio.gather(*map(one, seeds))
+        together = tuple(responses)
+        for response in responses:
+            response.written_with = together
         self.responses += responses
         return responses
 
@@ -269,7 +272,8 @@ class Cast:
         room = member.context_tokens - prompt_tokens - CONTEXT_MARGIN if member.context_tokens else budget
         if room < 1 or (member.max_prompt and prompt_tokens > member.max_prompt):
             return None
-        return replace(sampling, max_tokens=min(budget, room))
+        sampling, stop_strings = replace(sampling, max_tokens=min(budget, room)), member.tokenizer.stop_strings
+        return SamplingUntil(**vars(sampling), stop_strings=stop_strings) if stop_strings else sampling
 
     def _derived_seeds(self, prompt_ids: list[int], prefix: list[int], parent: Response | None, n: int) -> list[int]:
         """Return seeds that follow from what is asked, and from how often it has been asked in this episode."""

@@ -61,6 +61,9 @@ class BuiltOnDemand:
 
     path: Path
     build: Callable[[], None]
+    # For a model that takes long to build: the model that it is made from. The run is first checked with that one.
+    stand_in: str | None = None
+    fetch: Callable[[], None] = lambda: None  # downloads what else `build` will need, for `tandem fetch`
 
 
 class Sample(NamedTuple):

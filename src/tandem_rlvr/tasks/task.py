@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import ENVIRONMENT_TASK, Messages, Problem
+from tandem_rlvr.tasks import literal
 from tandem_rlvr.tasks.code import task as code
 from tandem_rlvr.tasks.code.sandbox.pool import shared_pool
 from tandem_rlvr.tasks.constraints import task as constraints
@@ -31,7 +32,7 @@ class Task(Protocol):
         """Return what decides the task's verdicts, such as the version of its rule."""
 
 
-BUILT_IN: dict[str, Task] = {"math": math, "code": code, "constraints": constraints}
+BUILT_IN: dict[str, Task] = {"math": math, "code": code, "constraints": constraints, "literal": literal}
 # The other tasks that this process knows, by name. The user's own join when they are loaded.
 _loaded: dict[str, OwnTask] = {ENVIRONMENT_TASK: SCORED_BY_ENVIRONMENT}
 # Problems of a task that is not loaded can still be read and shown, and this stands in for their task.

@@ -27,6 +27,17 @@ class Sampling:
                 raise TandemError(f"Bad sampling: {rule}.")
 
 
+@dataclass(frozen=True)
+class SamplingUntil(Sampling):
+    """Sampling for a model that has stop strings. A response ends with the token that completes one of them."""
+
+    stop_strings: tuple[str, ...] = ()
+
+
+def stop_strings_of(sampling: Sampling) -> tuple[str, ...]:
+    return sampling.stop_strings if isinstance(sampling, SamplingUntil) else ()
+
+
 CONTEXT_MARGIN = 8  # A prompt and its response stay this many tokens below a model's context.
 # The paper's decoding, for evaluation and for training's validation alike.
 EVALUATION_SAMPLING = Sampling(temperature=0.7, top_p=0.8, top_k=20, max_tokens=3000)

@@ -8,7 +8,7 @@ from typing import Protocol
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Messages
 from tandem_rlvr.core.seeds import request_seed, turn_seed
-from tandem_rlvr.core.writing.generation import Sampling
+from tandem_rlvr.core.writing.generation import Sampling, stop_strings_of
 from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.rollout import Rollout, Writer
 from tandem_rlvr.core.writing.schedules import ONLY_TURN, Baton, ChatTurn, Schedule
@@ -76,6 +76,9 @@ class TextRelay:
             for token_id in ids[:room]:
                 _append_juniors(rollout, token_id)
                 baton.advance(token_id)
+                if self.vocabulary.completes_any(stop_strings_of(sampling), rollout.token_ids):
+                    rollout.finish_reason = "stop"
+                    return False
                 if baton.with_senior:
                     return True
             if reply.ends_response and len(ids) <= room:

@@ -1,5 +1,6 @@
 """What the schedules need to know about a token, derived from the tokenizer."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 from unicodedata import normalize
@@ -26,6 +27,16 @@ class Vocabulary:
     def text_of(self, token_ids: list[int]) -> str:
         """Return the text that these tokens add to a response."""
         return self._tokenizer.decode([*self._anchor_ids, *token_ids], skip_special_tokens=True)[self._anchor_length :]
+
+    def completes_any(self, stop_strings: Sequence[str], token_ids: Sequence[int]) -> bool:
+        """Say whether the last of these tokens completes one of the strings."""
+        last = self.text(token_ids[-1])
+        for string in (string for string in stop_strings if string[-1] in last or "\ufffd" in last):
+            tail = list(token_ids[-len(string.encode()) - 1 :])  # No token is shorter than a byte.
+            before, after = (self._tokenizer.decode([*self._anchor_ids, *ids]) for ids in (tail[:-1], tail))
+            if after.count(string) > before.count(string):
+                return True
+        return False
 
     def ids(self, text: str) -> list[int]:
         """Return the tokens that continue a response with this text. The name of a special token in it stays text."""

@@ -13,7 +13,6 @@ from tandem_rlvr.core.errors import TandemError, note
 from tandem_rlvr.core.files import require_no_input
 from tandem_rlvr.core.locations import command, data_root
 from tandem_rlvr.core.problem import BENCHMARK_COLUMN, Problem
-from tandem_rlvr.core.seeds import derive_seed
 from tandem_rlvr.data.reading import hub
 from tandem_rlvr.data.reading.hub import HubUnavailable
 from tandem_rlvr.data.reading.parquet import require_rebuildable, write_parquet
@@ -26,7 +25,7 @@ from tandem_rlvr.data.reading.reader import (
     set_name,
 )
 from tandem_rlvr.data.reading.tables import SUFFIXES, read_rows
-from tandem_rlvr.data.sets import arithmetic, from_environment
+from tandem_rlvr.data.sets import arithmetic, from_environment, layouts
 from tandem_rlvr.tasks.own import OwnTask
 
 
@@ -37,6 +36,7 @@ class Part:
     left_out_answers: tuple[str, ...] = ()
 
 
+OLYMPIAD = Part("Hothan/OlympiadBench:OE_TO_maths_en_COMP:train", "olympiadbench")
 PARTS = {
     "aime24": Part("math-ai/aime24:test"),
     "aime25": Part("math-ai/aime25:test"),
@@ -51,7 +51,12 @@ PARTS = {
     "gpqa": Part("Idavidrein/gpqa:gpqa_diamond:train", "gpqa_diamond"),
     "minerva": Part("math-ai/minervamath:test", "minerva_math"),
     "math500": Part("HuggingFaceH4/MATH-500:test"),
-    "olympiad": Part("Hothan/OlympiadBench:OE_TO_maths_en_COMP:train", "olympiadbench"),
+    "olympiad": OLYMPIAD,  # only those with a single answer
+    "olympiad_all": OLYMPIAD,
+    "boardgameqa": Part("tasksource/Boardgame-QA:test"),
+    "cruxeval": Part("cruxeval-org/cruxeval:test"),
+    "strategyqa": Part("ChilleD/StrategyQA:test"),
+    "tablebench": Part("Multilingual-Multimodal-NLP/TableBench:table_bench:TQA_test"),
     "humaneval": Part("openai/openai_humaneval:test"),
     "mbpp": Part("google-research-datasets/mbpp:sanitized:test", "mbpp_sanitized_test"),
 }
@@ -64,12 +69,11 @@ PAPER_ROWS = {
     "math500": 500,
     "olympiad": 581,
 }
-BUILDABLE = (*PAPER_ROWS, "amc23", "amc22_23", "gpqa", "humaneval", "mbpp")
+BUILDABLE = (*PAPER_ROWS, "amc23", "amc22_23", "olympiad_all", *layouts.LAYOUTS, "humaneval", "mbpp")
 SOURCE_NAMES = (*PARTS, "amc23_25")
 AMC_YEARS = ("amc23", "amc24", "amc25")
 AIME_YEARS = ("aime24", "aime25", "aime26")
-GPQA_COLUMNS = ("Question", "Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
-CHOOSE_A_LETTER = r"Reason step by step, and put only the letter of the right option inside \boxed{}."
+SEVERAL_ANSWERS = "is_multiple_answer"  # a column of OlympiadBench
 BUILD_COMMAND = command("python data/build_evals.py", "data evals")
 DEFAULT = "aime24_26,amc23_25,minerva,olympiad"
 
@@ -82,8 +86,9 @@ def local_sources(folder: Path) -> dict[str, str]:
     """Return the files in a folder that are named after a benchmark or a part of one, by that name."""
     if not folder.is_dir():
         raise TandemError(f"{folder} is no folder.")
-    names = {name: name for name in SOURCE_NAMES} | {p.other_file_name: n for n, p in PARTS.items()}
-    found = {names[f.stem]: str(f) for f in sorted(folder.iterdir()) if f.stem in names and f.suffix in SUFFIXES}
+    files = {file.stem: str(file) for file in sorted(folder.iterdir()) if file.suffix in SUFFIXES}
+    found = {name: files[part.other_file_name] for name, part in PARTS.items() if part.other_file_name in files}
+    found |= {name: files[name] for name in SOURCE_NAMES if name in files}
     if not found:
         raise TandemError(f"No file in {folder} is named after a benchmark ({', '.join(SOURCE_NAMES)}).")
     return found
@@ -103,14 +108,16 @@ def build(name: str, folder: Path, sources: Mapping[str, str]) -> Path:
     path = folder / name / "test.parquet"
     require_no_input(path, sources.values())
     require_rebuildable(path, name)
+    if _is_whole_olympiad(path) and not (whole := folder / "olympiad_all/test.parquet").exists():
+        kept = [replace(problem, source="olympiad_all") for problem in read_published(str(path))]
+        write_parquet(whole, kept, ability="MATH")
+        note(f"{path} holds all of OlympiadBench, which is now called olympiad_all, and has been copied to {whole}.")
     parts = AMC_YEARS if name == "amc23_25" and name not in sources else (name,)
     found = [problem for part in parts for problem in _read_part(part, sources.get(part))]
     numbered = [replace(problem, source=name, index=i, reference=None, columns={}) for i, problem in enumerate(found)]
     origins = [sources.get(part) or PARTS[part].hub_id for part in parts]
     write_parquet(path, numbered, ability="MATH", hub_commits=hub.commits_read(origins))
     remark = f" The paper has {PAPER_ROWS[name]}." if len(found) != PAPER_ROWS.get(name, len(found)) else ""
-    if remark and name == "olympiad":
-        remark += " Its subset has no public source; this is the public set, so scores differ from the paper's."
     print(f"Wrote {len(found)} problems to {path}.{remark}", file=sys.stderr)
     return path
 
@@ -121,8 +128,12 @@ def _read_part(name: str, source: str | None) -> list[Problem]:
         rows = dict(read_rows(source, AS_PUBLISHED, usual_split="first"))
     except HubUnavailable as error:
         raise error.with_remedy(f"build it from a local copy: {BUILD_COMMAND} --source {name}=FILE") from error
-    if name == "gpqa":
-        rows = {place: _with_lettered_options(row, f"{source}, {place}") for place, row in rows.items()}
+    if name in layouts.LAYOUTS:
+        if problems := list(layouts.problems_of(name, source, rows)):
+            return problems
+        raise TandemError(f"{source} has no problem of {name}'s.")
+    if name == "olympiad":
+        rows = _with_one_answer(rows, source)
     file = problems_from_rows(source, rows.items(), AS_PUBLISHED)
     for row in file.odd_rows:
         note(f"kept as published: {source}, {row}")
@@ -144,15 +155,26 @@ def _read_part(name: str, source: str | None) -> list[Problem]:
     ]
 
 
-def _with_lettered_options(row: dict[str, Any], place: str) -> dict[str, Any]:
-    """Turn a row of GPQA into a multiple-choice problem. Its options are shuffled, in the same way every time."""
-    if missing := [name for name in GPQA_COLUMNS if not str(row.get(name) or "").strip()]:
-        raise TandemError(f"{place} is no row of GPQA's: it has no {missing[0]!r}.")
-    question, *options = (str(row[name]).strip() for name in GPQA_COLUMNS)
-    order = sorted(range(len(options)), key=lambda option: derive_seed("gpqa", question, option))
-    lines = [f"({letter}) {options[option]}" for letter, option in zip("ABCD", order, strict=True)]
-    chat = [{"role": "user", "content": "\n".join([question, *lines, CHOOSE_A_LETTER])}]
-    return {"messages": chat, "answer": "ABCD"[order.index(0)]}
+def _with_one_answer(rows: dict[str, Any], source: str) -> dict[str, Any]:
+    """Return the rows of OlympiadBench that the paper tests on. Its authors' own file has only those, and no mark."""
+    if len(rows) > PAPER_ROWS["olympiad"] and not all(SEVERAL_ANSWERS in row for row in rows.values()):
+        raise TandemError(
+            f"{source} has no column {SEVERAL_ANSWERS}, by which the paper's {PAPER_ROWS['olympiad']} problems are "
+            "chosen. Give a copy that has it, or take this one as olympiad_all."
+        )
+    return {place: row for place, row in rows.items() if str(row.get(SEVERAL_ANSWERS)).lower() not in ("true", "1")}
+
+
+def _is_whole_olympiad(path: Path) -> bool:
+    """Say whether a built file has all of OlympiadBench under the name of the paper's part of it."""
+    import pyarrow.parquet as pq
+
+    return path.parent.name == "olympiad" and path.exists() and pq.read_metadata(path).num_rows > PAPER_ROWS["olympiad"]
+
+
+def _is_built(name: str) -> bool:
+    path = default_folder() / name / "test.parquet"
+    return path.exists() and not _is_whole_olympiad(path)
 
 
 def built_names() -> list[str]:
@@ -216,7 +238,7 @@ def _by_task(label: str, problems: list[Problem]) -> list[tuple[str, list[Proble
 def is_unbuilt(entry: str) -> bool:
     """Say whether `load_one` would have to build this benchmark first."""
     names = AIME_YEARS if entry == "aime24_26" else [entry]
-    return any(name in BUILDABLE and not (default_folder() / name / "test.parquet").exists() for name in names)
+    return any(name in BUILDABLE and not _is_built(name) for name in names)
 
 
 def load(names: str, drop_odd_rows: bool = False) -> list[Problem]:
@@ -247,4 +269,4 @@ def _named(name: str) -> list[Problem]:
         known = ", ".join((arithmetic.NAME, "aime24_26", *BUILDABLE))
         raise TandemError(f"Unknown benchmark {name!r}. Give a problem file, a Hub id, or one of: {known}.")
     path = default_folder() / name / "test.parquet"
-    return read_published(str(path if path.exists() else build(name, default_folder(), {})))
+    return read_published(str(path if _is_built(name) else build(name, default_folder(), {})))

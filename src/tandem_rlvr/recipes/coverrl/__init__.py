@@ -8,7 +8,8 @@ TTRL locks in a majority that is wrong. Here the model must also stand by that m
     V-         the rarest answer that disagrees is verified m times, and should be found wrong
     revise     each verification that says "wrong" is followed by K new answers, which should agree with the label
     reward     1 for the form, and 1 for what should be
-    update     GRPO, with these as groups: the first half of the solutions, V+, V-, and each K revisions
+    update     GRPO, with these as groups: the first half of the solutions, V+, V-, and each K revisions.
+               Solutions, verifications and revisions go into separate mini-batches, in that order
 """
 
 import asyncio
@@ -22,7 +23,19 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from tandem_rlvr import Cast, Evaluation, Problem, Response, Row, Settings, StepSummary, TandemError, Trained, Vote
+from tandem_rlvr import (
+    Cast,
+    Evaluation,
+    Problem,
+    Response,
+    Row,
+    Settings,
+    StepSummary,
+    TandemError,
+    Trained,
+    Vote,
+    derive_seed,
+)
 from tandem_rlvr.recipes import miniature, ttrl
 
 from .dialogue import CLOSINGS, PROTOCOL, OneChat
@@ -51,6 +64,7 @@ class Options(ttrl.Options):
     verifications: int = Field(8, ge=2, multiple_of=2, description="m: the verifications in each set, at most")
     revisions: int = Field(6, ge=2, description="K: the new answers after a rejection")
     filter: bool = Field(True, description="false is the ablation in which no problem is dropped")
+    drop_share: float = Field(0.0, ge=0, lt=1, description="the filter's control: this share is dropped at random")
     negative: Literal["rarest", "random"] = Field("rarest", description="which dissenting solution V- verifies")
     anchored: bool = Field(True, description="false is the ablation in which V+ verifies one solution m times")
     verify_prompt: str | None = Field(None, description="the request to verify; null for ours")
@@ -59,6 +73,9 @@ class Options(ttrl.Options):
 
 def defaults(device: str, asked: Mapping[str, Any]) -> dict[str, Any]:
     found = ttrl.defaults(device, asked) | {"actor_rollout_ref.actor.clip_ratio_high": 0.28}
+    has_rows = "tandem.mini_batch_rows" in {*found, *asked}
+    if has_rows and "actor_rollout_ref.actor.ppo_mini_batch_size" not in asked:  # MINI_BATCH counts whole problems.
+        found["tandem.one_role_per_update"] = True
     if device == "gpu":
         return found | {"actor_rollout_ref.rollout.n": 32}
     return found | ON_THE_MINIATURE if miniature.defaults(asked) else found
@@ -75,6 +92,8 @@ async def episode(problem: Problem, cast: Cast, step: int) -> list[Row]:
     solutions = await cast.write("policy")
     vote = await Vote.among(solutions)
     rows = await ttrl.solution_rows(solutions, vote, cast.settings)
+    if random.Random(derive_seed("drop", solutions[0].seed)).random() < options["drop_share"]:
+        return _ending(rows, FILTERED)
     agreeing, dissenting = ([row.response for row in rows if row.parts["accuracy"] == side] for side in (1, 0))
     m = min(options["verifications"], len(agreeing)) // 2 * 2
     if not (dissenting and m):
@@ -127,6 +146,8 @@ def _ending(rows: list[Row], fate: str) -> list[Row]:
 
 def check(settings: Settings) -> None:
     ttrl.check(settings)
+    if settings.recipe["drop_share"] and settings.recipe["filter"]:
+        raise TandemError("recipe.drop_share takes the filter's place, so set recipe.filter=false too.")
     if settings.tandem.environment:
         raise TandemError("CoVerRL's dialogue holds each solution as one message, so it cannot go with RL_ENV.")
     if not all(closing in OneChat.of(settings.recipe).verify_prompt for closing in CLOSINGS.values()):

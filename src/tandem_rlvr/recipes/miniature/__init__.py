@@ -22,7 +22,7 @@ from tandem_rlvr.recipes.miniature import task
 
 EDITION = 1  # Raise this with any change to the task or the teaching, since runs name their model by its folder.
 SOLVER, VERIFIER = "model", "verifier"  # models in that folder; the second is taught on from the first
-IN_STEPS, STEP_VERIFIER = "step_generator", "step_verifier"  # Tango's
+IN_STEPS, STEP_VERIFIER = "step_generator", "verifier_of_steps"  # Tango's
 JUNIOR, SENIOR, STRANGER = "junior", "senior", "stranger"  # tandem's; the stranger is a junior that no arm trains with
 LOOKUP_JUNIOR, LOOKUP_SENIOR = "lookup_junior", "lookup_senior"  # tandem's, for the sums as an environment
 # Each model, with the one that its teaching starts from, if it does not start from scratch.

@@ -8,7 +8,7 @@ the teacher, and the student learns to verify as it does, without the reference.
     p, q       at each token of a verification, the student's and the teacher's probabilities of the student's 100
                likeliest tokens, and of all others together
     D          (1 - a) KL(p || m) + a KL(q || m) with m = (1 - a) p + a q; KL(q || p) at a = 0, and KL(p || q) at 1
-    loss       the mean over tokens of w (D + PPO's term), where w = min(2, trainer's probability / sampler's)
+    loss       the mean over tokens of w (D + b PPO's term), where w = min(2, trainer's probability / sampler's)
 """
 
 import math
@@ -46,10 +46,11 @@ from .dialogue import ANSWERS, PROTOCOL, TASK, Feedback, Privileged, grade_of_ve
 
 VERIFIER, GENERATOR, REFERENCE = "verifier", "generator", "reference"
 roles = {VERIFIER: Trained(), GENERATOR: Helper(), REFERENCE: Helper(optional=True)}
+NORMALISES = "norm_adv_by_std_in_grpo"
 # vil.py shares these three tables.
 EVERYWHERE = {
     "tandem.only_task": "math",
-    "algorithm.norm_adv_by_std_in_grpo": False,
+    f"algorithm.{NORMALISES}": False,
     "actor_rollout_ref.rollout.temperature": 1.0,
     "actor_rollout_ref.actor.clip_ratio_high": 0.35,
     "actor_rollout_ref.actor.ppo_mini_batch_size": "${data.train_batch_size}",  # one update a step
@@ -73,6 +74,7 @@ class TeachingOptions(BaseModel):
     mixture: float = Field(
         0.5, ge=0, le=1, description="a: 0 for KL(teacher, student), up to 1 for KL(student, teacher)"
     )
+    policy_weight: float = Field(1.0, ge=0, allow_inf_nan=False, description="b: the weight of PPO's term in the loss")
     per_verdict: int = Field(1, ge=1, description="k: the right and the wrong attempts that are kept of each problem")
 
 
@@ -200,10 +202,13 @@ async def _verifications(cast: Cast) -> list[Response]:
 async def episode(problem: Problem, cast: Cast, step: int) -> list[Row]:
     verifications = await _verifications(cast)
     teacher = Privileged().to_verify(problem.messages, problem.reference or "", problem.columns["attempt_score"])
-    return [
-        Row(each, grade.reward, "verify", notes={"verdict": Feedback().read(each.text).verdict}, teacher=teacher)
-        for each, grade in zip(verifications, await cast.grade(verifications), strict=True)
+    rewards, b = [grade.reward for grade in await cast.grade(verifications)], cast.settings.recipe["policy_weight"]
+    rows = [
+        Row(each, reward, "verify", notes={"verdict": Feedback().read(each.text).verdict}, teacher=teacher)
+        for each, reward in zip(verifications, rewards, strict=True)
     ]
+    # PPO's term is proportional to the advantage, so b goes there.
+    return rows if b == 1 else [replace(row, advantage=b * (row.reward - fmean(rewards))) for row in rows]
 
 
 def token_loss(student: Any, teacher: Any, settings: Settings) -> Any:
@@ -223,6 +228,11 @@ def check(settings: Settings) -> None:
     grpo.check(settings)
     if str(settings.reward.custom_reward_function) != "math" or str(settings.tandem.val_reward or "math") != "math":
         raise TandemError("A verifier's reward is whether its verdict is true, so leave REWARD and VAL_REWARD unset.")
+    if not (settings.recipe["policy_weight"] or settings.distills):
+        raise TandemError("With recipe.policy_weight and tandem.distill_weight both at 0, nothing would be learnt.")
+    is_centred = settings.algorithm.adv_estimator == "grpo" and not getattr(settings.algorithm, NORMALISES)
+    if settings.recipe["policy_weight"] != 1 and not is_centred:
+        raise TandemError(f"recipe.policy_weight goes only with STV's own adv_estimator and {NORMALISES}.")
     if settings.tandem.online or GENERATOR not in settings.roles:
         raise TandemError("The verifier learns from attempts that the generator writes first, so it cannot be online.")
 

@@ -22,6 +22,7 @@ class BinOptions(AttemptOptions):
         32, ge=0, description="the samples that measure a problem's pass rate; 0 keeps every problem"
     )
     hard_below: float = Field(0.2, gt=0, le=1, description="the pass rate from which a problem is left out")
+    bin_column: str | None = Field(None, description="for problems that come binned: the column that names their bin")
 
 
 async def sampled(
@@ -37,6 +38,8 @@ async def hard_ones(
 ) -> tuple[list[Problem], list[Problem], list[Problem]]:
     """Return the hard problems for training, validation and the test. Each has its bin, and a right sample if any."""
     options, unseen = sampler.settings.recipe, without_twins(held_out, problems, sampler)
+    if column := options["bin_column"]:
+        return _as_binned(problems, column), *validation_and_test(_as_binned(unseen, column), options["test_per_bin"])
     train: list[Problem] = []
     others: list[Problem] = []
     found = await sampled("bins", by, [*problems, *unseen], options["bin_samples"], sampler)
@@ -63,6 +66,21 @@ async def hard_ones(
     return train, *validation_and_test(others, options["test_per_bin"])
 
 
+def _as_binned(problems: Sequence[Problem], column: str) -> list[Problem]:
+    """Put each problem into the bin that its file names. verl's `data_source` counts as a column."""
+    binned = []
+    for problem in problems:
+        cell = problem.source if column == "data_source" else problem.columns.get(column)
+        if not (name := "" if cell is None else str(cell).strip()):
+            raise TandemError(
+                f"recipe.bin_column is {column!r}, but {problem.source}, {problem.place}, names no bin there. Its "
+                f"other columns are {list(problem.columns)}."
+            )
+        columns = {**problem.columns, BENCHMARK_COLUMN: name, "pass_rate": None, "right_sample": None}
+        binned.append(replace(problem, columns=columns))
+    return binned
+
+
 def without_twins(held_out: Sequence[Problem], problems: Sequence[Problem], sampler: DataSampler) -> list[Problem]:
     seen = near_duplicates(held_out, problems)
     sampler.report("held-out problems dropped as near-duplicates of training problems", len(seen))
@@ -72,10 +90,9 @@ def without_twins(held_out: Sequence[Problem], problems: Sequence[Problem], samp
 
 
 def by_bin(problems: Sequence[Problem]) -> dict[str, list[Problem]]:
-    bins = {
-        name: [each for each in problems if each.columns[BENCHMARK_COLUMN] == name]
-        for name in (HARDEST, HARD, UNBINNED)
-    }
+    bins: dict[str, list[Problem]] = {HARDEST: [], HARD: []}
+    for problem in problems:
+        bins.setdefault(problem.columns[BENCHMARK_COLUMN], []).append(problem)
     return {name: some for name, some in bins.items() if some}
 
 

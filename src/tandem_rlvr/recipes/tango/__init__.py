@@ -33,7 +33,7 @@ from tandem_rlvr import (
 )
 from tandem_rlvr.recipes import grpo, miniature
 
-from . import steps, watch
+from . import steps, taught_generator, watch
 from .estimators import ESTIMATORS, REINFORCE, Groups, class_weights, of_outcomes, of_steps
 
 GENERATOR, VERIFIER = "generator", "verifier"
@@ -42,6 +42,8 @@ EVERYWHERE = {
     "tandem.only_task": "math",
     f"roles.{GENERATOR}.chat_template": steps.GENERATOR_TEMPLATE,
     f"roles.{VERIFIER}.chat_template": steps.PLAIN_TEMPLATE,
+    f"roles.{GENERATOR}.stop_at": steps.END_OF_SOLUTION,
+    f"roles.{VERIFIER}.stop_at": steps.END_OF_VERIFICATION,
     "actor_rollout_ref.rollout.n": 5,  # M
     "actor_rollout_ref.rollout.temperature": 1.0,
     "actor_rollout_ref.rollout.val_kwargs.do_sample": False,
@@ -52,8 +54,8 @@ EVERYWHERE = {
     "actor_rollout_ref.actor.kl_loss_coef": 0.001,
     "actor_rollout_ref.actor.kl_loss_type": "low_var_kl",
 }
+PAPERS_GENERATOR = "Qwen/Qwen2.5-Math-7B"
 ON_GPUS = {
-    f"roles.{GENERATOR}.model": "Qwen/Qwen2.5-Math-7B",
     f"roles.{VERIFIER}.model": "Qwen/Qwen2.5-7B",
     "data.train_files": "eurus",
     "data.train_batch_size": 256,
@@ -69,8 +71,9 @@ UNDER_REINFORCE = {
     "actor_rollout_ref.actor.kl_loss_type": "mse",
 }
 TRAINED_IN_ABLATION = {"no_verifier": GENERATOR, "frozen_verifier": GENERATOR, "frozen_generator": VERIFIER}
+STEPS, SCHEDULE = "trainer.total_training_steps", ("warm_up", "generator_steps", "verifier_steps")
 LAST_ALPHA, FORMAT_WEIGHT = 0.001, 0.8
-BENCHMARKS = "math500,aime24,aime25,amc23,olympiad"
+BENCHMARKS = "math500,aime24,aime25,amc23,olympiad_all"
 
 
 class Options(BaseModel):
@@ -79,8 +82,8 @@ class Options(BaseModel):
     verifier_steps: int = Field(1, ge=1, description="the verifier's steps in a cycle")
     alpha: float = Field(0.1, ge=LAST_ALPHA, le=1, description="the first weight of the steps' advantage")
     class_weights: bool = Field(True, description="whether the verifier's rows of the rarer outcome weigh more")
-    ablation: Literal["no_verifier", "frozen_verifier", "frozen_generator"] | None = Field(
-        None, description="no_verifier, frozen_verifier or frozen_generator"
+    ablation: Literal["no_verifier", "frozen_verifier", "frozen_generator", "outcome_only"] | None = Field(
+        None, description="no_verifier, frozen_verifier, frozen_generator or outcome_only"
     )
 
 
@@ -88,12 +91,24 @@ def defaults(device: str, asked: Mapping[str, Any]) -> dict[str, Any]:
     has_verifier = asked.get("recipe.ablation") != "no_verifier"
     found = EVERYWHERE | {f"roles.{VERIFIER}.takes_part": has_verifier}
     if device == "gpu":
-        found |= ON_GPUS
+        found |= ON_GPUS | {f"roles.{GENERATOR}.model": taught_generator.on_demand(PAPERS_GENERATOR)}
     elif small := miniature.defaults(
         asked, miniature.IN_STEPS, **({VERIFIER: miniature.STEP_VERIFIER} if has_verifier else {})
     ):
         found |= small | {"recipe.warm_up": 8}
+    if alone := TRAINED_IN_ABLATION.get(str(asked.get("recipe.ablation"))):
+        found |= _length_of_one_role(alone, found | dict(asked), found)
     return found | UNDER_REINFORCE if asked.get("algorithm.adv_estimator") == REINFORCE else found
+
+
+def _length_of_one_role(role: str, chosen: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, int]:
+    """Return the length of an ablation that trains one model: as many updates as Tango itself would give that model."""
+    if STEPS not in usual:
+        return {}
+    options = {name: chosen.get(f"recipe.{name}", Options.model_fields[name].default) for name in SCHEDULE}
+    if not all(isinstance(options[name], int) and options[name] >= 0 for name in SCHEDULE):
+        return {}  # The check of the options will name the fault.
+    return {STEPS: max(1, sum(_in_turn(step + 1, options) == role for step in range(usual[STEPS])))}
 
 
 def evaluations(settings: Settings) -> list[Evaluation]:
@@ -108,8 +123,9 @@ def evaluations(settings: Settings) -> list[Evaluation]:
         is_miniature = miniature.holds(Path(str(settings.data.train_files)))
         own = miniature.folder() / miniature.LABELLED_STEPS
         labelled = str(own) if is_miniature and own.exists() else None
+    greedy = Sampling(0.0, top_p=0.8, top_k=20, max_tokens=settings.data.max_response_length)
     return [
-        Evaluation("solo", samples=1, sampling=Sampling(0.0, top_p=0.8, top_k=20), benchmarks=BENCHMARKS),
+        Evaluation("solo", samples=1, sampling=greedy, benchmarks=BENCHMARKS),
         *(Evaluation(name) for name in ("handoff", "legibility", "takeover") if settings.team),
         Verify(by_default=has_verifier, called_by=Verify.reads, needs_named_verifier=not has_verifier),
         FirstError(
@@ -122,11 +138,13 @@ def evaluations(settings: Settings) -> list[Evaluation]:
 
 
 def trains(step: int, settings: Settings) -> str:
-    options = settings.recipe
-    if options["ablation"]:
-        return TRAINED_IN_ABLATION[options["ablation"]]
-    place = (step - 1 - options["warm_up"]) % (options["generator_steps"] + options["verifier_steps"])
-    return GENERATOR if step > options["warm_up"] and place < options["generator_steps"] else VERIFIER
+    return TRAINED_IN_ABLATION.get(settings.recipe["ablation"]) or _in_turn(step, settings.recipe)
+
+
+def _in_turn(step: int, options: Mapping[str, Any]) -> str:
+    warm_up, generator_steps, verifier_steps = (options[name] for name in SCHEDULE)
+    place = (step - 1 - warm_up) % max(1, generator_steps + verifier_steps)
+    return GENERATOR if step > warm_up and place < generator_steps else VERIFIER
 
 
 async def episode(problem: Problem, cast: Cast, step: int) -> list[Row]:
@@ -147,6 +165,8 @@ async def _judged(solution: Response, cast: Cast, step: int) -> list[Row]:
     said = checks[0].notes["step_verdicts"] if checks and not verifier_learns else []
     notes: dict[str, Any] = {"step_ends": ends, "step_spans": steps.step_spans(solution.text)}
     notes["step_verdicts"] = said if ends and len(said) == len(ends) else None
+    if cast.settings.recipe["ablation"] == "outcome_only" and checks and not verifier_learns:
+        notes["last_verdict"] = checks[0].notes["verdict"]
     turn = "warm-up" if verifier_learns and step <= cast.settings.recipe["warm_up"] else cast.trains
     notes |= {"turn": turn if VERIFIER in cast.roles else "alone"}
     parts = {"solution_format": steps.solution_format(solution.text)}
@@ -172,10 +192,18 @@ def advantages(groups: Groups, step: int, settings: Settings, state: dict[str, A
     planned = sum(trains(each + 1, settings) == role for each in range(settings.trainer.total_training_steps))
     first = settings.recipe["alpha"]
     alpha = max(LAST_ALPHA, first * (LAST_ALPHA / first) ** (updates / planned))
-    if not any(row.notes["step_verdicts"] for row in rows):
+    if settings.recipe["ablation"] == "outcome_only":
+        groups = [list(map(_as_one_step, group)) for group in groups]
+    if not any(row.notes["step_verdicts"] for group in groups for row in group):
         return [_with(row, a, alpha=0.0) for row, a in zip(rows, outcome, strict=True)]
     blended = zip(rows, outcome, of_steps(groups, estimator), strict=True)
     return [_with(row, ((1 - alpha) * a + alpha * by_token).tolist(), alpha=alpha) for row, a, by_token in blended]
+
+
+def _as_one_step(row: Row) -> Row:
+    """Return the row as the outcome-only baseline sees it: a single step, with the verifier's last verdict."""
+    verdict, last_token = row.notes.get("last_verdict"), len(row.response.token_ids) - 1
+    return replace(row, notes={"step_ends": [last_token], "step_verdicts": None if verdict is None else [verdict]})
 
 
 def _with(row: Row, advantage: float | list[float], **notes: float) -> Row:
@@ -194,7 +222,7 @@ def check(settings: Settings) -> None:
         (estimator in ESTIMATORS, f"Tango's algorithm.adv_estimator is one of {', '.join(ESTIMATORS)}."),
         (has_verifier == (options["ablation"] != "no_verifier"), "For no verifier, set recipe.ablation=no_verifier."),
         (
-            options["ablation"] or total > options["warm_up"],
+            options["ablation"] in TRAINED_IN_ABLATION or total > options["warm_up"],
             f"TOTAL_STEPS={total} ends within recipe.warm_up={options['warm_up']}, so the generator would never train. "
             "For that, set recipe.ablation=frozen_generator.",
         ),

@@ -46,8 +46,9 @@ TO_SOLVE = (
 TO_VERIFY = (
     "Check the solution. Inside <step_verification> and </step_verification>, write one entry for each of its steps, "
     f"between <step> and </step>: an analysis in your own words that ends with {BOXES[True]} or {BOXES[False]}. Then "
-    "judge the whole solution with one such box between <final_verification> and </final_verification>. Write nothing "
-    f"else.\n\n{BEFORE_PROBLEM}{_QUESTION}{BEFORE_SOLUTION}{solution_of([*_STEPS[:2], '42 - 5 = 38.'], '38')}"
+    "judge the whole solution with one such box between <final_verification> and </final_verification>. That last "
+    "verdict covers the final answer, and is CORRECT only if that is right. Write nothing else.\n\n"
+    f"{BEFORE_PROBLEM}{_QUESTION}{BEFORE_SOLUTION}{solution_of([*_STEPS[:2], '42 - 5 = 38.'], '38')}"
     f"{BEFORE_COUNT}3{BEFORE_VERIFICATION}{verification_of(_CHECKS, [True, True, False])}\n\n"
 )
 # Both models complete plain text. As chat templates, these prompts go with a model's saves into any evaluation.
@@ -61,6 +62,8 @@ GENERATOR_TEMPLATE = Template(
     instruction=json.dumps(MATH_INSTRUCTION),
     after=json.dumps(BEFORE_SOLUTION),
 )
+# A base model would go on to make up further problems after its own answer.
+END_OF_SOLUTION, END_OF_VERIFICATION = "</answer>", "</final_verification>"
 PLAIN_TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
 

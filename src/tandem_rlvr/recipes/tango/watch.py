@@ -88,6 +88,9 @@ def fault_of(rows: Sequence[Row]) -> str | None:
         return None
     if not checks:
         return "No solution was verified, as the verifier's prompts are over VERIFIER_MAX_PROMPT. Raise that."
+    if any("last_verdict" in row.notes for row in solutions):  # This is the outcome-only baseline.
+        has_verdict = any(row.notes["verdict"] is not None for row in checks)
+        return None if has_verdict else "No verification has a last verdict, so the generator gets plain RL."
     matches = any(len(row.notes["step_verdicts"]) == row.notes["steps"] > 0 for row in checks)
     if not matches and solutions[0].notes["turn"] != "warm-up":
         return (

@@ -28,6 +28,7 @@ def check_training(arm: str, folder: Path, passed: Callable[[str], None]) -> Non
         "trainer.logger=[console]",
         "tandem.val_reward=null",
         "data.val_max_samples=2",
+        "trainer.val_before_train=false",
         "algorithm.filter_groups.enable=false",
         *(
             f"{REWARD}.{key}={value}" for key, value in rewards.located("random").model_dump().items()
@@ -48,7 +49,7 @@ def gaps_in_words(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _judge(run: RunFolder, passed: Callable[[str], None]) -> None:
-    full_size, real = run.metrics()
+    full_size, real = run.training_metrics()
     for row in (full_size, real):
         if not 0 < (row["actor/grad_norm"] or math.nan) < math.inf:
             raise TandemError(f"The gradient's norm in step {row['step']} is {row['actor/grad_norm']}. {REMEDY}")

@@ -66,7 +66,7 @@ def _kill_after_first_save(door: FrontDoor, recipe: str, variables: dict[str, ob
 
 
 def _require_whole_and_learning(run: RunFolder, last_step: int) -> str:
-    rows, saves = run.metrics(), list(range(SAVE_EVERY, last_step + 1, SAVE_EVERY))
+    rows, saves = run.training_metrics(), list(range(SAVE_EVERY, last_step + 1, SAVE_EVERY))
     steps, validated = [row["step"] for row in rows], [row["step"] for row in rows if validation_score(row)]
     if steps != list(range(1, last_step + 1)) or not validated == run.exported_steps() == saves:
         raise TandemError(f"The run has the steps {steps}, validated {validated} and saved {run.exported_steps()}.")

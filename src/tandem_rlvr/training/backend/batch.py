@@ -2,6 +2,7 @@
 
 import math
 import uuid
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -68,7 +69,11 @@ class Batch:
     def _dealt(self) -> list[list[str]]:
         groups = list(self._groups.values())
         if limit := self.settings.tandem.mini_batch_rows:
-            return _evenly(groups, math.ceil(len(self.rows) / limit))
+            by_role = defaultdict(list)
+            for keys in groups:
+                role = self.rows[keys[0]].response.role if self.settings.tandem.one_role_per_update else None
+                by_role[role].append(keys)
+            return [part for own in by_role.values() for part in _evenly(own, math.ceil(sum(map(len, own)) / limit))]
         count = min(len(groups), self.settings.data.train_batch_size // self.settings.actor.ppo_mini_batch_size)
         cuts = [len(groups) * number // count for number in range(count + 1)]
         return [[key for group in groups[start:end] for key in group] for start, end in pairwise(cuts)]

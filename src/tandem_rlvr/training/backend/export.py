@@ -1,4 +1,4 @@
-"""Setting the precision and the chat template of a checkpoint in hf/."""
+"""Setting the precision, the chat template and the stop string of a checkpoint in hf/."""
 
 from pathlib import Path
 
@@ -31,3 +31,10 @@ def set_template(folder: Path, template: str | None) -> None:
     if template:
         with replacing(folder / "chat_template.jinja") as file:
             file.write_text(template, encoding="utf-8")
+
+
+def set_stop_string(folder: Path, stop_at: str | None) -> None:
+    """Give a checkpoint this stop string, so that an evaluation ends its responses where training did."""
+    if stop_at:
+        file = folder / "generation_config.json"
+        write_json(file, (read_json(file) if file.exists() else {}) | {"stop_strings": [stop_at]})

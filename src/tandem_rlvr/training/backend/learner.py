@@ -18,6 +18,7 @@ from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.rows import Group
 from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.runs.folder import OPTIMIZER_STEPS
 from tandem_rlvr.training.backend.batch import SENIOR_MASK, Batch
 from tandem_rlvr.training.backend.worker.fsdp_engine import (
     FORWARD_SAVINGS,
@@ -145,6 +146,7 @@ class Learner(PPOTrainerSync):
         models.actor.ppo_mini_batch_size, models.rollout.n = len(self.batch.mini_batches[0]), 1
         rows = super()._update_actor(rows, metrics)
         health.require_finite_loss(metrics)
+        metrics[OPTIMIZER_STEPS] = len(self.batch.mini_batches) * self.settings.actor.ppo_epochs
         if self.settings.distills:
             metrics[f"{self.settings.tandem.arm}/{DISTILL_LOSS}"] = metrics.pop(f"actor/{DISTILL_LOSS}")
             self.actor_rollout_wg.require_teacher_intact()

@@ -13,8 +13,10 @@ from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.responses import Judge, Response
 from tandem_rlvr.core.seeds import rollout_seed
 from tandem_rlvr.core.settings import Settings
+from tandem_rlvr.rewards.reward import Reward
 from tandem_rlvr.runs.journal import Key
 from tandem_rlvr.sampling.cast import Cast, RunningModels, Seeds
+from tandem_rlvr.sampling.curriculum import Curriculum
 from tandem_rlvr.sampling.episodes import Episode, own_advantages, summary_of_step, training_episode
 from tandem_rlvr.sampling.loop import EpisodeToRun, already_running, run_episodes
 from tandem_rlvr.sampling.recipe import Recipe
@@ -37,11 +39,13 @@ class StepSampler:
         validation_reward: Judge,
         environment: Environment | None = None,
         say: Callable[[str], None] = print,
+        curriculum: Curriculum | None = None,
     ) -> None:
         self.settings, self.recipe, self.engines = settings, recipe, engines
         self.reward, self.validation_reward = reward, validation_reward
         self.state: dict[str, Any] = {}  # what the recipe's `advantages` keeps from step to step
-        self._environment = environment
+        self._environment, self._curriculum = environment, curriculum
+        self._wrong_labels = reward.wrong_labels if isinstance(reward, Reward) else None
         self._environment_watch = EnvironmentWatch(settings.tandem.max_grader_failure_share, say)
         self._runner = asyncio.Runner()
 
@@ -49,7 +53,9 @@ class StepSampler:
         """Return the episodes to train on, and all that were sampled to find them, both in the order of the data.
 
         More problems are drawn while nothing is left to train on, or under dynamic sampling until the batch is full.
+        A curriculum draws them in the place of `next_problems`.
         """
+        next_problems = self._curriculum.draw if self._curriculum else next_problems
         size, filtering = self.settings.data.train_batch_size, self.settings.algorithm.filter_groups
         sampled: list[Episode] = []
         usable: list[Episode] = []
@@ -105,6 +111,21 @@ class StepSampler:
             self._runner.run(self._runner.run(Vote.among(group)).agreements(group))
         return groups
 
+    @property
+    def remembers_problems(self) -> bool:
+        return bool(self._curriculum or self._wrong_labels)
+
+    def memory(self) -> dict[str, Any]:
+        """Return what the sampler remembers about the problems, for a checkpoint."""
+        curriculum, wrong = self._curriculum, self._wrong_labels
+        return {"curriculum": curriculum and curriculum.state(), "wrong_labels": wrong and wrong.labels}
+
+    def restore(self, memory: dict[str, Any]) -> None:
+        if self._curriculum:
+            self._curriculum.restore(memory["curriculum"])
+        if self._wrong_labels:
+            self._wrong_labels.labels = memory["wrong_labels"]
+
     def _training_episodes(self, problems: Sequence[Problem], step: int, visits: Counter[str]) -> list[Episode]:
         """Run the step's episodes on these problems.
 
@@ -117,6 +138,10 @@ class StepSampler:
             visits[problem.id] += 1
         played: list[Episode] = self._run(episodes, self.reward)
         self._environment_watch.add([episode.environment_fault for episode in played])
+        if self._curriculum:
+            self._curriculum.observe(problems, played)
+        if self._wrong_labels:
+            self._wrong_labels.keep(response for episode in played for response in episode.responses)
         return played
 
     def _run(self, episodes: Sequence[EpisodeToRun], judge: Judge) -> list[Any]:

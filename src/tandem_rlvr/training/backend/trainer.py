@@ -19,6 +19,7 @@ from tandem_rlvr.core.responses import Response
 from tandem_rlvr.data.reading.reader import read_stored
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.runs.folder import RECORDED, VALIDATION_OWED
+from tandem_rlvr.sampling.curriculum import Curriculum
 from tandem_rlvr.sampling.graded import own_answer, plain_answer
 from tandem_rlvr.sampling.recipe import HANDOFF
 from tandem_rlvr.stack import shared_memory
@@ -53,15 +54,15 @@ class Trainer(Learner):
     def __init__(self, config: DictConfig, job: Job, say: Callable[[str], None]) -> None:
         super().__init__(config, job.settings, job.recipe.senior_role)
         self.run, self.recipe, ours = job.run, job.recipe, job.settings.tandem
-        self.model = (
-            Model.find(job.model_folders["senior"]).with_template(ours.chat_template).with_thinking(ours.thinking)
-        )
+        senior = Model.find(job.model_folders["senior"]).with_template(ours.chat_template, ours.stop_at)
+        self.model = senior.with_thinking(ours.thinking)
         self.problems = read_stored(job.run.problems_file("train", ours.builds_rows))
         self.engines = RunEngines(job.settings, job.recipe, job.model_folders)
         self.further = {role: FurtherTrainer(self, job, role) for role in job.settings.further_trained}
         self.learner: Learner = self  # the trainer of the step in hand
+        curriculum = Curriculum(self.problems, ours.seed, job.settings.hides_answers) if ours.curriculum else None
         self.sampler = StepSampler(
-            job.settings, job.recipe, self.engines, job.reward, job.validation_reward, job.environment, say
+            job.settings, job.recipe, self.engines, job.reward, job.validation_reward, job.environment, say, curriculum
         )
         self.recorder = Recorder(job.run, job.settings, job.recipe, say)
         self.junior_check = JuniorCheck(job.settings, job.recipe.junior_role, self.engines.text_juniors, say)
@@ -96,6 +97,8 @@ class Trainer(Learner):
         super()._load_checkpoint()
         if self.global_steps and self.recipe.advantages:
             self.sampler.state = plain(read_json(self.run.recipe_state(self.global_steps)))
+        if self.global_steps and self.sampler.remembers_problems:
+            self.sampler.restore(plain(read_json(self.run.sampler_state(self.global_steps))))
 
     def on_init_end(self) -> None:
         for each in self.further.values():  # Each engine measures the free memory, so it starts while the others sleep.
@@ -106,6 +109,8 @@ class Trainer(Learner):
         if self.settings.distills:
             self.actor_rollout_wg.appoint_teacher(str(self.run.path))
         self._verify_engines()
+        if self.global_steps:  # verl would validate again whenever a run resumes.
+            self.config.trainer.val_before_train = False
         # A team's validation that a restart cut short must meet the junior that it would have met.
         is_behind = self.run.owes_validation() and bool(self.settings.team and self.settings.team.validates)
         if step := self._junior_step(self.global_steps - is_behind):
@@ -213,6 +218,8 @@ class Trainer(Learner):
             further.save(self.global_steps)
         if self.recipe.advantages:
             write_json(self.run.recipe_state(self.global_steps), self.sampler.state)
+        if self.sampler.remembers_problems:
+            write_json(self.run.sampler_state(self.global_steps), self.sampler.memory())
 
     def _validate(self) -> Metrics:
         """Validate before training begins.
@@ -221,9 +228,9 @@ class Trainer(Learner):
         """
         if self._is_training:
             return {}
-        metrics = self._sample_validation()
-        if self.global_steps == 0:
-            self.recorder.record_first_validation(metrics)
+        began = time.perf_counter()
+        metrics = self._sample_validation() | {"timing_s/testing": time.perf_counter() - began}
+        self.recorder.record_first_validation(metrics)
         return metrics
 
     def _validate_step(self) -> Metrics:
@@ -300,6 +307,7 @@ class Trainer(Learner):
             folder = self.run.unfinished_weights(self.global_steps, each.further_role)
             export.set_precision(folder, self.settings.tandem.export_dtype)
             export.set_template(folder, each.settings.tandem.chat_template)
+            export.set_stop_string(folder, each.settings.tandem.stop_at)
             self._write_model_card(each, folder)
         self.run.commit_save(self.global_steps, self.settings.trainer.max_actor_ckpt_to_keep)
 

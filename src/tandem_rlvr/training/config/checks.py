@@ -141,6 +141,11 @@ def _option_rules(settings: Settings, recipe: Recipe, defaults: Mapping[str, Any
         f"reward, take {registry().CONTROL}.",
     )
     yield (
+        settings.tandem.mini_batch_rows or not settings.tandem.one_role_per_update,
+        "tandem.one_role_per_update deals out responses and not problems, so it needs MINI_BATCH_ROWS in the place of "
+        "MINI_BATCH.",
+    )
+    yield (
         not (recipe.advantages and settings.algorithm.use_kl_in_reward),
         f"algorithm.use_kl_in_reward would have no effect, as {recipe.name} makes its own advantages. See KL_COEF.",
     )
@@ -233,7 +238,7 @@ def check_environment_rewards(settings: Settings, environment: Environment) -> N
             f"The recipe {settings.tandem.arm} goes by the answers to its problems, and the environment {environment} "
             "gives rewards of its own. That recipe can take an environment of tools, such as RL_ENV=python."
         )
-    if (reward := str(settings.reward.custom_reward_function)) in ("composite", "format"):
+    if (reward := str(settings.reward.custom_reward_function)) in ("composite", "format", "wrong"):
         raise TandemError(f"REWARD={reward} goes by an answer's form, and the environment {environment} has none.")
 
 

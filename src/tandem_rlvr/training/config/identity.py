@@ -18,6 +18,7 @@ MAY_CHANGE = (
     "trainer.logger",
     "trainer.save_freq",
     "trainer.test_freq",
+    "trainer.val_before_train",
     "trainer.validation_data_dir",
     "trainer.rollout_data_dir",
     "trainer.log_val_generations",

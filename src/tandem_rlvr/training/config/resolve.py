@@ -41,6 +41,7 @@ ENGINE_SHARE_BESIDE_TRAINER = 0.65  # of a GPU, when the trainer's state stays o
 # Null here means that the value follows from other settings.
 DERIVED = (
     "trainer.default_local_dir",
+    "trainer.val_before_train",
     f"{MODEL}.enable_gradient_checkpointing",
     f"{ACTOR}.ppo_max_token_len_per_gpu",
     f"{ROLLOUT}.max_model_len",
@@ -61,9 +62,7 @@ class Draft:
             asked.pop(f"{TEAM}.junior", None)  # BASE_MODEL names a junior too, but does not call for one.
         defaults = recipe_defaults.for_run(recipe, "cpu" if profile == "cpu" else "gpu", asked)
         self.on_demand = {str(each.path): each for each in defaults.values() if isinstance(each, BuiltOnDemand)}
-        self.defaults = {
-            key: str(each.path) if isinstance(each, BuiltOnDemand) else each for key, each in defaults.items()
-        }
+        self.defaults = {key: _value_of(each) for key, each in defaults.items()}
         self._config = _composed(recipe, profile, has_junior, self.defaults, given, overrides)
         self.asked = frozenset(asked) | verl_names.carry_over(self._config, asked)  # the keys that the user has set
         self.chosen = self.asked | defaults.keys()  # the keys that the user or the recipe has set
@@ -74,8 +73,14 @@ class Draft:
         self.run = RunFolder(Path(folder).expanduser().absolute())
         kept = stored.defaults_to_keep(self.run, self._config.tandem.profile)
         # A run that began on another set of the built-in task keeps it, even if the user names the task.
-        is_free = {key: key not in self.chosen or asked.get(key) == arithmetic.NAME for key in kept}
+        is_free = {key: key not in self.asked or asked.get(key) == arithmetic.NAME for key in kept}
         _update(self._config, {key: value for key, value in kept.items() if is_free[key]})
+        # The defaults that the run needs, and for which their stand-ins are in the settings until they are built.
+        self.awaited = [
+            each
+            for key, each in defaults.items()
+            if isinstance(each, BuiltOnDemand) and _value_of(each) == each.stand_in and key not in {*asked, *kept}
+        ]
         self._eager_by_engine = self._config.actor_rollout_ref.rollout.enforce_eager is None
         self._profiles_gpus = trainer.n_gpus_per_node
         self._settle_environment()
@@ -163,6 +168,8 @@ class Draft:
         is_slow = trainer.total_training_steps > CPU_SHORT_RUN_STEPS or not built_in
         if on_cpu and is_slow and not {"trainer.test_freq", "trainer.save_freq"} & chosen:
             trainer.test_freq *= 2  # a validation takes longer than a step
+        if trainer.val_before_train is None:
+            trainer.val_before_train = trainer.test_freq > 0
         longest = data.max_prompt_length + data.max_response_length
         rollout.max_model_len = rollout.max_model_len or longest
         rollout.enforce_eager = bool(rollout.enforce_eager)
@@ -183,9 +190,16 @@ class Draft:
         reward = config.reward.custom_reward_function
         if (reward.path, reward.name) == (COMPOSITE.path, COMPOSITE.name):  # all of them, for the record
             config.tandem.reward_weights = str(Weights.parse(config.tandem.reward_weights))
+        config.tandem.curriculum = config.tandem.curriculum or None  # Then CURRICULUM=0 is the same run as none.
         if config.tandem.task:
             config.tandem.task = None if config.tandem.task == "built-in" else own.located(config.tandem.task)
         _state_precision_and_fusing(config)
+
+
+def _value_of(default: Any) -> Any:
+    if not isinstance(default, BuiltOnDemand):
+        return default
+    return default.stand_in if default.stand_in and not default.path.exists() else str(default.path)
 
 
 def _state_precision_and_fusing(config: DictConfig) -> None:

@@ -31,12 +31,13 @@ OF_THE_SENIOR = {
     "max_prompt": "data.max_prompt_length",
     "max_response": "data.max_response_length",
     "chat_template": "tandem.chat_template",
+    "stop_at": "tandem.stop_at",
 }
 # The settings that a role of each kind has. A frozen role writes the senior's responses, and so has its limits.
 KEYS = {
     "trained": tuple(OF_THE_SENIOR),
     "frozen": ("model",),
-    "helper": ("model", "max_prompt", "max_response", "chat_template"),
+    "helper": ("model", "max_prompt", "max_response", "chat_template", "stop_at"),
 }
 MEANINGS = {
     "MODEL": "the model that it starts from",

@@ -18,7 +18,7 @@ from tandem_rlvr.data.sets import arithmetic, audit, benchmarks, examples, from_
 from tandem_rlvr.data.sets.copies import copies
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.rewards import composite
-from tandem_rlvr.rewards.reward import COMPOSITE
+from tandem_rlvr.rewards.reward import COMPOSITE, WRONG
 from tandem_rlvr.tasks.environments.environment import environment_of
 from tandem_rlvr.tasks.task import load_task, tasks_among
 from tandem_rlvr.training.config.resolve import Draft
@@ -97,6 +97,8 @@ def prepare(settings: Settings, val_files: Files | None, model: Model, avoided: 
     train, validation, test = read_together(
         partial(_load, files, name, model, settings) for name, files in named.items()
     )
+    if settings.reward.custom_reward_function == WRONG:
+        require_task("math", train, "REWARD=wrong")
     if settings.tandem.only_task:
         require_task(settings.tandem.only_task, train + validation, settings.tandem.arm)
     read, published = len(train), benchmarks.read_built(avoided)

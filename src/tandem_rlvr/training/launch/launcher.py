@@ -57,7 +57,7 @@ def dry_run(recipe: str, overrides: Sequence[str], output: Literal["summary", "s
 def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFolder:
     """Train with a recipe, and return the run's folder once the run has ended well."""
     print(f"Checking the settings, models and problems of {recipe}", flush=True)
-    plan = Preflight(dry=False).plan(recipe, overrides)
+    plan = _plan_with_defaults_built(recipe, overrides)
     settings, run, prepared = plan.settings, plan.run, plan.data
     assert prepared
     print(banner(plan), flush=True)
@@ -103,6 +103,18 @@ def train(recipe: str, overrides: Sequence[str], driver: str = DRIVER) -> RunFol
         with nullcontext() if rows else time_limit.refusing_endless_requeues(run):  # rows are progress too
             supervisor.run_driver(driver, run, variables, lock, CLOSING_SECONDS if plan.environment else 0)
     return run
+
+
+def _plan_with_defaults_built(recipe: str, overrides: Sequence[str]) -> Plan:
+    """Check the run. A default model that takes long to build is built only once the run has passed without it."""
+    plan = Preflight(dry=False).plan(recipe, overrides)
+    if not plan.draft.awaited:
+        return plan
+    if plan.settings.tandem.check_fit:
+        fit.require(plan.needs)
+    for awaited in plan.draft.awaited:
+        awaited.build()
+    return Preflight(dry=False).plan(recipe, overrides)
 
 
 def _copies_to_write(plan: Plan, prepared: data.RunData) -> list[str]:

@@ -217,6 +217,10 @@ class Preflight:
         """Build the missing models and files that the recipe supplies. A dry run builds none, and then returns True."""
         in_use = {str(value) for _, value in flattened(draft.settings().as_tree())}
         lacking = [each for name, each in draft.on_demand.items() if name in in_use and not each.path.exists()]
+        for awaited in draft.awaited if self.dry else ():
+            self.remarks.append(f"Not counted: making {awaited.path} from {awaited.stand_in}, at the first launch.")
+        for awaited in draft.awaited if self.downloads else ():
+            awaited.fetch()
         if lacking and self.dry:
             self.remarks.append("Not checked: the recipe's own models and problems, which the first launch builds.")
             return True
@@ -232,7 +236,8 @@ class Preflight:
         settings, run = draft.settings(), draft.run
         names = _names(settings)
         try:
-            senior = resume.model_of(run, "senior", names["senior"]).with_template(settings.tandem.chat_template)
+            senior = resume.model_of(run, "senior", names["senior"])
+            senior = senior.with_template(settings.tandem.chat_template, settings.tandem.stop_at)
         except TandemError as error:
             if self.downloads or not set(names.values()) <= DEFAULT_SHAPES.keys():
                 raise
@@ -268,6 +273,7 @@ class Preflight:
             self.remarks.append(f"Not checked: {', '.join(unbuilt)}, which `tandem fetch` or the first launch builds.")
         if unbuilt or not senior:
             data.read_built(settings, val_files)
+            draft.settle_validation(val_files)
             return None
         if not (prepared := resume.problems_begun_with(draft)):
             avoided = overlap.benchmarks_to_avoid(settings, draft.run, may_build=self.downloads)

@@ -11,9 +11,11 @@ from tandem_rlvr.core.pass_at_k import pass_at_k, powers_of_two
 from tandem_rlvr.core.responses import UNANSWERED, Grade, Response
 from tandem_rlvr.core.rows import Row, is_informative, is_mixed
 from tandem_rlvr.core.user_code import blaming
+from tandem_rlvr.runs.folder import SAMPLED_TOKENS
 from tandem_rlvr.sampling.episodes import Episode
 from tandem_rlvr.sampling.recipe import Evaluation
 from tandem_rlvr.tasks.code.judge import FAILURES
+from tandem_rlvr.tasks.math.diversity import distinct_answers
 from tandem_rlvr.tasks.task import for_showing
 
 
@@ -86,6 +88,7 @@ def sampling_metrics(episodes: Sequence[Episode], batch_size: int) -> dict[str, 
     grades = _grades(_of_the_learners(episodes))
     return {
         "tandem/sampled_groups": len(groups),
+        SAMPLED_TOKENS: sum(len(response.sampled_mask) for response in responses),
         "tandem/empty_batches": next(place for place, each in enumerate(episodes) if each.groups) // batch_size,
         "tandem/sampled_reward": fmean(row.reward for group in groups for row in group),
         "tandem/overlong_prompts": sum(episode.overlong_prompts for episode in episodes),
@@ -129,8 +132,18 @@ def validation_metrics(
     if agreements := [each.agreement.correct for each in responses if each.agreement]:
         metrics[f"{aux}/agreement"] = fmean(agreements)
     metrics[f"{aux}/no_answer_frac"] = fmean(each.judged.status in UNANSWERED for each in responses if each.judged)
+    if samples > 1 and right and own_score is None:
+        most, one = (metrics[f"{core}/macro_avg/acc/pass@{k}"] for k in (max(powers_of_two(samples)), 1))
+        metrics[f"{aux}/pass_at_k_gain"] = most - one
+    if samples > 1 and (of_maths := [group for group in groups if group[0].problem.task == "math"]):
+        metrics[f"{aux}/distinct_answers"] = fmean(map(_distinct_answers, of_maths))
     metrics |= _in_environment(f"{aux}/environment", responses)
     return metrics | _faults(aux, responses) | _reward_parts(f"{aux}/reward_parts", responses)
+
+
+def _distinct_answers(group: Sequence[Response]) -> int:
+    is_right = [bool(each.judged and each.judged.correct) for each in group]
+    return distinct_answers([each.answer_text for each in group], is_right)
 
 
 def _own_score(evaluation: Evaluation, groups: Sequence[Sequence[Response]]) -> float | None:

@@ -9,7 +9,7 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.files import write_jsonl
 from tandem_rlvr.core.responses import Response
 from tandem_rlvr.core.settings import Settings
-from tandem_rlvr.runs.folder import RECORDED, VALIDATION_OWED, RunFolder, updates_key
+from tandem_rlvr.runs.folder import OPTIMIZER_STEPS, RECORDED, VALIDATION_OWED, RunFolder, updates_key
 from tandem_rlvr.sampling.episodes import Episode, summary_of_step
 from tandem_rlvr.sampling.recipe import Recipe
 from tandem_rlvr.training.progress import console, health
@@ -19,7 +19,7 @@ from tandem_rlvr.training.progress.stall import Stall
 
 OF_THE_LEARNER = (  # how the metrics begin that describe the model which a step trains
     *("actor/", "critic/", "rollout_corr/", "response", "prompt_length/", "variance_proxy/"),
-    *("tandem/mixed_group_frac", "tandem/sampled_reward", SAMPLER_GAP),
+    *("tandem/mixed_group_frac", "tandem/sampled_reward", SAMPLER_GAP, OPTIMIZER_STEPS),
 )
 
 

@@ -49,8 +49,9 @@ class WithStepVerifier(Phase):
         if named.run and (roles := named.run.further_trained()):
             own_tokens = named.settings().of_role(roles[0]).data.max_response_length
         model = named.further_trained() or named.model.as_trained()
-        template = steps.PLAIN_TEMPLATE if given.plain_verifier else None
-        return StepVerifier(model.with_template(template), given.verifier_tokens or own_tokens or MAX_TOKENS)
+        if given.plain_verifier:
+            model = model.with_template(steps.PLAIN_TEMPLATE, steps.END_OF_VERIFICATION)
+        return StepVerifier(model, given.verifier_tokens or own_tokens or MAX_TOKENS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -112,7 +112,9 @@ async def _judge(
     benchmarks = list(dict.fromkeys(gen["benchmark"] for gen in gens))
     settings = {"phase": phase, **settings, "verifier": model.revision, "benchmarks": benchmarks}
     settings |= configs(verifier=model)
-    settings |= {"sampling": asdict(sampling), "prompts": sha256_of(steps.to_verify("", "", 0))}
+    as_shown = model.tokenizer.apply_chat_template(steps.to_verify("", "", 0), tokenize=False)
+    settings |= {"sampling": asdict(sampling), "prompts": sha256_of([{"role": "user", "content": as_shown}])}
+    settings |= {"stop_at": model.stop_at} if model.stop_at else {}
     settings |= {"template_sha256": sha256_of(model.prompt_ids([ANY_CHAT])), "solutions_sha256": sha256_of(gens)}
     if results.is_done(out, settings):
         return

@@ -24,9 +24,11 @@ tandem:
   savings: true  # skip trainer work that cannot change the update (docs/PERFORMANCE.md)
   val_reward: null  # a path and a name; by default the task's own verdict
   reward_weights: null  # under REWARD=composite; by default those of rewards/composite.py
+  curriculum: null  # true draws problems by their running pass rate
   label_free: null  # true in a recipe whose episodes get no answer
   accept_changed_recipe: null  # true lets a run resume although its recipe's file has changed
   mini_batch_rows: null  # responses in an optimizer update, in MINI_BATCH's place
+  one_role_per_update: null  # with mini_batch_rows: an update holds responses of one `role`, such as "verify"
   max_troubled_steps: 5  # in a row, in which the recipe's `metrics` finds a fault; then the run stops
   builds_rows: null  # true if the recipe makes what it trains on from the problems; it is filled in
   data_seed: null  # of what is sampled for that; by default 0, so that all seeds of a run share it
@@ -35,6 +37,7 @@ tandem:
   distill_top_k: null  # the student's likeliest tokens, which that loss is over; by default 100
   max_teacher_prompt: null  # tokens; by default twice MAX_PROMPT
   chat_template: null  # in place of the model's own, in training and in its saves
+  stop_at: null  # a text that ends the senior's responses, in training and in its saves
   team: null  # see team.yaml
 
 recipe: {}  # a recipe's own options
@@ -111,7 +114,7 @@ trainer:
   logger: [console, wandb]
   total_epochs: 2
   total_training_steps: 200
-  val_before_train: false
+  val_before_train: null  # by default true, unless the run never validates
   test_freq: 20
   save_freq: 20
   max_actor_ckpt_to_keep: 1
