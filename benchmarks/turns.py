@@ -104,7 +104,7 @@ async def _play(writer: Writer, turns: int, model: Model, problems: list[Problem
         return response
 
     def episode_for(key: tuple[int, int]) -> EpisodeToRun:
-        greedy = Sampling(0.0, max_tokens=tokens + 64)
+        greedy = Sampling(0.0, max_tokens=tokens + TURNS * len(OBSERVATION))  # No token is shorter than a letter.
         return EpisodeToRun(problems[key[0]], Seeds.of_one_sample(key[0]), greedy, play, environment=where)
 
     await run_episodes([(each, 0) for each in range(len(problems))], episode_for, already_running(models), {})

@@ -37,7 +37,7 @@ SIGNATURES = {
     "Evaluation": "(name, episode=None, samples=None, sampling=None, benchmarks=None, score=None, by_default=True)",
     "Sampling": "(temperature, top_p=1.0, top_k=-1, max_tokens=3000)",
     "StepSummary": "(numbers, shown=<factory>, warning=None, fault=None)",
-    "BuiltOnDemand": "(path, build)",
+    "BuiltOnDemand": "(path, build, stand_in=None, fetch=None)",
     "Team": "(senior, junior=None, *, schedule=None, engine='auto', context_tokens=4096, thinking=None, "
     "environment=None, log='engines.log')",
     "Team.sample": "(self, problems, *, by=None, n=1, temperature=0.6, max_tokens=3000, prefix=(), seed=0)",

@@ -174,7 +174,7 @@ from tandem_rlvr.training.warm_up.folder import WarmUpSettings
 
 def defaults(device, asked):
     settings = WarmUpSettings(steps=2, batch=4, lr=1e-4, max_length=80)
-    generator = taught_generator.on_demand({model!r}, {source!r}, settings)
+    generator = format_warm_up.on_demand({model!r}, {source!r}, settings)
     return tango.defaults(device, asked) | {{"roles.generator.model": generator}}
 """
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.attention import Attention
 from vllm.model_executor.layers.fused_moe import cpu_fused_moe
 from vllm.model_executor.utils import replace_parameter
@@ -29,6 +30,8 @@ class CpuWorker(PairsModels, CPUWorker):
         self.use_one_draw_sampler(True)
         mamba_utils.batch_memcpy, self.model_runner._zero_block_ids = _copy_states, self._clear_blocks
         cpu_fused_moe.replace_parameter = replace_parameter  # Its own drops the loader that a weight sync needs.
+        # Without AVX-512 the experts run in plain torch, where vLLM builds this layer in every pass, and fails to.
+        cpu_fused_moe._CPU_MOE_ACT_FN[cpu_fused_moe.MoEActivation.SILU] = SiluAndMul.forward_native
         self._cores = os.open(os.environ[CORES_LOCK], os.O_RDONLY)
 
     def _clear_blocks(self, block_ids: list[int]) -> None:

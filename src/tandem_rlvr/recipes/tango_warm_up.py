@@ -37,7 +37,7 @@ def add_to(subcommands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from tandem_rlvr.recipes.tango.taught_generator import teach
+    from tandem_rlvr.recipes.tango.format_warm_up import teach
     from tandem_rlvr.training.launch.supervisor import stop_on_signals
 
     if not 0 < arguments.lr < math.inf:

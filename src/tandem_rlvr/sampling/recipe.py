@@ -63,7 +63,7 @@ class BuiltOnDemand:
     build: Callable[[], None]
     # For a model that takes long to build: the model that it is made from. The run is first checked with that one.
     stand_in: str | None = None
-    fetch: Callable[[], None] = lambda: None  # downloads what else `build` will need, for `tandem fetch`
+    fetch: Callable[[], None] | None = None  # downloads what else `build` will need, for `tandem fetch`
 
 
 class Sample(NamedTuple):

@@ -63,6 +63,7 @@ class TextRelay:
     async def _juniors_turn(self, chat: Messages, rollout: Rollout, baton: Baton, sampling: Sampling) -> bool:
         """Have the junior write one turn, and return whether the senior writes next."""
         piece = FIRST_SHORT_PIECE if self.schedule.has_short_turns else FIRST_PIECE
+        stop_strings = stop_strings_of(sampling)
         while room := sampling.max_tokens - baton.position:
             reply = await self.junior.carry_on(
                 chat,
@@ -76,7 +77,7 @@ class TextRelay:
             for token_id in ids[:room]:
                 _append_juniors(rollout, token_id)
                 baton.advance(token_id)
-                if self.vocabulary.completes_any(stop_strings_of(sampling), rollout.token_ids):
+                if stop_strings and self.vocabulary.completes_any(stop_strings, rollout.token_ids):
                     rollout.finish_reason = "stop"
                     return False
                 if baton.with_senior:

@@ -33,7 +33,7 @@ from tandem_rlvr import (
 )
 from tandem_rlvr.recipes import grpo, miniature
 
-from . import steps, taught_generator, watch
+from . import format_warm_up, steps, watch
 from .estimators import ESTIMATORS, REINFORCE, Groups, class_weights, of_outcomes, of_steps
 
 GENERATOR, VERIFIER = "generator", "verifier"
@@ -91,7 +91,7 @@ def defaults(device: str, asked: Mapping[str, Any]) -> dict[str, Any]:
     has_verifier = asked.get("recipe.ablation") != "no_verifier"
     found = EVERYWHERE | {f"roles.{VERIFIER}.takes_part": has_verifier}
     if device == "gpu":
-        found |= ON_GPUS | {f"roles.{GENERATOR}.model": taught_generator.on_demand(PAPERS_GENERATOR)}
+        found |= ON_GPUS | {f"roles.{GENERATOR}.model": format_warm_up.on_demand(PAPERS_GENERATOR)}
     elif small := miniature.defaults(
         asked, miniature.IN_STEPS, **({VERIFIER: miniature.STEP_VERIFIER} if has_verifier else {})
     ):

@@ -220,7 +220,8 @@ class Preflight:
         for awaited in draft.awaited if self.dry else ():
             self.remarks.append(f"Not counted: making {awaited.path} from {awaited.stand_in}, at the first launch.")
         for awaited in draft.awaited if self.downloads else ():
-            awaited.fetch()
+            if awaited.fetch:
+                awaited.fetch()
         if lacking and self.dry:
             self.remarks.append("Not checked: the recipe's own models and problems, which the first launch builds.")
             return True
