@@ -184,7 +184,7 @@ def test_an_earlier_build_of_all_of_olympiadbench_is_kept_and_no_longer_passes_f
 TABLE = {"table": {"columns": ["year"], "data": [[1999]]}, "question": "When?", "answer": "1999"}
 OUT_OF_DOMAIN = {
     "boardgameqa": ([{"example": "Is it so?", "label": "unknown"}], "C", "A"),
-    "strategyqa": ([{"question": "Is it?", "answer": False, "facts": "It is not."}], "B", "A"),
+    "strategyqa": ([{"Question ": "Is it?", "Answer": False, "Facts": "It is not."}, {"Answer": ""}], "B", "A"),
     "cruxeval": ([{"code": "def f(x): return x", "input": "['a', 2]", "output": "['a', 2]"}], '["a",2]', "['A', 2]"),
     "tablebench": ([TABLE | {"qtype": kind} for kind in ("Visualization", "FactChecking")], "1999", "2000"),
 }

@@ -8,6 +8,7 @@ from typing import Any
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.problem import Problem
 from tandem_rlvr.core.seeds import derive_seed
+from tandem_rlvr.data.reading.columns import plain_name
 from tandem_rlvr.tasks import literal
 from tandem_rlvr.tasks.task import problem_of
 
@@ -20,8 +21,12 @@ BOARDGAME_LABELS = ("proved", "disproved", "unknown")
 TABLE_QUESTIONS = ("NumericalReasoning", "FactChecking")  # the kinds of TableBench's that have a short answer
 
 
+def _text(cell: Any) -> str:
+    return "" if cell is None else str(cell).strip()
+
+
 def _texts(row: Row, *columns: str) -> list[str]:
-    cells = ["" if row.get(name) is None else str(row[name]).strip() for name in columns]
+    cells = [_text(row.get(plain_name(name))) for name in columns]
     if not all(cells):
         raise ValueError(f"it has no {columns[cells.index('')]!r}")
     return cells
@@ -87,7 +92,8 @@ def problems_of(name: str, source: str, rows: Mapping[str, Row]) -> Iterator[Pro
     """Yield the problems of the benchmark of this name. `rows` has the rows of `source`, by their place."""
     for index, (place, row) in enumerate(rows.items()):
         try:
-            posed = LAYOUTS[name](row)
+            filled = any(map(_text, row.values()))
+            posed = LAYOUTS[name]({plain_name(column): cell for column, cell in row.items()}) if filled else None
         except ValueError as error:
             raise TandemError(f"{source}, {place} is no row of {name}'s: {error}.") from error
         if posed:

@@ -93,7 +93,8 @@ def _in_words(cause: BaseException) -> str:
         return str(cause)
     if type(cause).__name__ == "ActorDiedError" and "WorkerDict" in str(cause):
         return "A trainer process died: it was killed, often for want of memory, or its node was lost."
-    return f"{type(cause).__name__}: {str(cause)[-800:]}"
+    text = str(cause)  # A long message may name its cause at either end.
+    return f"{type(cause).__name__}: {text if len(text) <= 1200 else f'{text[:400]} ... {text[-800:]}'}"
 
 
 if __name__ == "__main__":
