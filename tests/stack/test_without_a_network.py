@@ -65,6 +65,7 @@ def test_from_a_pack_and_a_fetch_a_fresh_clone_trains_on_gsm8k_and_is_evaluated(
     print(succeed(*OFFLINE, "bash", "train/tandem_grpo.sh", "data.val_max_samples=4", **here, **training))
     print(succeed(*OFFLINE, "bash", "eval/run_all.sh", N=2, **here))
     assert RunFolder(empty["CKPT_ROOT"] / "tandem_grpo").best_step() == 2
-    assert read_json(empty["RESULTS_ROOT"] / "tandem_grpo_step_2/legibility.json")["n_scored"] == 8
+    scored = read_json(empty["RESULTS_ROOT"] / "tandem_grpo_step_2/legibility.json")["n_scored"]
+    assert scored == 2 * 32  # the held-out test set, and not the 4 problems that chose the best step
     for large in (clone, empty["UV_CACHE_DIR"], empty["CKPT_ROOT"]):
         shutil.rmtree(large)
