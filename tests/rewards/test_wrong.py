@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from tandem_rlvr import TandemError
+from tandem_rlvr.rewards import wrong
 from tandem_rlvr.rewards.reward import WRONG, Reward
+from tandem_rlvr.tasks.verdict import Verdict
 from tests.support.commands import write_lines
 from tests.support.episodes import response
 from tests.training.conftest import start
@@ -45,3 +47,11 @@ def test_it_is_refused_for_problems_that_have_no_answer_to_get_wrong(start, tmp_
     rows = [{"prompt": f"Say {n}.", "instruction_id_list": ["punctuation:no_comma"], "kwargs": [{}]} for n in range(9)]
     with pytest.raises(TandemError, match="REWARD=wrong takes only math problems"):
         start(REWARD="wrong", TRAIN_FILES=write_lines(tmp_path / "own.jsonl", rows))
+
+
+def test_a_timeout_against_the_label_counts_as_the_graders_failure(monkeypatch):
+    reward = Reward.load(WRONG)
+    graded(reward, "1", "5")
+    monkeypatch.setattr(wrong, "grade", lambda text, label: Verdict(False, "timeout"))
+    (found,) = graded(reward, "5", seed=10)
+    assert (found.reward, found.status, found.failed) == (0, "timeout", True)

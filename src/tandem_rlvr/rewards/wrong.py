@@ -11,6 +11,7 @@ from dataclasses import replace
 from tandem_rlvr.core.responses import Grade, Response
 from tandem_rlvr.tasks.math.grading.grader import grade
 from tandem_rlvr.tasks.math.vote import Vote
+from tandem_rlvr.tasks.verdict import grade_of
 
 LABEL = "wrong_label"  # among a grade's parts
 
@@ -23,9 +24,13 @@ class WrongLabels:
     async def rewarding(self, response: Response, true_grade: Grade) -> Grade:
         """Return the grade with a reward of 1 if the response gives the label, and else of 0."""
         label = self.labels.get(response.problem.id) or await self._vote_of_group(response)
-        is_wrong = not (true_grade.correct or true_grade.failed)
-        is_paid = label and is_wrong and (await asyncio.to_thread(grade, response.answer_text, label)).correct
-        return replace(true_grade, reward=float(bool(is_paid)), parts={**true_grade.parts, LABEL: label})
+        unpaid = replace(true_grade, reward=0.0, parts={**true_grade.parts, LABEL: label})
+        if not label or true_grade.correct or true_grade.failed:
+            return unpaid
+        by_label = grade_of(await asyncio.to_thread(grade, response.answer_text, label))
+        if by_label.failed:  # The run counts this among the grader's failures, and stops if there are many.
+            return replace(unpaid, status=by_label.status, failed=True)
+        return replace(unpaid, reward=by_label.reward)
 
     def keep(self, responses: Iterable[Response]) -> None:
         """Fix the labels that these responses were graded by. Their order, and not the clock, decides between two."""
