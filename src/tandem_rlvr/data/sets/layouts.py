@@ -44,7 +44,7 @@ def _gpqa(row: Row) -> Posed:
     question, *options = _texts(row, *GPQA_COLUMNS)
     order = sorted(range(len(options)), key=lambda option: derive_seed("gpqa", question, option))
     task, prompt, _ = _lettered(question, [options[option] for option in order], options[0])
-    return task, prompt, "ABCD"[order.index(0)]  # Two options of a few questions have the same text.
+    return task, prompt, "ABCD"[order.index(0)]  # by place, as two options may have the same text
 
 
 def _boardgameqa(row: Row) -> Posed:
