@@ -20,7 +20,7 @@ def main(words: list[str]) -> None:
     rollout.add_argument("--rollouts", type=positive, default=32)
     rollout.add_argument("--tokens", type=positive, default=256)
     rollout.add_argument("--unequal", nargs=2, metavar=("SENIOR", "JUNIOR"), help="default: a pair for this hardware")
-    parts = ["engines", "turns", "unequal"]
+    parts = ["host", "engines", "turns", "unequal"]
     rollout.add_argument(
         "--parts", nargs="+", choices=parts, help="default: all, but with --model alone no unequal pair"
     )
@@ -58,7 +58,8 @@ def _rollout(arguments: argparse.Namespace) -> None:
     from tandem_rlvr.stack.hardware import device
 
     model = Model.find(arguments.model or base_model())
-    parts = arguments.parts or ["engines", "turns", *(["unequal"] if arguments.unequal or not arguments.model else [])]
+    has_unequal_pair = arguments.unequal or not arguments.model
+    parts = arguments.parts or ["host", "engines", "turns", *(["unequal"] if has_unequal_pair else [])]
     names = (arguments.unequal or UNEQUAL_PAIRS[device()]) if "unequal" in parts else ()
     unequal = [Model.find(name) for name in names]
     require_no_input(arguments.out, [each.folder for each in (model, *unequal)])

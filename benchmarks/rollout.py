@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks import host_work
 from benchmarks.summary import interleaved, write_summary
 from benchmarks.turns import TURNS, time_turns
 from tandem_rlvr.core.errors import TandemError
@@ -48,6 +49,9 @@ def bench_rollout(
 ) -> None:
     """Time the parts that are asked for. `unequal` is a senior and a smaller junior, or empty to leave them out."""
     timings = Timings()
+    if "host" in parts:
+        timings.seconds |= asyncio.run(host_work.time_host_work(out.with_suffix(".log"), tokens, repeats, GPU_SHARE))
+        timings.comparisons |= host_work.COMPARISONS
     if unequal:
         asyncio.run(_bench_unequal(timings, unequal[0], unequal[1], rollouts, tokens, repeats, out))
     if {"engines", "turns"} & set(parts):

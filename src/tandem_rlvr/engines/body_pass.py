@@ -30,15 +30,16 @@ class BodyPasses:
         # vLLM's own builders take the numbers of heads from the first body, and Hopper's attention plans by those.
         self._builders = [_builder_for(layers, config, runner) for layers in by_window.values()]
 
-    def run(self, spans: Sequence[Span]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the hidden state at the last position of each span, and those at all positions, span after span.
+    def run(self, spans: Sequence[Span]) -> tuple[np.ndarray, np.ndarray, torch.Tensor]:
+        """Return each span's row in the batch, the offsets of the spans' states, and the hidden states of all.
 
-        Under CUDA graphs the second is a buffer that the next pass overwrites.
+        Under CUDA graphs the states are a buffer that the next pass overwrites.
         """
         runner, batch = self._runner, self._runner.input_batch
         table = batch.block_table[0]
-        rows = np.array([batch.req_id_to_index[span.request_id] for span in spans])
-        starts, ends = np.array([span[1:] for span in spans], dtype=np.int32).T
+        request_ids, *bounds = zip(*spans, strict=True)
+        rows = np.array([batch.req_id_to_index[request_id] for request_id in request_ids])
+        starts, ends = np.array(bounds, dtype=np.int32)
         offsets = np.concatenate([[0], np.cumsum(ends - starts)]).astype(np.int32)
         tokens = int(offsets[-1])
         token_rows = np.repeat(rows, ends - starts)
@@ -51,7 +52,7 @@ class BodyPasses:
         input_ids = _filled(runner.input_ids.gpu[: graph.num_tokens], batch.token_ids_cpu[token_rows, positions], 0)
         position_ids = _filled(runner.positions[: graph.num_tokens], positions, 0)
         slot_ids = _filled(table.slot_mapping.gpu[: graph.num_tokens], slots, -1)
-        query_offsets, lengths = torch.from_numpy(offsets), torch.from_numpy(ends.copy())
+        query_offsets, lengths = torch.from_numpy(offsets), torch.from_numpy(ends)
         common = CommonAttentionMetadata(
             query_start_loc=self._on_device(query_offsets),
             query_start_loc_cpu=query_offsets,
@@ -62,7 +63,7 @@ class BodyPasses:
             num_actual_tokens=tokens,
             max_query_len=int((ends - starts).max()),
             max_seq_len=int(ends.max()),
-            block_table_tensor=table.block_table.gpu[self._on_device(torch.from_numpy(rows))],
+            block_table_tensor=table.block_table.gpu.index_select(0, self._on_device(torch.from_numpy(rows))),
             slot_mapping=slot_ids,
         )
         metadata: dict[str, Any] = {}
@@ -77,8 +78,7 @@ class BodyPasses:
             batch_descriptor=graph,
             slot_mapping=dict.fromkeys(metadata, slot_ids),
         ):
-            states = self._body(input_ids, position_ids)
-        return states[common.query_start_loc[1:] - 1], states
+            return rows, offsets, self._body(input_ids, position_ids)
 
     def _on_device(self, values: torch.Tensor) -> torch.Tensor:
         return values.to(self._runner.device, non_blocking=True)

@@ -19,14 +19,8 @@ from tandem_rlvr.engines.reloading import load_in_place
 
 
 class Step(Protocol):
-    def read(self, bodies: tuple[torch.nn.Module, torch.nn.Module]) -> torch.Tensor:
-        """Run the bodies, and return hidden states in which each request's last row comes from the body that writes.
-
-        The narrower body's rows are padded at their end.
-        """
-
-    def writers(self) -> list[int]:
-        """Return the body that writes for each request, in the runner's order."""
+    def logits(self, bodies: tuple[Any, Any]) -> torch.Tensor | None:
+        """Run the bodies, and return a row of logits for each request from the body that writes for it."""
 
 
 class TandemPairedForCausalLM(torch.nn.Module):
@@ -41,7 +35,10 @@ class TandemPairedForCausalLM(torch.nn.Module):
         with set_model_tag("second"):
             self.second = _body(self.configs[1], maybe_prefix(prefix, "second"))
         self._second_model_config = self.configs[1].model_config
-        self.step: Step | None = None  # the worker sets it around a real step
+        # The worker sets these two around a real step. A step that has only solo requests needs no `step`.
+        self.is_serving = False
+        self.step: Step | None = None
+        self._logits: torch.Tensor | None = None
 
     @property
     def model(self) -> torch.nn.Module:
@@ -59,25 +56,21 @@ class TandemPairedForCausalLM(torch.nn.Module):
         inputs_embeds: Any = None,
     ) -> torch.Tensor:
         if self.step:
-            return self.step.read((self.first, self.second))
+            self._logits = self.step.logits((self.first, self.second))
+            return positions[:, None]  # The runner picks rows from this and hands them back, so any values will do.
+        if self.is_serving:
+            return self.first(input_ids, positions)
         # vLLM is profiling, compiling or capturing graphs, which both bodies need.
         states = self.first(input_ids, positions).clone()  # The second's graphs may write over the first's output.
         self.second(input_ids, positions)
         return states
 
     def compute_logits(self, hidden_states: torch.Tensor) -> torch.Tensor | None:
-        bodies = self.step.writers() if self.step else [0] * len(hidden_states)
-        if len(bodies) != len(hidden_states):
-            raise RuntimeError(f"{len(bodies)} requests were given a model, but {len(hidden_states)} rows need logits")
-        logits, width = None, self.first.config.vocab_size
-        for index, body in enumerate((self.first, self.second)):
-            rows = [row for row, chosen in enumerate(bodies) if chosen == index]
-            # Under tensor parallelism, only some ranks may be given the gathered logits.
-            if rows and (part := body.compute_logits(hidden_states[rows, : body.config.hidden_size])) is not None:
-                logits = part.new_empty(len(bodies), width) if logits is None else logits
-                if part.shape[1] != width:  # The two output layers differ only in ids past the tokenizer's end.
-                    part = torch.nn.functional.pad(part, (0, width - part.shape[1]), value=-torch.inf)
-                logits[rows] = part
+        if not self.step:
+            return self.first.compute_logits(hidden_states)
+        logits, self._logits = self._logits, None
+        if logits is not None and len(logits) != len(hidden_states):
+            raise RuntimeError(f"{len(logits)} requests were given a model, but {len(hidden_states)} rows need logits")
         return logits
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> set[str]:

@@ -25,7 +25,13 @@ class TurnScheduler(Scheduler):
 
     def add_request(self, request: Request) -> None:
         request.baton = self._baton_of(request, ONE_TURN)
+        request.bookmarks = self._bookmarks_of(request)
+        request.stop_strings = (request.sampling_params.extra_args or {}).get(STOP_STRINGS)
         super().add_request(request)
+
+    def _bookmarks_of(self, request: Request) -> Bookmarks | None:
+        """Return the request's bookmarks, which only a paired engine keeps."""
+        return None
 
     def _baton_of(self, request: Request, key: str) -> Baton | None:
         state = (request.sampling_params.extra_args or {}).get(key)
@@ -34,9 +40,11 @@ class TurnScheduler(Scheduler):
     def _update_request_with_output(self, request: Request, new_token_ids: list[int]) -> tuple[list[int], bool]:
         new_token_ids, stopped = super()._update_request_with_output(request, new_token_ids)
         # vLLM's own stop strings are found outside the engine, some steps late, and never across a handoff.
-        stop_strings = (request.sampling_params.extra_args or {}).get(STOP_STRINGS)
+        stop_strings = request.stop_strings
         if stop_strings and new_token_ids and self._vocabulary.completes_any(stop_strings, request.all_token_ids):
             request.status, stopped = RequestStatus.FINISHED_STOPPED, True
+        if request.bookmarks:
+            request.bookmarks.follow(new_token_ids)
         if request.baton and new_token_ids and not stopped:
             author = request.baton.with_senior
             request.baton.follow(new_token_ids)
@@ -50,40 +58,44 @@ class AsyncTurnScheduler(TurnScheduler, AsyncScheduler):
 
 
 class PairScheduler(TurnScheduler):
-    """Sends the worker a `StepPlan` with each step, and lets a prefix be cached only once both bodies have read it."""
+    """Sends the worker a `StepPlan` with each step, and lets a prefix be cached only once both bodies have read it.
+
+    A solo request needs no bookmarks, since the senior reads just what vLLM schedules. A step that has only solo
+    requests, as in validation, needs no plan either.
+    """
 
     def __init__(self, vllm_config: VllmConfig, **arguments: Any) -> None:
         super().__init__(vllm_config, **arguments)
+        # The attention metadata that vLLM builds for a pair has no windows, so such a senior always needs a plan.
+        self._always_plans = vllm_config.model_config.get_sliding_window() is not None
         coordinator = self.kv_cache_manager.coordinator
         cache_up_to = coordinator.cache_blocks
         coordinator.cache_blocks = lambda request, end: cache_up_to(
-            request, end if request.cache_salt == SOLO_SALT else request.bookmarks.read_by_both(end)
+            request, request.bookmarks.read_by_both(end) if request.bookmarks else end
         )
 
-    def add_request(self, request: Request) -> None:
+    def _bookmarks_of(self, request: Request) -> Bookmarks | None:
         if scoring := (request.sampling_params.extra_args or {}).get(SCORING):
-            request.bookmarks = Bookmarks(None, shared=0, sole_body=scoring["body"])
-        else:
-            shared = 0 if request.cache_salt == SOLO_SALT else request.num_prompt_tokens
-            request.bookmarks = Bookmarks(self._baton_of(request, BOTH_MODELS), shared)
-        super().add_request(request)
+            return Bookmarks(None, shared=0, writer=scoring["body"], scoring=scoring)
+        if request.cache_salt == SOLO_SALT:
+            return None
+        return Bookmarks(self._baton_of(request, BOTH_MODELS), shared=request.num_prompt_tokens)
 
     def _update_after_schedule(self, scheduler_output: SchedulerOutput) -> None:
-        plan = scheduler_output.step_plan = StepPlan({}, ([], []))
-        for request_id, tokens in scheduler_output.num_scheduled_tokens.items():
-            request = self.requests[request_id]
-            plan.add(request_id, request.bookmarks, request.num_computed_tokens, request.num_computed_tokens + tokens)
+        scheduled, plan = scheduler_output.num_scheduled_tokens, None
+        if self._always_plans or any(self.requests[request_id].bookmarks for request_id in scheduled):
+            plan = StepPlan()
+            for request_id, tokens in scheduled.items():
+                request = self.requests[request_id]
+                start = request.num_computed_tokens
+                plan.add(request_id, request.bookmarks or Bookmarks(None, shared=0), start, start + tokens)
+        scheduler_output.step_plan = plan
         super()._update_after_schedule(scheduler_output)
-
-    def _update_request_with_output(self, request: Request, new_token_ids: list[int]) -> tuple[list[int], bool]:
-        new_token_ids, stopped = super()._update_request_with_output(request, new_token_ids)
-        if request.bookmarks.baton:
-            request.bookmarks.baton.follow(new_token_ids)
-        return new_token_ids, stopped
 
     def _preempt_request(self, request: Request, timestamp: float) -> None:
         super()._preempt_request(request, timestamp)
-        request.bookmarks.read = None
+        if request.bookmarks:
+            request.bookmarks.read = None
 
 
 def turn_scheduler(vllm_config: VllmConfig, **arguments: Any) -> TurnScheduler:

@@ -1,77 +1,80 @@
-"""What each body of the paired engine reads in a step. Only the body that writes reads, from where it last left off."""
+"""What each body of the paired engine reads in a step. Only the body that writes reads, from where it last left off.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+This code runs for every request at every step, while a GPU waits, so it builds nothing that the step does not need.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 from tandem_rlvr.core.writing.schedules import Baton
 from tandem_rlvr.core.writing.writers import JUNIOR_BODY, SENIOR_BODY
 
-BODIES = (SENIOR_BODY, JUNIOR_BODY)
+Span = tuple[str, int, int]  # a request's id, and the start and the end of its positions that pass through a body
 
 
-class Span(NamedTuple):
-    """The positions of one request that pass through a body in one step."""
-
-    request_id: str
-    start: int
-    end: int
-
-
-@dataclass
-class StepPlan:
-    writers: dict[str, int]  # each request's body
-    spans: tuple[list[Span], list[Span]]  # for each body. One may rely on the cache that an earlier one writes
-
-    def add(self, request_id: str, bookmarks: "Bookmarks", start: int, end: int) -> None:
-        self.writers[request_id] = bookmarks.writer
-        for body, (first, last) in bookmarks.advance(start, end).items():
-            self.spans[body].append(Span(request_id, first, last))
-
-
-@dataclass
+@dataclass(slots=True)
 class Bookmarks:
-    """How far each body has read one request. Without a baton, `sole_body` alone reads it."""
+    """How far each body has read one request. Without a baton, the body `writer` alone reads it."""
 
     baton: Baton | None
     shared: int  # positions that both read at once: a prompt, so that the rest of its group finds it cached
+    writer: int = SENIOR_BODY  # the body that writes the next token
+    scoring: dict[str, Any] | None = None  # what a scoring request asks for
     read: list[int] | None = None  # by body; None while the request holds no cache
-    sole_body: int = SENIOR_BODY
 
-    @property
-    def writer(self) -> int:
-        if not self.baton:
-            return self.sole_body
-        return SENIOR_BODY if self.baton.with_senior else JUNIOR_BODY
+    def __post_init__(self) -> None:
+        self.follow([])
+
+    def follow(self, token_ids: list[int]) -> None:
+        """Take note of tokens that were written, after which the other body may be the writer."""
+        if baton := self.baton:
+            for token_id in token_ids:
+                baton.advance(token_id)
+            self.writer = SENIOR_BODY if baton.with_senior else JUNIOR_BODY
 
     def read_by_both(self, end: int) -> int:
         """Return how far both bodies will have read once a step has taken the writer to `end`."""
         return min(end, max(self.shared, self.read[1 - self.writer] if self.read else 0))
 
-    def advance(self, start: int, end: int) -> dict[int, tuple[int, int]]:
-        """Return the positions that each body must read when vLLM schedules those from `start` to `end`.
 
-        A new request starts after its cached prefix, which both bodies have read.
-        """
-        before = self.read or [start, start]
-        self.read = [max(before[body], end if body == self.writer else min(end, self.shared)) for body in BODIES]
-        return {body: (before[body], self.read[body]) for body in BODIES if self.read[body] > before[body]}
+@dataclass
+class StepPlan:
+    """The scheduler's instructions to the worker for one step."""
+
+    writers: dict[str, int] = field(default_factory=dict)  # each request's body
+    # For each body. A span may rely on the cache that an earlier one writes.
+    spans: tuple[list[Span], list[Span]] = field(default_factory=lambda: ([], []))
+    scoring: dict[str, dict[str, Any]] = field(default_factory=dict)  # what each scoring request asks for
+
+    def add(self, request_id: str, bookmarks: Bookmarks, start: int, end: int) -> None:
+        """Plan what each body must read when vLLM schedules a request's positions from `start` to `end`."""
+        if not (read := bookmarks.read):  # A new request starts after its cached prefix, which both bodies have read.
+            read = bookmarks.read = [start, start]
+        writer = self.writers[request_id] = bookmarks.writer
+        self.spans[writer].append((request_id, read[writer], end))
+        read[writer] = end
+        if read[other := 1 - writer] < bookmarks.shared:
+            self.spans[other].append((request_id, read[other], min(end, bookmarks.shared)))
+            read[other] = min(end, bookmarks.shared)
+        if bookmarks.scoring:
+            self.scoring[request_id] = bookmarks.scoring
 
 
-def in_passes(spans: Iterable[Span], most_tokens: int) -> Iterator[list[Span]]:
+def in_passes(spans: list[Span], most_tokens: int) -> Iterator[list[Span]]:
     """Split the spans into passes of at most `most_tokens`.
 
     vLLM's budget for a step does not count a body's catching up.
     """
     current: list[Span] = []
     room = most_tokens
-    for request_id, start, end in spans:
-        while start < end:
-            taken = min(room, end - start)
-            current.append(Span(request_id, start, start + taken))
-            start, room = start + taken, room - taken
-            if not room:
-                yield current
-                current, room = [], most_tokens
+    for span in spans:
+        request_id, start, end = span
+        while end - start > room:
+            yield [*current, (request_id, start, start + room)] if room else current
+            start, current, room = start + room, [], most_tokens
+            span = request_id, start, end
+        current.append(span)
+        room -= end - start
     if current:
         yield current

@@ -64,12 +64,13 @@ class VllmEngine:
         )
         output = result.outputs[0]
         reason: Literal["stop", "length", "turn"] = "turn" if output.stop_reason == ONE_TURN else output.finish_reason
+        bodies = await self.call_workers("pop_bodies", request_id, len(output.token_ids)) if self._is_paired else [None]
         return Completion(
             token_ids=list(output.token_ids),
             logprobs=[chosen[token].logprob for token, chosen in zip(output.token_ids, output.logprobs, strict=True)],
             finish_reason=reason,
             cached_tokens=result.num_cached_tokens,
-            bodies=(await self.call_workers("pop_bodies", request_id))[0] if self._is_paired else None,
+            bodies=bodies[0],
         )
 
     async def score(self, prompt_ids: list[int], token_ids: list[int], body: int = SENIOR_BODY) -> list[float]:

@@ -128,8 +128,11 @@ class Footprint:
         return TRAINER_CONTEXT + (self.update.state - self._offloaded)
 
     def resting_engine(self, share_bytes: float) -> float:
-        sleeps = self._rollout.free_cache_engine and getattr(self._rollout, "enable_sleep_mode", True)
-        return SLEEPING_ENGINE if sleeps else share_bytes
+        return SLEEPING_ENGINE if self._sleeps else share_bytes
+
+    @property
+    def _sleeps(self) -> bool:
+        return self._rollout.free_cache_engine and getattr(self._rollout, "enable_sleep_mode", True)
 
     @property
     def sleeping_frozen_engines(self) -> float:
@@ -207,6 +210,8 @@ class Footprint:
         moments = trainers * self._pinned_weights * 2 * (self._fsdp.optimizer_offload and not self.update.lora_rank)
         if self.settings.shares_gpus:  # A frozen engine's weights stay in host memory from its first sleep on.
             weights += sum(shards[role] * self._pinned_engine(role) for role in list(self.engines)[1:])
+        if self.settings.engine == "paired" and self._sleeps:  # So do a paired junior's, in every engine.
+            weights += trainers * self._in_engine(self.juniors[0].parameters)
         whole_model = FLOAT32 * self._stored_parameters  # every trainer loads one, and the first gathers one to save
         checked_junior = max((2 * each.parameters + FLOAT32 * each.embedding for each in self.juniors), default=0)
         return processes + weights + moments, max(trainers * whole_model - moments, whole_model, checked_junior)
