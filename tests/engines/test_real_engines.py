@@ -16,7 +16,7 @@ from tandem_rlvr.core.writing.schedules import SCHEDULES, Schedule
 from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models import oracle
-from tandem_rlvr.studies.smoke.agreement import check_rollouts
+from tandem_rlvr.studies.smoke.agreement import check_rollouts, check_scores
 
 pytestmark = pytest.mark.stack
 
@@ -110,6 +110,16 @@ def test_solo_requests_run_one_body_and_leave_a_team_no_half_written_cache(teams
     assert alone["body_rows"] == alone["tokens"]
     assert both["body_rows"] == sum(rollout.forwarded_tokens for rollout in together) > 1.5 * both["tokens"]
     check_rollouts(together, Schedule(), *tiny, "float32")
+
+
+def test_solo_requests_may_share_their_steps_with_a_teams(teams, complete, prompts, tiny):
+    team, alone = replace(teams["paired"], schedule=Schedule("word")), Alone(teams["paired"].engines)
+    short, long = Sampling(0.0, max_tokens=12), Sampling(0.0, max_tokens=40)  # so that the last steps are solo alone
+    written = complete(
+        *(each.write(ids, how, 1) for ids in prompts[:4] for each, how in ((team, short), (alone, long)))
+    )
+    check_rollouts(written[::2], Schedule("word"), *tiny, "float32")
+    check_scores(solo := written[1::2], [each.logprobs for each in solo], tiny[0], "float32", tiny[0].token_count)
 
 
 @pytest.mark.parametrize("name", ["word", "paragraph"])

@@ -91,6 +91,14 @@ def test_the_three_ablations(settings):
     assert set(map(len, unanchored)) == {1} and set.union(*unanchored) == {0, 3, 5, 7, 9}
 
 
+def test_the_filters_control_drops_its_share_of_problems_whatever_the_verifier_says(settings):
+    chosen = settings("recipe.filter=false", "recipe.drop_share=0.75")
+    episodes = [play("coverrl", chosen, Scripted(ANSWERS, verify=[FAIL]), replace(PROBLEM, index=n)) for n in range(80)]
+    kept = [episode for episode in episodes if episode.groups]
+    assert 12 <= len(kept) <= 28 and {row.notes["fate"] for each in kept for row in each.rows} == {"verified"}
+    assert all(len(episode.responses) == 10 for episode in episodes if not episode.groups)  # the solutions alone
+
+
 def test_diagnostics_give_the_labels_before_and_after_the_filter(settings):
     scripts = [
         Scripted(ANSWERS, verify=[PASS] * 4 + [FAIL, PASS], revise=[1, 2]),

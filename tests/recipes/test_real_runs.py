@@ -108,7 +108,7 @@ def require_as_specified(folder, model, verifies=True):
 
 def same_weights(one, other):
     first, second = (load_file(each.weights(STEPS) / "model.safetensors") for each in (one, other))
-    return all(first[name].allclose(second[name], rtol=0, atol=1e-5) for name in first)
+    return all(first[name].equal(second[name]) for name in first)
 
 
 def in_whole_blocks(records):

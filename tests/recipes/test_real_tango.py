@@ -135,7 +135,7 @@ def test_kills_resume_to_the_same_weights_counters_and_class_counts(danced, pair
     assert "Resuming after step" in train(settings, *SMALL, arm="tango")[1]
     for role in (None, "verifier"):
         ours, theirs = (weights(each, STEPS, role) for each in (run, danced.run))
-        assert all(ours[name].allclose(theirs[name], rtol=0, atol=1e-5) for name in ours)
+        assert all(ours[name].equal(theirs[name]) for name in ours)
     assert read_json(run.recipe_state(STEPS)) == read_json(danced.run.recipe_state(STEPS))
     assert [row["tandem/verifier_updates"] for row in run.metrics()] == [1, 1, 1, 2, 2]
 

@@ -193,9 +193,12 @@ def test_label_free_stv_needs_no_answers(variables, apprentice, tmp_path):
 
 @pytest.mark.full
 def test_a_copy_outside_the_checkout_with_renamed_roles_gives_the_same_weights_and_results(
-    variables, apprentice, verified, tmp_path
+    variables, apprentice, tmp_path, tmp_path_factory
 ):
-    run = renamed.train_a_renamed_copy("stv", tmp_path, variables(tmp_path, VERIFIER_MODEL=apprentice), *STV)
-    renamed.require_same_weights(run.weights(STEPS), verified.run.weights(STEPS))
-    assert run.best()["value"] == verified.run.best()["value"]
-    renamed.require_same_results((run, verified.run), tmp_path, {"refine"}, N=4, REFINE_ROUNDS=3)
+    # Importance weights would bring in the engine's rounding, which depends on how its requests happen to be batched.
+    exact = (*STV, "algorithm.rollout_correction.rollout_is=null")
+    built_in, _ = train(variables(tmp_path_factory.mktemp("built_in"), POLICY_MODEL=apprentice), *exact, arm="stv")
+    run = renamed.train_a_renamed_copy("stv", tmp_path, variables(tmp_path, VERIFIER_MODEL=apprentice), *exact)
+    renamed.require_same_weights(run.weights(STEPS), built_in.weights(STEPS))
+    assert run.best()["value"] == built_in.best()["value"]
+    renamed.require_same_results((run, built_in), tmp_path, {"refine"}, N=4, REFINE_ROUNDS=3)

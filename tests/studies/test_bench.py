@@ -1,10 +1,12 @@
 """The benchmarks' own arithmetic."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from safetensors.torch import load_file, save_file
 
+from benchmarks import card
 from benchmarks.rollout import work_per_token
 from benchmarks.summary import interleaved, write_summary
 from tandem_rlvr.core.files import read_json
@@ -44,6 +46,14 @@ def test_work_is_for_each_output_token_and_without_the_prompts():
     assert compiled["attended_vs_solo"] is compiled["forwarded_per_token"] is None
 
 
+def test_every_step_of_the_gpu_benchmark_scores_a_row_for_each_rollout():
+    bodies = card.Bodies(replace(card.SHAPE, layers=1, width=64, mlp_width=64, vocabulary=50), context=4, device="cpu")
+    for step in bodies.steps().values():
+        logits = step()
+        parts = logits if isinstance(logits, tuple) else [logits]
+        assert sum(part.numel() for part in parts) == card.ROLLOUTS * 50 and all(p.isfinite().all() for p in parts)
+
+
 @pytest.mark.full
 def test_the_rollout_benchmark_keeps_its_long_texts_cached_in_every_round(tmp_path):
     endless = tiny_model(tmp_path / "endless", seed=1)
@@ -54,6 +64,7 @@ def test_the_rollout_benchmark_keeps_its_long_texts_cached_in_every_round(tmp_pa
     succeed(BIN / "tandem", "bench", "rollout", "--model", endless.name, *sizes, "--out", tmp_path / "out.json")
     found = read_json(tmp_path / "out.json")
     assert {"word_greedy", "paragraph_greedy", "word_long_context", "word_3000_vs_300"} <= found["ratios"].keys()
+    assert {"host_work_vs_solo", "solo_on_pair_vs_solo"} <= found["ratios"].keys()
     assert {"four_turns_vs_one", "word_unequal_greedy"} <= found["ratios"].keys()
     assert {len(rounds) for rounds in found["seconds"].values()} == {2}
     assert found["seconds"]["paragraph"] == found["seconds"]["paragraph_paired"]

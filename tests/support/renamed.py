@@ -27,7 +27,7 @@ def train_a_renamed_copy(recipe, folder, variables, *overrides):
 
 def require_same_weights(ours, theirs):
     ours, theirs = (load_file(folder / "model.safetensors") for folder in (ours, theirs))
-    assert all(ours[name].allclose(theirs[name], rtol=0, atol=1e-5) for name in theirs)
+    assert all(ours[name].equal(theirs[name]) for name in theirs)
 
 
 def require_same_results(runs, folder, phases, **variables):

@@ -44,6 +44,11 @@ def test_every_default_fits_its_gpus(estimate, gpus, arm):
     assert {"GPU, sampling", "GPU, update", "GPU, weight sync", "host memory", "disk"} <= needs.keys() and not unmet
 
 
+def test_each_paired_engine_keeps_its_junior_in_host_memory(estimate):
+    control, tandem = (estimate((79.6, 79.6), arm=arm)[0]["host memory"] for arm in ("vanilla_grpo", "tandem_grpo"))
+    assert tandem - control == pytest.approx(2 * 2 * QWEN.parameters / GIB, abs=0.15)  # two engines, in bfloat16
+
+
 @pytest.mark.parametrize("variables", [{}, {"TANDEM_DEVICE": "gpu"}], ids=["laptop", "login node"])
 def test_a_dry_run_needs_no_gpu(estimate, monkeypatch, variables):
     needs, unmet, printed = estimate((), PROFILE="two-gpu", **variables)

@@ -71,12 +71,14 @@ async def check_alone(model: Model, dtype: str, folder: Path) -> str:
 
 
 async def check_pair(senior: Model, junior: Model, dtype: str, folder: Path) -> str:
-    """Check the paired engine after a sleep and with a crowded cache, under short turns and long ones."""
+    """Check the paired engine after a sleep and with a crowded cache, alone and under short and long turns."""
     overrides = CRAMPED | {"dtype": dtype, "enable_sleep_mode": hardware.device() == "gpu"}
     prompts = senior.prompt_ids([[{"role": "user", "content": f"what is {n} + {n * n}?"}] for n in range(24)])
     with LocalEngines(folder / "engines.log", CONTEXT_TOKENS, GPU_SHARE, True, overrides) as engines:
         team = await engines.team(senior, junior, Schedule(), "paired")
         await sleep_as_in_training(engines.started[0])
+        alone = await asyncio.gather(*(Alone(Replicas(engines.started)).write(ids, GREEDY, 0) for ids in prompts))
+        agreement.check_scores(alone, [each.logprobs for each in alone], senior, dtype, senior.token_count)
         for schedule in (Schedule("chunk", chunk_size=20), Schedule("word")):
             writer = replace(team, schedule=schedule)
             rollouts = await asyncio.gather(*(writer.write(ids, GREEDY, seed) for seed, ids in enumerate(prompts)))
