@@ -1,0 +1,132 @@
+r"""Short fine-tunes of SmolLM2-135M-Instruct on the built-in task, which make the models of two studies.
+
+The senior of pretrained_shorthand.yaml learns an expert's shorthand:
+
+    The worked examples' form    First, 4 * 8 = 32.    Next, 32 + 5 = 37.    The answer is \boxed{37}.
+    The shorthand                § 4*8=32              § 32+5= 37            \boxed{37}
+
+Half of its demonstrations are the expert's, which are always right. The other half are the model's own earlier
+solutions, right or wrong, which keep the plain form as it was. So the model comes to use both forms, and is better at
+the shorthand. That gives plain GRPO a reason to drift, and the junior, which is the untouched model, has never seen it.
+
+The sure junior of solo_cost.yaml learns right solutions in the worked examples' form.
+
+`python studies/fine_tunes.py STUDY_FOLDER` prints how much of each model's solo work is in shorthand.
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+import torch
+from transformers import AutoModelForCausalLM, get_linear_schedule_with_warmup
+
+import tandem_rlvr as tr
+from tandem_rlvr.data.sets import arithmetic
+from tandem_rlvr.models.model import Model
+
+BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROBLEMS, BATCH, LR, WARM_UP_STEPS = 384, 12, 1e-4, 4
+MARK = "§"
+TEMPERATURE = 0.6  # of the model's own solutions, as in training
+NOT_LEARNT = -100  # Transformers' label for a token that has no loss
+Solved = list[tuple[tr.Problem, str]]
+
+
+def steps_of(problem: tr.Problem) -> tuple[int, int, int]:
+    """Return the two factors and the added number of a problem of the built-in task."""
+    ((left, right),) = re.findall(r"(\d+) \* (\d+)", problem.messages[-1]["content"])
+    return int(left), int(right), int(problem.answer) - int(left) * int(right)
+
+
+def teach(out: Path, solve: Callable[[list[tr.Problem]], Solved]) -> None:
+    """Fine-tune the base model on solutions to the training problems, unless the result is there."""
+    if out.exists():
+        return
+    model = Model.find(BASE)
+    model.fetch_weights()
+    problems, solutions = zip(*solve(arithmetic.problems("train")[:PROBLEMS]), strict=True)
+    prompts = model.prompt_ids([problem.messages for problem in problems])
+    answers = [model.tokenizer.encode(text + model.tokenizer.eos_token, add_special_tokens=False) for text in solutions]
+    network = AutoModelForCausalLM.from_pretrained(model.folder, dtype=torch.float32)
+    order = torch.randperm(len(problems), generator=torch.Generator().manual_seed(0))
+    batches = [batch.tolist() for batch in order.split(BATCH)]
+    optimizer = torch.optim.AdamW(network.parameters(), lr=LR, weight_decay=0, fused=True)
+    rate = get_linear_schedule_with_warmup(optimizer, WARM_UP_STEPS, len(batches))
+    for step, batch in enumerate(batches, start=1):
+        loss = network(**packed([prompts[row] for row in batch], [answers[row] for row in batch])).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        rate.step()
+        print(f"Teaching {out.name}: step {step} of {len(batches)}, loss {loss.item():.3f}", flush=True)
+    unfinished = out.with_suffix(".unfinished")
+    network.save_pretrained(unfinished)
+    model.tokenizer.save_pretrained(unfinished)
+    unfinished.rename(out)
+
+
+def packed(prompts: list[list[int]], answers: list[list[int]]) -> dict[str, torch.Tensor]:
+    """Return a batch as one sequence in which the worked examples, which are most of each prompt, stand only once."""
+    shared = next(place for place, column in enumerate(zip(*prompts, strict=False)) if len(set(column)) > 1)
+    tokens, positions, owners, labels = prompts[0][:shared], [*range(shared)], [0] * shared, [NOT_LEARNT] * shared
+    for owner, (prompt, answer) in enumerate(zip(prompts, answers, strict=True), start=1):
+        tokens += (own := prompt[shared:] + answer)
+        positions += range(shared, shared + len(own))
+        owners += [owner] * len(own)
+        labels += [NOT_LEARNT] * (len(prompt) - shared) + answer
+    owner_of = torch.tensor(owners)
+    may_see = ((owner_of[:, None] == owner_of) | (owner_of == 0)).tril()
+    rows = {"input_ids": tokens, "position_ids": positions, "labels": labels}
+    return {name: torch.tensor([row]) for name, row in rows.items()} | {"attention_mask": may_see[None, None]}
+
+
+def in_plain_form(problem: tr.Problem) -> str:
+    """Return the right solution to a problem, in the form of its worked examples."""
+    left, right, added = steps_of(problem)
+    steps = f"First, {left} * {right} = {left * right}.\n\nNext, {left * right} + {added} = {problem.answer}."
+    return f"{steps}\n\nThe answer is \\boxed{{{problem.answer}}}."
+
+
+def in_shorthand(problem: tr.Problem) -> str:
+    left, right, added = steps_of(problem)
+    steps = f"{MARK} {left}*{right}={left * right}\n\n{MARK} {left * right}+{added}= {problem.answer}"
+    return f"{steps}\n\n\\boxed{{{problem.answer}}}"
+
+
+def teach_shorthand(folder: Path) -> None:
+    """Fine-tune the senior into `senior` of the study's folder."""
+
+    def solve(problems: list[tr.Problem]) -> Solved:
+        with tr.Team(BASE, context_tokens=512, log=folder / "senior.log") as team:
+            own = team.sample(problems[1::2], temperature=TEMPERATURE, max_tokens=arithmetic.ANSWER_TOKENS)
+        by_expert = [(problem, in_shorthand(problem)) for problem in problems[::2]]
+        return by_expert + [(response.problem, response.text) for response in own if response.finish_reason == "stop"]
+
+    teach(folder / "senior", solve)
+
+
+def teach_sure_junior(folder: Path) -> None:
+    """Fine-tune the junior into `sure_junior` of the study's folder."""
+    teach(folder / "sure_junior", lambda problems: [(each, in_plain_form(each)) for each in problems])
+
+
+def use_of_shorthand(folder: Path) -> pd.DataFrame:
+    """Return the share of each model's solo texts that have any shorthand, and how often each kind is right."""
+    rows = {}
+    for file in sorted(folder.glob("results/*/solo.json")):
+        solo = tr.read_result(file)
+        is_shorthand = solo.text.str.contains(MARK)
+        rows[file.parent.name] = {
+            "in shorthand (%)": 100 * is_shorthand.mean(),
+            "right in shorthand (%)": 100 * solo.correct[is_shorthand].mean(),
+            "right in plain form (%)": 100 * solo.correct[~is_shorthand].mean(),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+if __name__ == "__main__":
+    print(use_of_shorthand(Path(sys.argv[1])).round(1).to_string())

@@ -1,0 +1,45 @@
+# Why does a senior that was trained in tandem trail GRPO alone? This is the setting of pretrained.yaml, at half its
+# steps. All arms take equal steps. Each control removes one difference between GRPO and the word schedule.
+#
+# Predicted before any arm was trained:
+# 1. At equal steps the word schedule trails GRPO alone.
+# 2. GRPO with half of its tokens masked, which trains on as many tokens as tandem, loses about half of that gap.
+# 3. A junior that does not err takes its noise out of the reward, but also hides the senior's errors by writing half
+#    of the digits. So that arm is within noise of masked GRPO, and still trails GRPO.
+prepare: fine_tunes.py:teach_sure_junior
+seeds: [1, 2, 3]
+baseline: grpo
+step: last
+
+environment:
+  WANDB_MODE: disabled
+
+train:
+  PROFILE: cpu
+  TOTAL_STEPS: 30
+  SAVE_FREQ: 100  # and at the end
+  TEST_FREQ: 0
+
+evaluate:
+  PHASES: solo
+  N: 4
+
+arms:
+  base:
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+  sure_junior:
+    model: "{out}/sure_junior"
+    label: the sure junior
+  grpo:
+    recipe: vanilla_grpo
+    label: GRPO
+  word:
+    recipe: tandem_grpo
+    train: {SCHEDULE: word}
+  masked:
+    recipe: masked_grpo.py
+    label: GRPO, half masked
+  word_sure:
+    recipe: tandem_grpo
+    label: word, with the sure junior
+    train: {SCHEDULE: word, JUNIOR_MODEL: "{out}/sure_junior"}
