@@ -10,6 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 from string import ascii_lowercase
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -26,7 +27,7 @@ from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.tiny import SPACE, tiny_model
 
 ROLLOUTS, TEMPERATURE = 128, 0.6
-SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1, "head_dim": 32}
+SIZES: dict[str, Any] = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1, "head_dim": 32}
 # With these, about half of the tokens begin a word, as in real solutions. The word schedule draws at each of those.
 FURTHER_WORDS = [f"{SPACE}{first}{second}x" for first in "ab" for second in ascii_lowercase]
 COMPARISONS = {

@@ -206,7 +206,7 @@ class Footprint:
             engines = sum(shards[role] * self._cpu_engine(role) for role in self.engines)
             return processes + engines + trainers * each_trainer, 0
         processes += CUDA_PROCESS * (trainers + running)
-        weights = trainers * self._pinned_weights * (self._fsdp.param_offload + has_reference)
+        weights: float = trainers * self._pinned_weights * (self._fsdp.param_offload + has_reference)
         moments = trainers * self._pinned_weights * 2 * (self._fsdp.optimizer_offload and not self.update.lora_rank)
         if self.settings.shares_gpus:  # A frozen engine's weights stay in host memory from its first sleep on.
             weights += sum(shards[role] * self._pinned_engine(role) for role in list(self.engines)[1:])
