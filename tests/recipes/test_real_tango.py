@@ -19,6 +19,7 @@ from tests.support.commands import BIN, succeed, write_lines
 from tests.support.launches import Launch
 from tests.support.training import probe, train
 
+pytestmark = pytest.mark.stack
 TURNS, RATES, ALPHA, KL, ENTROPY = "vggvg", (3e-4, 1e-4), 0.6, 0.05, 0.02
 STEPS = len(TURNS)
 TERMS = (f"recipe.alpha={ALPHA}", f"actor_rollout_ref.actor.entropy_coeff={ENTROPY}")  # large enough to show

@@ -22,7 +22,7 @@ from tandem_rlvr.studies.smoke.training import gaps_in_words
 
 HEAD_SIZE = 128
 # The stage takes the shape of the first of these models for which the GPU and the host have so many GiB.
-ROOM_NEEDED = {PAPER_MODEL: (78, 90), "Qwen/Qwen3-1.7B": (39, 45), "Qwen/Qwen3-0.6B": (0, 0)}
+ROOM_NEEDED = {PAPER_MODEL: (78, 95), "Qwen/Qwen3-1.7B": (39, 45), "Qwen/Qwen3-0.6B": (0, 0)}
 CPU_SHAPE = Shape(4, 256, 768, 512, 256, 4096, tied=True, normalises_heads=True)
 # A quarter of the paper's 3,000 tokens keeps the stage short, and still fills every micro-batch of the update.
 RESPONSE_TOKENS = {"gpu": 750, "cpu": 64}
