@@ -36,6 +36,7 @@ def measured(tmp_path_factory):
     return dict(zip(CASES, zip(models, peaks, strict=True), strict=True))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", CASES)
 def test_the_estimate_is_within_a_tenth_of_the_real_trainers_peak(measured, name):
     (model, peak), (_, case) = measured[name], CASES[name]
