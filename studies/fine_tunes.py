@@ -6,8 +6,9 @@ The senior of pretrained_shorthand.yaml learns an expert's shorthand:
     The shorthand                § 4*8=32              § 32+5= 37            \boxed{37}
 
 Half of its demonstrations are the expert's, which are always right. The other half are the model's own earlier
-solutions, right or wrong, which keep the plain form as it was. So the model comes to use both forms, and is better at
-the shorthand. That gives plain GRPO a reason to drift, and the junior, which is the untouched model, has never seen it.
+solutions, right or wrong, which keep the plain form as it was. So the model comes to use both forms, and has seen only
+right solutions in the shorthand. That is meant to give plain GRPO a reason to drift. The junior, which is the untouched
+model, has never seen the shorthand.
 
 The sure junior of solo_cost.yaml learns right solutions in the worked examples' form.
 
@@ -87,8 +88,8 @@ def packed(prompts: list[list[int]], answers: list[list[int]]) -> dict[str, torc
 def in_plain_form(problem: tr.Problem) -> str:
     """Return the right solution to a problem, in the form of its worked examples."""
     left, right, added = steps_of(problem)
-    steps = f"First, {left} * {right} = {left * right}.\n\nNext, {left * right} + {added} = {problem.answer}."
-    return f"{steps}\n\nThe answer is \\boxed{{{problem.answer}}}."
+    (message,) = arithmetic.SETS[arithmetic.NAME].work(added, left, right, product_leads=0).solution()
+    return message["content"]
 
 
 def in_shorthand(problem: tr.Problem) -> str:

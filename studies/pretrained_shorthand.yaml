@@ -1,5 +1,5 @@
-# A pretrained model with a reason to drift: fine_tunes.py teaches SmolLM2-135M-Instruct a notation in which it errs
-# less. The junior is the untouched model, and SmolLM2-360M-Instruct is a junior that no arm trains with.
+# A pretrained model with a reason to drift: fine_tunes.py teaches SmolLM2-135M-Instruct an expert's
+# shorthand. The junior is the untouched model, and SmolLM2-360M-Instruct is a junior that no arm trains with.
 # Seed 0 is the pilot's, and is not among these.
 #
 # Predicted before any arm was trained:

@@ -49,7 +49,7 @@ class PairedStep:
         for spans in in_passes(self.plan.spans[index], self.runner.max_num_tokens):
             span_rows, offsets, states = self.passes[index].run(spans)
             last_states.append(states.index_select(0, self._on_device(offsets[1:] - 1)))
-            # If a request's positions are split between passes, its last pass has the last word.
+            # If a request's positions are split between passes, its state from the last of them is kept.
             place_of_row[span_rows] = np.arange(passed, passed + len(spans))
             passed += len(spans)
             if self.plan.scoring:

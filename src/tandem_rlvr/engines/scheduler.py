@@ -66,7 +66,7 @@ class PairScheduler(TurnScheduler):
 
     def __init__(self, vllm_config: VllmConfig, **arguments: Any) -> None:
         super().__init__(vllm_config, **arguments)
-        # The attention metadata that vLLM builds for a pair has no windows, so such a senior always needs a plan.
+        # vLLM's attention metadata for a pair omits sliding windows, so a senior that has one always needs a plan.
         self._always_plans = vllm_config.model_config.get_sliding_window() is not None
         coordinator = self.kv_cache_manager.coordinator
         cache_up_to = coordinator.cache_blocks

@@ -210,7 +210,7 @@ class Footprint:
         moments = trainers * self._pinned_weights * 2 * (self._fsdp.optimizer_offload and not self.update.lora_rank)
         if self.settings.shares_gpus:  # A frozen engine's weights stay in host memory from its first sleep on.
             weights += sum(shards[role] * self._pinned_engine(role) for role in list(self.engines)[1:])
-        if self.settings.engine == "paired" and self._sleeps:  # So do a paired junior's, in every engine.
+        if self.settings.engine == "paired" and self._sleeps:  # Each engine keeps its junior in host memory.
             weights += trainers * self._in_engine(self.juniors[0].parameters)
         whole_model = FLOAT32 * self._stored_parameters  # every trainer loads one, and the first gathers one to save
         checked_junior = max((2 * each.parameters + FLOAT32 * each.embedding for each in self.juniors), default=0)
