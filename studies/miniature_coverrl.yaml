@@ -7,6 +7,10 @@
 # 3. Without its filter CoVerRL loses that lead, and its verifier learns to pass the habit.
 # 4. A frozen junior does not save TTRL from the habit: label-free tandem ends within noise of it.
 # 5. A random reward gains nothing.
+#
+# The arm random_drop was added once the others had run on these seeds. Predicted before it was trained:
+# 6. Dropping as many problems at random does not do the filter's work. That arm trails CoVerRL in first accuracy, and
+#    gives the habit's answer more often.
 prepare: tandem_rlvr.recipes.coverrl.study:prepare
 seeds: [1, 2, 3]
 baseline: ttrl
@@ -55,6 +59,14 @@ arms:
     recipe: coverrl
     label: coverrl, no filter
     train: {recipe.verifications: 4, recipe.revisions: 2, recipe.filter: false}
+  random_drop:
+    recipe: coverrl
+    label: coverrl, random filter
+    train:
+      recipe.verifications: 4
+      recipe.revisions: 2
+      recipe.filter: false
+      recipe.drop_share: 0.61  # of all problems, which is what the filter dropped
   random:
     recipe: kl_reg
     label: random reward

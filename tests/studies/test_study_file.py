@@ -1,8 +1,10 @@
 """Reading a study's file."""
 
+import psutil
 import pytest
 
 from tandem_rlvr.cli import main
+from tandem_rlvr.cli.study import open_study
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.studies.study_file import cells_of, read_study
@@ -76,3 +78,32 @@ def test_a_fault_in_the_last_arm_shows_before_the_first_trains(tmp_path, capfd):
     with pytest.raises(SystemExit, match="failed for bad_seed_0"):
         main(["study", str(tmp_path / "study.yaml"), "--out", str(tmp_path / "out")])
     assert "Unknown schedule 'wrod'" in capfd.readouterr().err and not (tmp_path / "out/runs").exists()
+
+
+def prepared_by(tmp_path, body):
+    (tmp_path / "made.py").write_text(f"import os, pathlib, signal\ndef make(folder):\n    {body}\n")
+    cells(tmp_path, "prepare: made.py:make\narms: {base: {model: org/base}}")
+    return open_study(tmp_path / "study.yaml", tmp_path / "out")
+
+
+def test_prepare_runs_beside_the_file_in_a_process_that_then_ends(tmp_path):
+    study = prepared_by(tmp_path, "(folder / 'seen').write_text(f'{os.getpid()} {pathlib.Path.cwd()}')")
+    study.prepare()
+    process, home = (study.folder / "seen").read_text().split(" ", 1)
+    assert study.is_prepared and home == str(tmp_path)
+    assert not psutil.pid_exists(int(process))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("1 / 0", "ZeroDivisionError: division by zero (made.py, line 3)"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "was ended by SIGKILL"),
+    ],
+)
+def test_a_prepare_that_fails_is_named_and_leaves_the_study_unprepared(tmp_path, capfd, body, cause):
+    study = prepared_by(tmp_path, body)
+    with pytest.raises(TandemError, match="has not begun") as raised:
+        study.prepare()
+    assert cause in capfd.readouterr().err + str(raised.value)
+    assert not study.is_prepared

@@ -2,13 +2,12 @@
 
 import json
 import os
-import pkgutil
 import re
+import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +18,6 @@ from tandem_rlvr.core.files import exclusive, read_json, require_unused, sha256_
 from tandem_rlvr.core.pins import PINS_FILE
 from tandem_rlvr.core.registry import registry
 from tandem_rlvr.core.stray_variables import REFUSED
-from tandem_rlvr.core.user_code import blaming, load_file
 from tandem_rlvr.core.variables import STUDY_VARIABLES, VARIABLES
 from tandem_rlvr.report.arms import Arm, arrange, by_files
 from tandem_rlvr.report.comparison import Comparison
@@ -80,8 +78,10 @@ class Study:
             require_unused(self.folder, "Give another --out.")
         with exclusive(self.folder / ".lock", f"Another launch is preparing {self.folder}."):
             if self.spec.prepare:
-                with chdir(self.home), blaming(f"The study's prepare, {self.spec.prepare}, failed"):
-                    _function(self.spec.prepare)(self.folder)
+                command = _python("tandem_rlvr.studies.preparing", self.spec.prepare, str(self.folder))
+                if status := subprocess.run(command, cwd=self.home).returncode:
+                    how = f"was ended by {signal.Signals(-status).name}" if status < 0 else "failed; its error is above"
+                    raise TandemError(f"The study has not begun, since its prepare {how}.")
             write_json(self.folder / "study.json", {"format_version": FORMAT_VERSION, **self.spec.model_dump()})
 
     def check(self, gpu_flags: Sequence[str] = (), fetches: bool = False) -> list[ArmForecast]:
@@ -251,9 +251,7 @@ class Study:
         own = {name: filled(value) for name, value in (self.spec.environment | dict(variables)).items()}
         own[STUDY_VARIABLES] = ",".join(own)
         own |= {PINS_FILE: str(self.folder / "pins.json")} if self.is_prepared else {}
-        # The kernel stops the command when we end, even by SIGKILL, so that it frees its folder for the rerun.
-        command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "tandem_rlvr"]
-        command += map(filled, arguments)
+        command = _python("tandem_rlvr", *map(filled, arguments))
         output = subprocess.PIPE if "--dry-run" in arguments else log
         ended = subprocess.run(
             command, env=self._environment | own, cwd=self.home, stdout=output, stderr=log, text=True
@@ -281,9 +279,12 @@ def _as_variables(evaluate: Mapping[str, str]) -> dict[str, str]:
     return {names.get(key, key): value for key, value in evaluate.items() if key in names or key[0] != "-"}
 
 
-def _function(name: str) -> Callable[[Path], None]:
-    file, _, function = name.rpartition(":")
-    return getattr(load_file(Path(file), "study")[0], function) if file.endswith(".py") else pkgutil.resolve_name(name)
+def _python(module: str, *arguments: str) -> list[str]:
+    """Return the command that runs a module.
+
+    The kernel stops it when we end, even by SIGKILL, so that it frees its folder for the rerun.
+    """
+    return ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", module, *arguments]
 
 
 def _senior_of(cell: Cell, step: str, training: Mapping[str, Any]) -> str:
