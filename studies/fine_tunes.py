@@ -11,16 +11,12 @@ right solutions in the shorthand. That is meant to give plain GRPO a reason to d
 model, has never seen the shorthand.
 
 The sure junior of solo_cost.yaml learns right solutions in the worked examples' form.
-
-`python studies/fine_tunes.py STUDY_FOLDER` prints how much of each model's solo work is in shorthand.
 """
 
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
-import pandas as pd
 import torch
 from transformers import AutoModelForCausalLM, get_linear_schedule_with_warmup
 
@@ -113,21 +109,3 @@ def teach_shorthand(folder: Path) -> None:
 def teach_sure_junior(folder: Path) -> None:
     """Fine-tune the junior into `sure_junior` of the study's folder."""
     teach(folder / "sure_junior", lambda problems: [(each, in_plain_form(each)) for each in problems])
-
-
-def use_of_shorthand(folder: Path) -> pd.DataFrame:
-    """Return the share of each model's solo texts that have any shorthand, and how often each kind is right."""
-    rows = {}
-    for file in sorted(folder.glob("results/*/solo.json")):
-        solo = tr.read_result(file)
-        is_shorthand = solo.text.str.contains(MARK)
-        rows[file.parent.name] = {
-            "in shorthand (%)": 100 * is_shorthand.mean(),
-            "right in shorthand (%)": 100 * solo.correct[is_shorthand].mean(),
-            "right in plain form (%)": 100 * solo.correct[~is_shorthand].mean(),
-        }
-    return pd.DataFrame.from_dict(rows, orient="index")
-
-
-if __name__ == "__main__":
-    print(use_of_shorthand(Path(sys.argv[1])).round(1).to_string())

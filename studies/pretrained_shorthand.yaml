@@ -1,6 +1,6 @@
 # A pretrained model with a reason to drift: fine_tunes.py teaches SmolLM2-135M-Instruct an expert's
 # shorthand. The junior is the untouched model, and SmolLM2-360M-Instruct is a junior that no arm trains with.
-# Seed 0 is the pilot's, and is not among these.
+# Seed 0 is the pilot's, and is not among these. docs/RESULTS.md has the outcome.
 #
 # Predicted before any arm was trained:
 # 1. GRPO moves to the shorthand. It is best alone, and does no better in handoff than the model that it started from.
