@@ -10,7 +10,7 @@ import pandas as pd
 
 import tandem_rlvr as tr
 
-MARK = "§"  # which opens each step of the shorthand that fine_tunes.py teaches
+MARK = "§"  # which opens each step of the shorthand that shorthand.py teaches
 
 
 def in_training(runs: list[Path]) -> dict[str, float]:

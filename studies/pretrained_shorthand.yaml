@@ -1,4 +1,4 @@
-# A pretrained model with a reason to drift: fine_tunes.py teaches SmolLM2-135M-Instruct an expert's
+# A pretrained model with a reason to drift: shorthand.py teaches SmolLM2-135M-Instruct an expert's
 # shorthand. The junior is the untouched model, and SmolLM2-360M-Instruct is a junior that no arm trains with.
 # Seed 0 is the pilot's, and is not among these. docs/RESULTS.md has the outcome.
 #
@@ -8,7 +8,7 @@
 # 3. The KL term slows the drift, so kl_reg lies between GRPO and the starting model in its share of shorthand.
 # 4. The listener drops the shorthand too, and is within noise of the better schedule in handoff.
 # 5. A random reward gains nothing, alone or in handoff.
-prepare: fine_tunes.py:teach_shorthand
+prepare: shorthand.py:teach
 seeds: [1, 2, 3]
 baseline: grpo
 step: last

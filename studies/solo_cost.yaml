@@ -6,7 +6,6 @@
 # 2. GRPO with half of its tokens masked, which trains on as many tokens as tandem, loses about half of that gap.
 # 3. A junior that does not err takes its noise out of the reward, but also hides the senior's errors by writing half
 #    of the digits. So that arm is within noise of masked GRPO, and still trails GRPO.
-prepare: fine_tunes.py:teach_sure_junior
 seeds: [1, 2, 3]
 baseline: grpo
 step: last
@@ -27,19 +26,16 @@ evaluate:
 arms:
   base:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
-  sure_junior:
-    model: "{out}/sure_junior"
-    label: the sure junior
   grpo:
     recipe: vanilla_grpo
     label: GRPO
   word:
     recipe: tandem_grpo
     train: {SCHEDULE: word}
+  perfect:
+    recipe: simulated_junior.py
+    label: word, with a perfect junior
+    train: {recipe.junior: perfect}
   masked:
-    recipe: masked_grpo.py
+    recipe: simulated_junior.py
     label: GRPO, half masked
-  word_sure:
-    recipe: tandem_grpo
-    label: word, with the sure junior
-    train: {SCHEDULE: word, JUNIOR_MODEL: "{out}/sure_junior"}

@@ -1,6 +1,6 @@
-r"""Short fine-tunes of SmolLM2-135M-Instruct on the built-in task, which make the models of two studies.
+r"""The short fine-tune that makes the senior of pretrained_shorthand.yaml.
 
-The senior of pretrained_shorthand.yaml learns an expert's shorthand:
+SmolLM2-135M-Instruct learns an expert's shorthand for the built-in task:
 
     The worked examples' form    First, 4 * 8 = 32.    Next, 32 + 5 = 37.    The answer is \boxed{37}.
     The shorthand                § 4*8=32              § 32+5= 37            \boxed{37}
@@ -9,12 +9,9 @@ Half of its demonstrations are the expert's, which are always right. The other h
 solutions, right or wrong, which keep the plain form as it was. So the model comes to use both forms, and has seen only
 right solutions in the shorthand. That is meant to give plain GRPO a reason to drift. The junior, which is the untouched
 model, has never seen the shorthand.
-
-The sure junior of solo_cost.yaml learns right solutions in the worked examples' form.
 """
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -38,13 +35,14 @@ def steps_of(problem: tr.Problem) -> tuple[int, int, int]:
     return int(left), int(right), int(problem.answer) - int(left) * int(right)
 
 
-def teach(out: Path, solve: Callable[[list[tr.Problem]], Solved]) -> None:
-    """Fine-tune the base model on solutions to the training problems, unless the result is there."""
+def teach(folder: Path) -> None:
+    """Fine-tune the base model into `senior` of the study's folder, unless it is there."""
+    out = folder / "senior"
     if out.exists():
         return
     model = Model.find(BASE)
     model.fetch_weights()
-    problems, solutions = zip(*solve(arithmetic.problems("train")[:PROBLEMS]), strict=True)
+    problems, solutions = zip(*demonstrations(folder / "senior.log"), strict=True)
     prompts = model.prompt_ids([problem.messages for problem in problems])
     answers = [model.tokenizer.encode(text + model.tokenizer.eos_token, add_special_tokens=False) for text in solutions]
     network = AutoModelForCausalLM.from_pretrained(model.folder, dtype=torch.float32)
@@ -81,31 +79,16 @@ def packed(prompts: list[list[int]], answers: list[list[int]]) -> dict[str, torc
     return {name: torch.tensor([row]) for name, row in rows.items()} | {"attention_mask": may_see[None, None]}
 
 
-def in_plain_form(problem: tr.Problem) -> str:
-    """Return the right solution to a problem, in the form of its worked examples."""
-    left, right, added = steps_of(problem)
-    (message,) = arithmetic.SETS[arithmetic.NAME].work(added, left, right, product_leads=0).solution()
-    return message["content"]
-
-
 def in_shorthand(problem: tr.Problem) -> str:
     left, right, added = steps_of(problem)
     steps = f"{MARK} {left}*{right}={left * right}\n\n{MARK} {left * right}+{added}= {problem.answer}"
     return f"{steps}\n\n\\boxed{{{problem.answer}}}"
 
 
-def teach_shorthand(folder: Path) -> None:
-    """Fine-tune the senior into `senior` of the study's folder."""
-
-    def solve(problems: list[tr.Problem]) -> Solved:
-        with tr.Team(BASE, context_tokens=512, log=folder / "senior.log") as team:
-            own = team.sample(problems[1::2], temperature=TEMPERATURE, max_tokens=arithmetic.ANSWER_TOKENS)
-        by_expert = [(problem, in_shorthand(problem)) for problem in problems[::2]]
-        return by_expert + [(response.problem, response.text) for response in own if response.finish_reason == "stop"]
-
-    teach(folder / "senior", solve)
-
-
-def teach_sure_junior(folder: Path) -> None:
-    """Fine-tune the junior into `sure_junior` of the study's folder."""
-    teach(folder / "sure_junior", lambda problems: [(each, in_plain_form(each)) for each in problems])
+def demonstrations(log: Path) -> Solved:
+    """Return the expert's solutions to half of the problems, and the model's own to the other half."""
+    problems = arithmetic.problems("train")[:PROBLEMS]
+    with tr.Team(BASE, context_tokens=512, log=log) as team:
+        own = team.sample(problems[1::2], temperature=TEMPERATURE, max_tokens=arithmetic.ANSWER_TOKENS)
+    by_expert = [(problem, in_shorthand(problem)) for problem in problems[::2]]
+    return by_expert + [(response.problem, response.text) for response in own if response.finish_reason == "stop"]
