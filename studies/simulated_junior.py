@@ -10,7 +10,7 @@ import asyncio
 import re
 from functools import cache
 from itertools import product, takewhile
-from os.path import commonprefix
+from operator import eq
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -74,7 +74,8 @@ def nearest_solution(tokenizer: Any, question: str, token_ids: list[int]) -> tup
         )
         for first, second in product((factors, factors[::-1]), (terms, terms[::-1]))
     ]
-    return max(((each, len(commonprefix([each, token_ids]))) for each in solutions), key=lambda found: found[1])
+    followed = ((each, sum(takewhile(bool, map(eq, each, token_ids)))) for each in solutions)
+    return max(followed, key=lambda found: found[1])
 
 
 def seniors_places(model: Any, token_ids: list[int], seed: int) -> list[int]:
