@@ -6,7 +6,6 @@ from tandem_rlvr.core.locations import CHECKOUT
 from tandem_rlvr.core.user_code import load_file
 from tandem_rlvr.core.writing.generation import Sampling
 from tandem_rlvr.core.writing.rollout import Rollout
-from tandem_rlvr.models.model import Model
 from tandem_rlvr.rewards.reward import Reward
 from tandem_rlvr.sampling.cast import Cast, Member, RunningModels, Seeds
 from tandem_rlvr.tasks.math import task as math
@@ -30,7 +29,7 @@ class Slipping:
 
 def test_it_corrects_the_errors_in_its_places_and_leaves_the_seniors_tokens_trainable(tiny):
     recipe, _ = load_file(CHECKOUT / "studies/simulated_junior.py", "recipe")
-    model = Model.find(str(tiny[0]))
+    model = tiny[0]
     writer = Slipping(model)
     _, error = recipe.nearest_solution(model.tokenizer, PROBLEM.messages[0]["content"], writer.ids)
     models = RunningModels({"policy": Member(model, writer)}, Reward())
