@@ -15,11 +15,15 @@ RIGHT = "First, 8 * 4 = 32.\n\nNext, 32 + 5 = 37.\n\nThe answer is \\boxed{37}."
 WRONG = RIGHT.replace("= 37", "= 47")
 
 
+def ids_of(model, text):
+    return [*model.tokenizer.encode(text, add_special_tokens=False), model.tokenizer.eos_token_id]
+
+
 class Slipping:
     """Writes the rest of the wrong solution, after any prefix."""
 
     def __init__(self, model):
-        self.ids = [*model.tokenizer.encode(WRONG, add_special_tokens=False), model.tokenizer.eos_token_id]
+        self.ids = ids_of(model, WRONG)
         self.prompt_tokens = len(model.prompt_ids([PROBLEM.messages])[0])
 
     async def write(self, prompt_ids, sampling, seed, turn=None):
@@ -39,10 +43,10 @@ def test_it_corrects_the_errors_in_its_places_and_leaves_the_seniors_tokens_trai
         return [(draft.seed, await recipe.with_perfect_junior(cast, draft)) for draft in await cast.write("policy")]
 
     played = asyncio.run(play())
-    assert {response.text for _, response in played} == {RIGHT, WRONG}
+    assert len({response.text for _, response in played}) == 2
     for seed, response in played:
         places = recipe.seniors_places(model, response.token_ids, seed)
-        assert response.text == (WRONG if places[error] else RIGHT)
+        assert response.token_ids == ids_of(model, WRONG if places[error] else RIGHT)
         assert response.prefix_length == 0
         own = zip(places, response.senior_mask, response.logprobs, strict=True)
         assert {(author, logprob) for is_seniors, author, logprob in own if is_seniors} == {(1, -1.0)}
