@@ -1,5 +1,6 @@
 # Why does a senior that was trained in tandem trail GRPO alone? This is the setting of pretrained.yaml, at half its
 # steps. All arms take equal steps. Each control removes one difference between GRPO and the word schedule.
+# docs/RESULTS.md has the outcome.
 #
 # Predicted before any arm was trained:
 # 1. At equal steps the word schedule trails GRPO alone.
