@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+from shorthand import MARK
 
 import tandem_rlvr as tr
-
-MARK = "§"  # which opens each step of the shorthand that shorthand.py teaches
 
 
 def in_training(runs: list[Path]) -> dict[str, float]:

@@ -66,7 +66,7 @@ arms:
       recipe.verifications: 4
       recipe.revisions: 2
       recipe.filter: false
-      recipe.drop_share: 0.61  # of all problems, which is what the filter dropped
+      recipe.drop_share: 0.61  # of all problems, which is about what the filter drops
   random:
     recipe: kl_reg
     label: random reward

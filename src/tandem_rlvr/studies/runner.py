@@ -81,7 +81,7 @@ class Study:
                 command = _python("tandem_rlvr.studies.preparing", self.spec.prepare, str(self.folder))
                 if status := subprocess.run(command, cwd=self.home).returncode:
                     how = f"was ended by {signal.Signals(-status).name}" if status < 0 else "failed; its error is above"
-                    raise TandemError(f"The study has not begun, since its prepare {how}.")
+                    raise TandemError(f"This launch has not begun any run, since the study's prepare {how}.")
             write_json(self.folder / "study.json", {"format_version": FORMAT_VERSION, **self.spec.model_dump()})
 
     def check(self, gpu_flags: Sequence[str] = (), fetches: bool = False) -> list[ArmForecast]:
