@@ -9,11 +9,13 @@ from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.attention import Attention
 from vllm.model_executor.layers.fused_moe import cpu_fused_moe
 from vllm.model_executor.utils import replace_parameter
+from vllm.v1.core.kv_cache_utils import max_memory_usage_bytes
 from vllm.v1.sample.ops.topk_topp_sampler import TopKTopPSampler
 from vllm.v1.worker import mamba_utils
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 from tandem_rlvr.engines.cpu_sampler import OneDrawSampler
+from tandem_rlvr.engines.options import CPU_CACHE_TEXTS
 from tandem_rlvr.engines.paired_worker import PairsModels
 from tandem_rlvr.stack.environment import CORES_LOCK
 
@@ -66,6 +68,9 @@ class CpuWorker(PairsModels, CPUWorker):
         self.model_runner.sampler.topk_topp_sampler = sampler(self.model_config.logprobs_mode)
 
     def determine_available_memory(self) -> int:
-        if self.model_config.enforce_eager and self.cache_config.kv_cache_memory_bytes:
-            return self.cache_config.kv_cache_memory_bytes  # skips a long warm-up pass that only compilation needs
-        return super().determine_available_memory()
+        """Return the size of the cache. A tiny model gets less than was asked, as clearing that would take seconds."""
+        asked = self.cache_config.kv_cache_memory_bytes
+        # vLLM's own answer takes a long warm-up pass, which only compilation needs.
+        available = asked if asked and self.model_config.enforce_eager else super().determine_available_memory()
+        longest_text = max_memory_usage_bytes(self.vllm_config, self.get_kv_cache_spec().values())
+        return min(available, CPU_CACHE_TEXTS * longest_text)

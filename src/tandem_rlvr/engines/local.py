@@ -17,7 +17,7 @@ from tandem_rlvr.core.writing.replicas import Replicas
 from tandem_rlvr.core.writing.schedules import Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired, Relay
-from tandem_rlvr.engines.options import EngineOptions, local_cpu_cache_bytes
+from tandem_rlvr.engines.options import EngineOptions, local_cpu_limits
 from tandem_rlvr.models.families import LINEAR
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.stack import environment, fork_server, hardware
@@ -109,7 +109,7 @@ class LocalEngines:
             each.fetch_weights()
         eager = read_variable("ENFORCE_EAGER", self.device == "cpu" or second is not None)
         is_alone_on_cpu = self.device == "cpu" and not second
-        cpu_cache = {"kv_cache_memory_bytes": local_cpu_cache_bytes(model)} if is_alone_on_cpu else {}
+        cpu_limits = local_cpu_limits(model) if is_alone_on_cpu else {}
         # vLLM's linear attention takes only bfloat16, even on a processor that is slow at it.
         precision = {"dtype": "bfloat16"} if LINEAR in (model.text_config.get("layer_types") or ()) else {}
         options = EngineOptions(
@@ -120,15 +120,17 @@ class LocalEngines:
             scoring=scoring,
             gpu_memory_share=self.gpu_share or math.floor(100 * OWN_GPU_SHARE / sharers) / 100,
             second_model=str(second.folder) if second else None,
-            overrides=cpu_cache | precision | self.overrides,
+            overrides=cpu_limits | precision | self.overrides,
         )
         variables = environment.engine_variables(self.device, eager, second is not None, self.log)
         variables |= {"CUDA_VISIBLE_DEVICES": self.gpus[gpu]} if self.gpus else {}
         variables |= {"TANDEM_KEEP_CPU_WEIGHTS": "0"} if is_alone_on_cpu and not self.can_reload else {}
-        with _output_to(self.log), _variables(variables):
+        # The next engine, and the search for GPUs, see the user's own variables again.
+        with _output_to(self.log), environment.variables_set(variables):
             if self.device == "cpu" and eager:
-                at_import = {name: os.environ[name] for name in READ_AT_IMPORT if name in os.environ}
-                os.environ.update(fork_server.start_apart(ENGINE_MODULES, frozenset(at_import.items())))
+                at_import = frozenset((name, os.environ[name]) for name in READ_AT_IMPORT if name in os.environ)
+                server = fork_server.origin_for(variables) or fork_server.start_apart(ENGINE_MODULES, at_import)
+                os.environ[fork_server.ADDRESS] = server
             from tandem_rlvr.engines.vllm_engine import VllmEngine, log_to
 
             log_to(self.log)
@@ -164,18 +166,3 @@ def _output_to(log: Path) -> Iterator[None]:
         for stream, original in saved.items():
             os.dup2(original, stream)
             os.close(original)
-
-
-@contextmanager
-def _variables(added: dict[str, str]) -> Iterator[None]:
-    """Set environment variables while an engine starts.
-
-    The next engine, and the search for GPUs, see the user's own.
-    """
-    before = dict(os.environ)
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

@@ -9,15 +9,22 @@ from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 
 CPU_CACHE_BYTES = 1 << 30  # for each model
+CPU_CACHE_TEXTS = 1024  # A cache holds no more texts of the longest length than this, which is twice the largest batch.
+VLLM_CPU_BATCH = 128  # requests in a step
+CPU_LOGITS = 1 << 22  # in a step, if the batch is larger than that
 RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
 SCORING = "tandem_score"  # in a request's extra_args: which body of a pair is to score which tokens
 STOP_STRINGS = "tandem_stop_strings"  # in a request's extra_args
 SOLO_SALT = "solo"  # a solo request leaves the second body's cache unwritten, so a team must never reuse its blocks
 
 
-def local_cpu_cache_bytes(model: Model) -> int:
-    """Return the size of a CPU engine's cache outside training. A large model needs more for a batch worth its step."""
-    return max(CPU_CACHE_BYTES, model.weight_bytes)
+def local_cpu_limits(model: Model) -> dict[str, int]:
+    """Return the sizes of a CPU engine's cache and batch outside training.
+
+    A large model needs more cache for a batch worth its step. A tiny vocabulary leaves room for more than vLLM's batch.
+    """
+    batch = min(CPU_CACHE_TEXTS // 2, max(VLLM_CPU_BATCH, CPU_LOGITS // model.shape["vocabulary"]))
+    return {"kv_cache_memory_bytes": max(CPU_CACHE_BYTES, model.weight_bytes), "max_num_seqs": batch}
 
 
 def junior_cpu_cache_bytes(senior: Shape, junior: Shape) -> int:

@@ -14,8 +14,9 @@ from vllm.v1.request import Request, RequestStatus
 from tandem_rlvr.core.writing.schedules import Baton
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import BOTH_MODELS, ONE_TURN
-from tandem_rlvr.engines.options import SCORING, SOLO_SALT, STOP_STRINGS
+from tandem_rlvr.engines.options import RECORD_KEY, SCORING, SOLO_SALT, STOP_STRINGS
 from tandem_rlvr.engines.turns import Bookmarks, StepPlan
+from tandem_rlvr.engines.whole_outputs import HeldOutput
 
 
 class TurnScheduler(Scheduler):
@@ -26,8 +27,23 @@ class TurnScheduler(Scheduler):
     def add_request(self, request: Request) -> None:
         request.baton = self._baton_of(request, ONE_TURN)
         request.bookmarks = self._bookmarks_of(request)
-        request.stop_strings = (request.sampling_params.extra_args or {}).get(STOP_STRINGS)
+        asked = request.sampling_params.extra_args or {}
+        request.stop_strings = asked.get(STOP_STRINGS)
+        request.held_output = HeldOutput() if RECORD_KEY in asked else None
         super().add_request(request)
+
+    def update_from_output(self, scheduler_output: SchedulerOutput, runner_output: Any) -> dict[int, Any]:
+        """Return the step's messages to the engine's clients, without the outputs that are held until they are whole."""
+        requests = self.requests.copy()  # vLLM is about to drop those that end.
+        messages = super().update_from_output(scheduler_output, runner_output)
+        for message in messages.values():
+            due = (held.add(new) if (held := requests[new.request_id].held_output) else new for new in message.outputs)
+            message.outputs = [output for output in due if output]
+        return {
+            client: message
+            for client, message in messages.items()
+            if message.outputs or message.scheduler_stats or message.finished_requests
+        }
 
     def _bookmarks_of(self, request: Request) -> Bookmarks | None:
         """Return the request's bookmarks, which only a paired engine keeps."""

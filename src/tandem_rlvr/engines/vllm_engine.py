@@ -60,6 +60,7 @@ class VllmEngine:
             max_tokens=sampling.max_tokens,
             seed=request.seed,
             logprobs=0,
+            flat_logprobs=True,
             extra_args=request.extra_args | {RECORD_KEY: request_id, STOP_STRINGS: list(stop_strings_of(sampling))},
         )
         output = result.outputs[0]
@@ -67,7 +68,7 @@ class VllmEngine:
         bodies = await self.call_workers("pop_bodies", request_id, len(output.token_ids)) if self._is_paired else [None]
         return Completion(
             token_ids=list(output.token_ids),
-            logprobs=[chosen[token].logprob for token, chosen in zip(output.token_ids, output.logprobs, strict=True)],
+            logprobs=output.logprobs.logprobs,
             finish_reason=reason,
             cached_tokens=result.num_cached_tokens,
             bodies=bodies[0],
@@ -108,7 +109,8 @@ class VllmEngine:
         self.llm.shutdown()
 
     async def _run(self, request_id: str, prompt: dict[str, Any], **parameters: Any) -> Any:
-        sampling = SamplingParams(detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY, **parameters)
+        once = {"detokenize": False, "output_kind": RequestOutputKind.FINAL_ONLY, "skip_clone": True}
+        sampling = SamplingParams(**once, **parameters)
         *_, result = [part async for part in self.llm.generate(prompt, sampling, request_id)]
         if not result.outputs or result.outputs[0].finish_reason not in ("stop", "length"):
             raise TandemError("vLLM aborted a request before it was finished.")

@@ -2,12 +2,15 @@
 
 import ctypes.util
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from tandem_rlvr.stack import hardware, patches, toolchain, versions
 
 STARTUP_FOLDER = Path(__file__).parent / "startup"
 CORES_LOCK = "TANDEM_CORES_LOCK"  # names a file that one job's CPU engines all know: its log
+WORKER_VARIABLES = "TANDEM_WORKER_VARIABLES"  # lists those that the workers of a cluster that we join must be given
 NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",
@@ -21,6 +24,23 @@ LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+# The variables of an engine or a driver that differ between runs, and that no library reads while it is imported.
+READ_AFTER_IMPORTS = (
+    *(CORES_LOCK, WORKER_VARIABLES, "TANDEM_KEEP_CPU_WEIGHTS", "VLLM_USE_V2_MODEL_RUNNER"),
+    *(f"WANDB_{name}" for name in ("MODE", "RUN_ID", "RESUME", "DIR", "ERROR_REPORTING", "CONSOLE")),
+)
+
+
+@contextmanager
+def variables_set(added: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables until the block ends."""
+    before = dict(os.environ)
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def require_stack(device: hardware.Device) -> None:

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from tandem_rlvr.report.folders import result_folder
 from tandem_rlvr.report.writing import write_report
 from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack.environment import CACHES
+from tandem_rlvr.studies import commands
 from tandem_rlvr.studies.forecast import ArmForecast
 from tandem_rlvr.studies.study_file import OF_THE_MACHINE, OTHER_ARM, Cell, StudySpec, cells_of
 
@@ -78,7 +78,7 @@ class Study:
             require_unused(self.folder, "Give another --out.")
         with exclusive(self.folder / ".lock", f"Another launch is preparing {self.folder}."):
             if self.spec.prepare:
-                command = _python("tandem_rlvr.studies.preparing", self.spec.prepare, str(self.folder))
+                command = [*commands.python("tandem_rlvr.studies.preparing"), self.spec.prepare, str(self.folder)]
                 if status := subprocess.run(command, cwd=self.home).returncode:
                     how = f"was ended by {signal.Signals(-status).name}" if status < 0 else "failed; its error is above"
                     raise TandemError(f"This launch has not begun any run, since the study's prepare {how}.")
@@ -251,7 +251,7 @@ class Study:
         own = {name: filled(value) for name, value in (self.spec.environment | dict(variables)).items()}
         own[STUDY_VARIABLES] = ",".join(own)
         own |= {PINS_FILE: str(self.folder / "pins.json")} if self.is_prepared else {}
-        command = _python("tandem_rlvr", *map(filled, arguments))
+        command = [*commands.python("tandem_rlvr", self._server), *map(filled, arguments)]
         output = subprocess.PIPE if "--dry-run" in arguments else log
         ended = subprocess.run(
             command, env=self._environment | own, cwd=self.home, stdout=output, stderr=log, text=True
@@ -260,6 +260,12 @@ class Study:
             where = f"at the end of {log.name}" if log else "above"
             raise TandemError(f"`tandem {arguments[0]}` failed for {cell.name}; its error is {where}. A rerun resumes.")
         return ended.stdout or ""
+
+    @cached_property
+    def _server(self) -> str | None:
+        """Return the address of the server whose forks run the commands, if they can have one."""
+        shared = {name: value.replace("{out}", str(self.folder)) for name, value in self.spec.environment.items()}
+        return commands.start_server(self._environment | shared)
 
     @cached_property
     def _environment(self) -> dict[str, str]:
@@ -277,14 +283,6 @@ def _as_variables(evaluate: Mapping[str, str]) -> dict[str, str]:
     """Return an arm's settings of evaluation with each flag under its variable's name, if it has one."""
     names = {f"--{each.flag.replace('_', '-')}": name for name, each in VARIABLES.items() if each.flag}
     return {names.get(key, key): value for key, value in evaluate.items() if key in names or key[0] != "-"}
-
-
-def _python(module: str, *arguments: str) -> list[str]:
-    """Return the command that runs a module.
-
-    The kernel stops it when we end, even by SIGKILL, so that it frees its folder for the rerun.
-    """
-    return ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", module, *arguments]
 
 
 def _senior_of(cell: Cell, step: str, training: Mapping[str, Any]) -> str:

@@ -10,4 +10,4 @@ import tandem_fork_client
 gc.set_threshold(200_000, 20, 20)
 
 if os.environ.get(tandem_fork_client.ADDRESS) and tandem_fork_client.is_wanted(sys.orig_argv):
-    tandem_fork_client.run_there(os.environ[tandem_fork_client.ADDRESS])
+    tandem_fork_client.run_there(os.environ[tandem_fork_client.ADDRESS], tandem_fork_client.program(sys.orig_argv))

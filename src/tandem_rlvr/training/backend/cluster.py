@@ -19,7 +19,6 @@ from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.runs.folder import RunFolder, models_of
 from tandem_rlvr.stack import environment, hardware
-from tandem_rlvr.training.launch.processes import WORKER_VARIABLES
 
 CPUS_PER_TRAINER = 3  # what verl's placement groups reserve
 QUEUE_CPUS = 2  # for TransferQueue's controller and storage
@@ -101,7 +100,7 @@ def _join(settings: Settings, run: RunFolder, runtime: dict[str, Any]) -> None:
 
     Its workers have their node's environment, so the engines' variables go with the job.
     """
-    runtime["env_vars"] |= {name: os.environ[name] for name in json.loads(os.environ[WORKER_VARIABLES])}
+    runtime["env_vars"] |= {name: os.environ[name] for name in json.loads(os.environ[environment.WORKER_VARIABLES])}
     ray.init(**_with_users(settings, {"runtime_env": runtime}))
     deadline = time.monotonic() + SETTLING_SECONDS
     while obstacle := _obstacle(settings):

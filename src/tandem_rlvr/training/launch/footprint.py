@@ -8,7 +8,7 @@ from functools import cached_property
 from tandem_rlvr.core.settings import Generation, Settings, Sharding
 from tandem_rlvr.core.writing.replicas import USABLE_CACHE_SHARE
 from tandem_rlvr.data.sets import arithmetic
-from tandem_rlvr.engines.options import CPU_CACHE_BYTES, junior_cpu_cache_bytes
+from tandem_rlvr.engines.options import CPU_CACHE_BYTES, CPU_CACHE_TEXTS, junior_cpu_cache_bytes
 from tandem_rlvr.models.shapes import Shape
 from tandem_rlvr.models.update import FLOAT32, Update, tree_pays
 
@@ -228,7 +228,8 @@ class Footprint:
         caches = [junior_cpu_cache_bytes(self.senior, shape) for shape in held]
         caches = [CPU_CACHE_BYTES * len(held)] if role == "senior" else caches
         asked = self._rollout.engine_kwargs["vllm"].get("kv_cache_memory_bytes")
-        return CPU_ENGINE_COPIES * self.engine_weights(role) + sum(asked or cache for cache in caches)
+        most = CPU_CACHE_TEXTS * self._cache_for(role, self._rollout.max_model_len)
+        return CPU_ENGINE_COPIES * self.engine_weights(role) + min(most, sum(asked or cache for cache in caches))
 
     @property
     def _pinned_weights(self) -> int:

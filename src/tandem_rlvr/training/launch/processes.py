@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from tandem_rlvr.core.settings import Settings
 from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack import environment, hardware
 
-WORKER_VARIABLES = "TANDEM_WORKER_VARIABLES"  # lists those that the workers of a cluster that we join must be given
 # Ray's own limits of 30 and 60 seconds are too short for a busy machine or a slow shared file system.
 RAY_PATIENCE = {
     "RAY_gcs_server_port_wait_time_s": "300",
@@ -20,18 +20,26 @@ RAY_PATIENCE = {
 
 def driver_variables(settings: Settings, run: RunFolder, gpus: Sequence[hardware.Gpu]) -> dict[str, str]:
     shared = _worker_variables(settings, run)
-    own = {
-        WORKER_VARIABLES: json.dumps(list(shared)),
+    own = {environment.WORKER_VARIABLES: json.dumps(list(shared))} | _logging_and_ray_variables()
+    if gpus and not settings.cluster_address:
+        own["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.index for gpu in gpus[: settings.gpus_needed])
+    return shared | own
+
+
+def usual_cpu_variables() -> dict[str, str]:
+    """Return what any eager run on this machine's CPU gives its driver, for a server that imports on its behalf."""
+    for_engines = environment.engine_variables("cpu", eager=True, paired=False, log=Path(os.devnull))
+    return for_engines | verl_variables("cpu") | _logging_and_ray_variables()
+
+
+def _logging_and_ray_variables() -> dict[str, str]:
+    return {
         "VLLM_LOGGING_LEVEL": os.environ.get("VLLM_LOGGING_LEVEL") or "WARN",  # as verl sets it, but before any import
         "RAY_DEDUP_LOGS": "0",
         "RAY_COLOR_PREFIX": "0",
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
-    }
-    own |= {name: os.environ.get(name, value) for name, value in RAY_PATIENCE.items()}
-    if gpus and not settings.cluster_address:
-        own["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.index for gpu in gpus[: settings.gpus_needed])
-    return shared | own
+    } | {name: os.environ.get(name, value) for name, value in RAY_PATIENCE.items()}
 
 
 def _worker_variables(settings: Settings, run: RunFolder) -> dict[str, str]:

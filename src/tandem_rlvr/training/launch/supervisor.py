@@ -17,7 +17,7 @@ import psutil
 
 from tandem_rlvr.core.errors import TandemError
 from tandem_rlvr.runs.folder import RunFolder
-from tandem_rlvr.stack import shared_memory
+from tandem_rlvr.stack import fork_server, shared_memory
 
 FAILURE = "error: "  # opens the driver's last message when it fails
 NEARLY_FULL_BYTES = 1 << 20
@@ -32,9 +32,10 @@ def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int
     # Not TMPDIR, which may be long: Ray's socket paths must stay under 108 bytes.
     scratch = Path(tempfile.mkdtemp(prefix="tandem-", dir=os.environ.get("RAY_TMPDIR", "/tmp")))
     receiving, sending = os.pipe()
+    python = fork_server.python_module(module, fork_server.origin_for(variables))
     with run.log_file.open("a") as log:
         driver = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(run.path), str(scratch), str(sending)],
+            [*python, str(run.path), str(scratch), str(sending)],
             env=os.environ | variables,
             stdin=subprocess.PIPE,  # never written to; it closes when we die, which the driver watches for
             stdout=log,
@@ -43,9 +44,10 @@ def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int
             start_new_session=True,
         )
     os.close(sending)
-    failure = ""
+    failure, session = "", driver.pid
     try:
         with open(receiving) as messages:
+            session = int(messages.readline() or session)  # A driver that runs as a fork has another id.
             for line in messages:
                 if failure or line.startswith(FAILURE):
                     failure += line
@@ -58,7 +60,7 @@ def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int
                 with suppress(subprocess.TimeoutExpired):
                     driver.communicate(timeout=grace_seconds)  # This closes its standard input.
         finally:
-            end_session(driver.pid, scratch)
+            end_session(session, scratch)
     if status:
         cause = failure.removeprefix(FAILURE).strip() or f"The trainer's process {_how_it_ended(status, run)}"
         raise TandemError(f"{cause}\nThe run has stopped. Its full log is {run.log_file}")
@@ -123,6 +125,7 @@ class LauncherLink:
         self.run, self.scratch = RunFolder(Path(sys.argv[1])), Path(sys.argv[2])
         self._messages = int(sys.argv[3])
         os.set_inheritable(self._messages, False)
+        self.say(str(os.getsid(0)))
         self._exiting = threading.Lock()
         self.before_exit: Callable[[], None] = lambda: None
         threading.Thread(target=self._follow_launcher, daemon=True).start()
