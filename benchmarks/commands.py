@@ -41,11 +41,15 @@ def main(words: list[str]) -> None:
     startup = kinds.add_parser("startup", help="the time to the default run's first step against another checkout's")
     startup.add_argument("other", type=Path, metavar="CHECKOUT")
     startup.set_defaults(run=_startup)
+    study = kinds.add_parser("study", help="the time of the miniature study against another checkout's")
+    study.add_argument("other", type=Path, metavar="CHECKOUT")
+    study.add_argument("--seeds", type=count, nargs="+", default=[4], help="default: the first of the study's three")
+    study.set_defaults(run=_study)
     curriculum = kinds.add_parser("curriculum", help="rollouts for each mixed group, against dynamic sampling")
     curriculum.add_argument("--problems", type=positive, default=128)
     curriculum.add_argument("--steps", type=positive, default=24)
     curriculum.set_defaults(run=_curriculum)
-    for parser in (rollout, step, gpu, grade, code, startup, curriculum):
+    for parser in (rollout, step, gpu, grade, code, startup, study, curriculum):
         parser.add_argument("--out", required=True, type=Path, metavar="FILE")
         parser.add_argument("--repeats", type=positive, default=3)
     arguments = command.parse_args(words)
@@ -94,6 +98,12 @@ def _startup(arguments: argparse.Namespace) -> None:
     from benchmarks.startup import bench_startup
 
     bench_startup(arguments.other, arguments.repeats, arguments.out)
+
+
+def _study(arguments: argparse.Namespace) -> None:
+    from benchmarks.study import bench_study
+
+    bench_study(arguments.other.expanduser().absolute(), arguments.seeds, arguments.repeats, arguments.out)
 
 
 def _curriculum(arguments: argparse.Namespace) -> None:

@@ -25,6 +25,7 @@ from tandem_rlvr.core.writing.writers import Alone
 from tandem_rlvr.engines.local import LocalEngines
 from tandem_rlvr.models.model import Model
 from tandem_rlvr.models.tiny import SPACE, tiny_model
+from tandem_rlvr.stack.environment import variables_set
 
 ROLLOUTS, TEMPERATURE = 128, 0.6
 SIZES: dict[str, Any] = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1, "head_dim": 32}
@@ -38,7 +39,11 @@ COMPARISONS = {
 
 async def time_host_work(log: Path, tokens: int, repeats: int, gpu_share: float) -> dict[str, list[float]]:
     """Return the seconds of each round, for the word schedule and for one model on a paired and a plain engine."""
-    with TemporaryDirectory() as folder, LocalEngines(log, tokens + 64, gpu_share, single_gpu=True) as engines:
+    with (
+        TemporaryDirectory() as folder,
+        variables_set({"OMP_NUM_THREADS": "1"}),  # A GPU's operations do not wait for a team of threads on the host.
+        LocalEngines(log, tokens + 64, gpu_share, single_gpu=True) as engines,
+    ):
         model = narrow_model(Path(folder))
         writers: dict[str, Writer] = {
             "narrow_word": await engines.team(model, model, Schedule("word"), "paired"),

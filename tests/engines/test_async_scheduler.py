@@ -4,11 +4,13 @@ import random
 from collections import deque
 from itertools import groupby
 
+import numpy as np
 import pytest
 
 from tandem_rlvr.core.writing.schedules import SCHEDULES, Baton, Schedule
 from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import ONE_TURN
+from tandem_rlvr.engines.options import RECORD_KEY
 from tandem_rlvr.models import oracle
 
 pytestmark = pytest.mark.stack
@@ -34,9 +36,9 @@ def scheduler(tiny):
 
 
 @pytest.mark.parametrize("name", SCHEDULES)
-def test_turns_end_on_their_last_token_with_two_batches_in_flight(scheduler, tiny, name):
+def test_turns_end_on_their_last_token_and_are_sent_whole_with_two_batches_in_flight(scheduler, tiny, name):
     from vllm import SamplingParams
-    from vllm.v1.outputs import ModelRunnerOutput
+    from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
     from vllm.v1.request import Request
 
     assert type(scheduler).__name__ == "AsyncTurnScheduler"
@@ -47,7 +49,8 @@ def test_turns_end_on_their_last_token_with_two_batches_in_flight(scheduler, tin
 
     def ask(seed):
         done, name = batons[seed].position, f"{seed} {len(turns[seed])}"
-        sampling = SamplingParams(max_tokens=LENGTH - done, extra_args={ONE_TURN: batons[seed].to_state()})
+        asked = {ONE_TURN: batons[seed].to_state(), RECORD_KEY: name}
+        sampling = SamplingParams(max_tokens=LENGTH - done, logprobs=0, extra_args=asked)
         requests[name] = Request(name, prompt + texts[seed][:done], sampling, None)
         turns[seed].append([])
         scheduler.add_request(requests[name])
@@ -65,15 +68,19 @@ def test_turns_end_on_their_last_token_with_two_batches_in_flight(scheduler, tin
             batch = scheduler.schedule()
             names = list(batch.num_scheduled_tokens)
             rows = {name: row for row, name in enumerate(names)}
-            in_flight.append((batch, ModelRunnerOutput(names, rows, [sampled(name) for name in names])))
+            tokens = [sampled(name) for name in names]
+            column = np.array([each or [0] for each in tokens]).reshape(-1, 1)
+            logprobs = LogprobsLists(column, -column / 8, np.ones(len(names)))
+            in_flight.append((batch, ModelRunnerOutput(names, rows, tokens, logprobs)))
         for outputs in scheduler.update_from_output(*in_flight.popleft()).values():
             for output in outputs.outputs:
                 seed = int(output.request_id.split()[0])
-                turns[seed][-1] += output.new_token_ids
-                if output.finished:
-                    batons[seed].follow(turns[seed][-1])
-                    if batons[seed].position < LENGTH:
-                        ask(seed)
+                assert output.finished and output.prefill_stats
+                assert output.new_logprobs.logprobs.tolist() == [[-token / 8] for token in output.new_token_ids]
+                turns[seed][-1] = output.new_token_ids
+                batons[seed].follow(output.new_token_ids)
+                if batons[seed].position < LENGTH:
+                    ask(seed)
 
     for seed, text in enumerate(texts):
         authors = oracle.authors(text[:LENGTH], schedule, seed, tokenizer)

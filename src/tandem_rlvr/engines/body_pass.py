@@ -54,16 +54,16 @@ class BodyPasses:
         slot_ids = _filled(table.slot_mapping.gpu[: graph.num_tokens], slots, -1)
         query_offsets, lengths = torch.from_numpy(offsets), torch.from_numpy(ends)
         common = CommonAttentionMetadata(
-            query_start_loc=self._on_device(query_offsets),
+            query_start_loc=on_device(offsets, runner),
             query_start_loc_cpu=query_offsets,
-            seq_lens=self._on_device(lengths),
+            seq_lens=on_device(ends, runner),
             _seq_lens_cpu=lengths,
             seq_lens_cpu_upper_bound=lengths,
             num_reqs=len(spans),
             num_actual_tokens=tokens,
             max_query_len=int((ends - starts).max()),
             max_seq_len=int(ends.max()),
-            block_table_tensor=table.block_table.gpu.index_select(0, self._on_device(torch.from_numpy(rows))),
+            block_table_tensor=table.block_table.gpu.index_select(0, on_device(rows, runner)),
             slot_mapping=slot_ids,
         )
         metadata: dict[str, Any] = {}
@@ -80,8 +80,9 @@ class BodyPasses:
         ):
             return rows, offsets, self._body(input_ids, position_ids)
 
-    def _on_device(self, values: torch.Tensor) -> torch.Tensor:
-        return values.to(self._runner.device, non_blocking=True)
+
+def on_device(values: np.ndarray, runner: Any) -> torch.Tensor:
+    return torch.from_numpy(values).to(runner.device, non_blocking=True)
 
 
 def _builder_for(layers: Sequence[Attention], config: VllmConfig, runner: Any) -> Any:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -129,8 +130,7 @@ class LocalEngines:
         with _output_to(self.log), environment.variables_set(variables):
             if self.device == "cpu" and eager:
                 at_import = frozenset((name, os.environ[name]) for name in READ_AT_IMPORT if name in os.environ)
-                server = fork_server.origin_for(variables) or fork_server.start_apart(ENGINE_MODULES, at_import)
-                os.environ[fork_server.ADDRESS] = server
+                os.environ[fork_server.ADDRESS] = fork_server.origin_for(variables) or _server_for(at_import).address
             from tandem_rlvr.engines.vllm_engine import VllmEngine, log_to
 
             log_to(self.log)
@@ -149,6 +149,12 @@ class LocalEngines:
             r"^\(\w+ pid=\d+\).*?\b(\w+Error: .*)$", self.log.read_text(errors="replace")[-20_000:], re.M
         )
         return TandemError(f"{what}: {causes[-1] if causes else error}\nIts full log is {self.log}")
+
+
+@cache
+def _server_for(variables: frozenset[tuple[str, str]]) -> fork_server.ServerApart:
+    """Return the server whose forks are the engines that have these variables. It stays for later engines."""
+    return fork_server.ServerApart(ENGINE_MODULES, dict(variables))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tandem_rlvr.core.writing.writers import JUNIOR_BODY
-from tandem_rlvr.engines.body_pass import BodyPasses
+from tandem_rlvr.engines.body_pass import BodyPasses, on_device
 from tandem_rlvr.engines.options import RECORD_KEY
 from tandem_rlvr.engines.turns import Span, StepPlan, in_passes
 
@@ -38,7 +38,7 @@ class PairedStep:
             if part.shape[1] != width:  # The two output layers differ only in ids past the tokenizer's end.
                 part = torch.nn.functional.pad(part, (0, width - part.shape[1]), value=-torch.inf)
             logits = part.new_empty(len(writers), width) if logits is None else logits
-            logits.index_copy_(0, self._on_device(rows), part)
+            logits.index_copy_(0, on_device(rows, self.runner), part)
             if index == JUNIOR_BODY:
                 self._record_junior([request_ids[row] for row in rows.tolist()])
         return logits
@@ -48,13 +48,13 @@ class PairedStep:
         last_states, place_of_row, passed = [], np.zeros(self.runner.input_batch.num_reqs, dtype=np.int64), 0
         for spans in in_passes(self.plan.spans[index], self.runner.max_num_tokens):
             span_rows, offsets, states = self.passes[index].run(spans)
-            last_states.append(states.index_select(0, self._on_device(offsets[1:] - 1)))
+            last_states.append(states.index_select(0, on_device(offsets[1:] - 1, self.runner)))
             # If a request's positions are split between passes, its state from the last of them is kept.
             place_of_row[span_rows] = np.arange(passed, passed + len(spans))
             passed += len(spans)
             if self.plan.scoring:
                 self._score(body, spans, offsets.tolist(), states)
-        return torch.cat(last_states).index_select(0, self._on_device(place_of_row[rows])) if len(rows) else None
+        return torch.cat(last_states).index_select(0, on_device(place_of_row[rows], self.runner)) if len(rows) else None
 
     def _score(self, body: Any, spans: list[Span], offsets: list[int], states: torch.Tensor) -> None:
         """Record the body's log-probabilities of the tokens that scoring requests ask for within these spans."""
@@ -75,6 +75,3 @@ class PairedStep:
         for request in map(self.runner.requests.get, request_ids):
             if key := (request.sampling_params.extra_args or {}).get(RECORD_KEY):
                 self.by_junior[key].add(len(request.output_token_ids))
-
-    def _on_device(self, values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(values).to(self.runner.device, non_blocking=True)

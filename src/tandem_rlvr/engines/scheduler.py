@@ -33,7 +33,7 @@ class TurnScheduler(Scheduler):
         super().add_request(request)
 
     def update_from_output(self, scheduler_output: SchedulerOutput, runner_output: Any) -> dict[int, Any]:
-        """Return the step's messages to the engine's clients, without the outputs that are held until they are whole."""
+        """Return the step's message for each client, without the outputs that are held until they are whole."""
         requests = self.requests.copy()  # vLLM is about to drop those that end.
         messages = super().update_from_output(scheduler_output, runner_output)
         for message in messages.values():

@@ -17,7 +17,6 @@ class HeldOutput:
 
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
-    ranks: list[int] = field(default_factory=list)
     prefill_stats: Any = None  # vLLM sends them with the first token.
 
     def add(self, output: EngineCoreOutput) -> EngineCoreOutput | None:
@@ -26,10 +25,9 @@ class HeldOutput:
         if output.new_token_ids:
             self.token_ids += output.new_token_ids
             self.logprobs += output.new_logprobs.logprobs.ravel().tolist()
-            self.ranks += output.new_logprobs.sampled_token_ranks.tolist()
         if output.finish_reason is None:
             return None
         output.new_token_ids, output.prefill_stats = self.token_ids, self.prefill_stats
         columns = (np.array(each).reshape(-1, 1) for each in (self.token_ids, self.logprobs))
-        output.new_logprobs = LogprobsLists(*columns, np.array(self.ranks))
+        output.new_logprobs = LogprobsLists(*columns, np.zeros(len(self.token_ids), int))  # Nothing reads the ranks.
         return output

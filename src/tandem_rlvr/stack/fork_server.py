@@ -19,12 +19,12 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Mapping
+import weakref
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, NoReturn
+from typing import BinaryIO, NamedTuple, NoReturn
 
 import setproctitle
 
@@ -33,14 +33,13 @@ from tandem_rlvr.stack.startup.tandem_fork_client import ADDRESS, MOST_DESCRIPTO
 
 
 class _Origin(NamedTuple):
-    """A server that was started apart, as its forks know it."""
+    """A `ServerApart`, as its forks know it."""
 
     address: str
     variables: Mapping[str, str]  # under which it did its imports
 
 
 _origin: _Origin | None = None
-_started: list[subprocess.Popen[bytes]] = []  # Such a server ends when its standard input is closed.
 
 
 def start(folder: Path) -> None:
@@ -59,21 +58,33 @@ def start(folder: Path) -> None:
                 os._exit(1)
 
 
-@cache
-def start_apart(modules: tuple[str, ...], variables: frozenset[tuple[str, str]]) -> str:
-    """Start a server in a new interpreter that imports these modules, and return its address.
+class ServerApart:
+    """A server in a new interpreter, whose imports of these modules see the further `variables`.
 
-    Its imports see the further `variables`. It ends with this process.
+    It ends when this object is dropped, or with this process.
     """
-    folder = tempfile.mkdtemp(prefix="tandem-", dir="/tmp")  # Not TMPDIR, as a socket's path must be short.
-    with socket.create_server(address := f"{folder}/fork-server", family=socket.AF_UNIX) as listening:
-        code = f"import sys, {__name__} as server; server._serve_apart(int(sys.argv[1]), sys.argv[2:])"
-        command = [sys.executable, "-P", "-c", code, str(listening.fileno()), *modules]
-        how: dict[str, Any] = {"env": os.environ | dict(variables), "pass_fds": [listening.fileno()]}
-        how |= {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        # Ctrl-C is for this process, which may go on afterwards, as in a notebook.
-        _started.append(subprocess.Popen(command, start_new_session=True, **how))
-    return address
+
+    def __init__(self, modules: Sequence[str], variables: Mapping[str, str]) -> None:
+        folder = tempfile.mkdtemp(prefix="tandem-", dir="/tmp")  # Not TMPDIR, as a socket's path must be short.
+        self.address = f"{folder}/fork-server"
+        with socket.create_server(self.address, family=socket.AF_UNIX) as listening:
+            code = f"import sys, {__name__} as server; server._serve_apart(int(sys.argv[1]), sys.argv[2:])"
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", code, str(listening.fileno()), *modules],
+                env={**os.environ, **variables},
+                pass_fds=[listening.fileno()],
+                stdin=subprocess.PIPE,  # It is never written to, and closes even if this process is killed.
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is for this process, which may go on afterwards, as in a notebook.
+            )
+        weakref.finalize(self, _stop, process, folder)
+
+
+def _stop(server: subprocess.Popen[bytes], folder: str) -> None:
+    with server:
+        server.kill()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def origin_for(variables: Mapping[str, str]) -> str | None:

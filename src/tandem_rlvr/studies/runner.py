@@ -24,6 +24,7 @@ from tandem_rlvr.report.folders import result_folder
 from tandem_rlvr.report.writing import write_report
 from tandem_rlvr.runs.folder import RunFolder
 from tandem_rlvr.stack.environment import CACHES
+from tandem_rlvr.stack.fork_server import ServerApart
 from tandem_rlvr.studies import commands
 from tandem_rlvr.studies.forecast import ArmForecast
 from tandem_rlvr.studies.study_file import OF_THE_MACHINE, OTHER_ARM, Cell, StudySpec, cells_of
@@ -262,8 +263,8 @@ class Study:
         return ended.stdout or ""
 
     @cached_property
-    def _server(self) -> str | None:
-        """Return the address of the server whose forks run the commands, if they can have one."""
+    def _server(self) -> ServerApart | None:
+        """The server whose forks run the commands, if they can have one."""
         shared = {name: value.replace("{out}", str(self.folder)) for name, value in self.spec.environment.items()}
         return commands.start_server(self._environment | shared)
 
