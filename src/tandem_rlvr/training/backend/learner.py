@@ -73,6 +73,9 @@ class Learner(PPOTrainerSync):
         """Return the rows in an order in which each rank's slice holds an even share of each mini-batch in turn."""
         by_rank: list[list[str]] = [[] for _ in range(self.batch.ranks)]
         for keys in mini_batches:
+            if len(by_rank) == 1:  # verl would take as long to balance one share as several.
+                by_rank[0] += keys
+                continue
             work = calculate_workload(
                 torch.tensor([tag["seq_len"] for tag in self.batch.tags(keys, self.global_steps)])
             )
