@@ -124,3 +124,8 @@ def test_a_server_that_is_dropped_leaves_nothing():
     folder, (process,) = Path(server.address).parent, set(psutil.Process().children()) - before
     del server
     assert not process.is_running() and not folder.exists()
+
+
+def test_a_command_whose_server_is_gone_says_so(tmp_path):
+    ended = subprocess.run(python_module("this", str(tmp_path / "gone")), capture_output=True, text=True)
+    assert ended.returncode == 1 and ended.stderr.startswith("error: The process that this one was to be forked from")

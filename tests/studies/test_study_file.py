@@ -80,6 +80,16 @@ def test_a_fault_in_the_last_arm_shows_before_the_first_trains(tmp_path, capfd):
     assert "Unknown schedule 'wrod'" in capfd.readouterr().err and not (tmp_path / "out/runs").exists()
 
 
+def test_a_relative_path_under_environment_starts_from_the_files_folder(tmp_path, capfd):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/helpers.py").write_text("raise ValueError('found beside the study')")
+    (tmp_path / "own.py").write_text("import helpers")
+    cells(tmp_path, "environment: {PYTHONPATH: lib}\narms: {own: {recipe: own.py}}")
+    with pytest.raises(SystemExit, match="failed for own_seed_0"):
+        main(["study", str(tmp_path / "study.yaml"), "--out", str(tmp_path / "out"), "--dry-run"])
+    assert "found beside the study" in capfd.readouterr().err
+
+
 def prepared_by(tmp_path, body):
     (tmp_path / "made.py").write_text(f"import os, pathlib, signal\ndef make(folder):\n    {body}\n")
     cells(tmp_path, "prepare: made.py:make\narms: {base: {model: org/base}}")

@@ -22,6 +22,6 @@ def test_the_server_imports_under_the_variables_of_a_usual_driver(resolved, tmp_
     assert (at_import(needed) == at_import(usual_cpu_variables())) == is_served
 
 
-def test_there_is_no_server_for_gpus(monkeypatch):
+def test_there_is_no_server_for_gpus(monkeypatch, tmp_path):
     monkeypatch.setattr(versions, "vllm_device", lambda: "gpu")
-    assert commands.start_server({}) is None
+    assert commands.start_server({}, tmp_path) is None

@@ -65,7 +65,7 @@ class ServerApart:
     """
 
     def __init__(self, modules: Sequence[str], variables: Mapping[str, str]) -> None:
-        folder = tempfile.mkdtemp(prefix="tandem-", dir="/tmp")  # Not TMPDIR, as a socket's path must be short.
+        folder = tempfile.mkdtemp(prefix="tandem-")
         self.address = f"{folder}/fork-server"
         with socket.create_server(self.address, family=socket.AF_UNIX) as listening:
             code = f"import sys, {__name__} as server; server._serve_apart(int(sys.argv[1]), sys.argv[2:])"

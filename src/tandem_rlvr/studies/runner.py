@@ -266,7 +266,7 @@ class Study:
     def _server(self) -> ServerApart | None:
         """The server whose forks run the commands, if they can have one."""
         shared = {name: value.replace("{out}", str(self.folder)) for name, value in self.spec.environment.items()}
-        return commands.start_server(self._environment | shared)
+        return commands.start_server(self._environment | shared, self.home)
 
     @cached_property
     def _environment(self) -> dict[str, str]:

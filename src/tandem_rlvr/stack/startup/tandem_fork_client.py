@@ -48,7 +48,8 @@ def run_there(address: str, program: "list[str]", passed_on: "tuple[int, ...]" =
         "leads_session": os.getsid(0) == os.getpid(),
     }
     with socket.socket(socket.AF_UNIX) as server:
-        server.connect(address)
+        if server.connect_ex(address):
+            sys.exit("error: The process that this one was to be forked from has ended, perhaps for want of memory.")
         socket.send_fds(server, [b"\0"], descriptors)
         server.sendall(json.dumps(request).encode() + b"\n")
         for number in passed_on:
