@@ -1,6 +1,7 @@
 """Launching the step benchmark, which for each method is a training run with another trainer."""
 
 import os
+import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -64,13 +65,14 @@ def bench_step(names: Sequence[str], repeats: int, out: Path) -> None:
     timings: dict[str, dict[str, Any]] = defaultdict(dict)
     for name in names:
         recipe, driver, overrides = RUNS[name]
-        with tempfile.TemporaryDirectory(prefix="tandem-bench-") as folder:
-            os.environ["CKPT_DIR"] = f"{folder}/run"
-            if name == LONG_RESPONSES:
-                overrides = [*overrides, *_stories(Path(folder, STORIES), repeats)]
-            run = launcher.train(recipe, overrides, driver=f"{__package__}.{driver}")
-            for measure, by_case in read_json(run.path / TIMINGS).items():
-                timings[measure] |= by_case
+        folder = tempfile.mkdtemp(prefix="tandem-bench-")  # It stays after a failure, whose message names its log.
+        os.environ["CKPT_DIR"] = f"{folder}/run"
+        if name == LONG_RESPONSES:
+            overrides = [*overrides, *_stories(Path(folder, STORIES), repeats)]
+        run = launcher.train(recipe, overrides, driver=f"{__package__}.{driver}")
+        for measure, by_case in read_json(run.path / TIMINGS).items():
+            timings[measure] |= by_case
+        shutil.rmtree(folder)
     seconds = timings.pop("seconds")
     comparisons = {name: pair for name, pair in COMPARISONS.items() if set(pair) <= seconds.keys()}
     write_summary(out, seconds, comparisons, timings, per=timings.get("sampled_tokens"))

@@ -6,6 +6,7 @@ from typing import Any
 
 from verl.trainer.ppo.v1 import AgentLoopManagerTQ
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+from verl.utils.dataset.rl_dataset import RLHFDataset, collate_fn
 
 from benchmarks.step import STORIES, TIMINGS
 from benchmarks.summary import interleaved
@@ -17,6 +18,7 @@ from tandem_rlvr.core.writing.vocabulary import Vocabulary
 from tandem_rlvr.core.writing.writers import Paired
 from tandem_rlvr.training.backend import driver
 from tandem_rlvr.training.backend.frozen_engines import frozen_options, start_frozen
+from tandem_rlvr.training.backend.positions import POSITION
 from tandem_rlvr.training.backend.servers import RemoteEngine, result_of
 from tandem_rlvr.training.backend.worker.fsdp_engine import ATTEND_PER_SEQUENCE, SHARE_PREFIXES
 
@@ -42,13 +44,16 @@ class BenchTrainer(StepTimer):
         write_json(self.run.path / TIMINGS, self.timings)
 
     def _stock_trainer(self) -> Any:
-        """verl's own trainer, agent loop, reward worker and polling, over the same workers and engine."""
+        """Return verl's own trainer, data set, agent loop, reward worker and polling, over our workers and engine."""
         stock = object.__new__(PPOTrainerSync)
         vars(stock).update(vars(self))
         stock.config = copy.deepcopy(self.config)
+        stock.config.data.custom_cls = {"path": None, "name": None}
+        rows = RLHFDataset(self.config.data.train_files, self.tokenizer, stock.config.data)
+        stock.prompts = [collate_fn([rows[int(position)] for position in each[POSITION]]) for each in self.prompts]
         stock.replay_buffer = stock._build_replay_buffer()
         stock.agent_loop_manager = AgentLoopManagerTQ.create(
-            config=self.config, llm_client=self.get_llm_client(), reward_loop_worker_handles=self.get_reward_handles()
+            config=stock.config, llm_client=self.get_llm_client(), reward_loop_worker_handles=self.get_reward_handles()
         )
         return stock
 

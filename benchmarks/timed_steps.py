@@ -44,7 +44,7 @@ class StepTimer(Trainer):
         self.timings["sampled_tokens"][case].append(sum(len(each.token_ids) for each in responses))
 
     def _step(self, repeat: int, trainer: Any) -> tuple[float, int]:
-        trainer.train_dataloader_it, trainer.timing_raw = iter([copy.deepcopy(self.prompts[repeat])]), {}
+        trainer.train_dataloader_it, trainer.timing_raw = iter([copy.deepcopy(trainer.prompts[repeat])]), {}
         began = time.perf_counter()
         batch = trainer.step({}, trainer.timing_raw)
         trainer.on_step_end()

@@ -69,3 +69,13 @@ def test_the_rollout_benchmark_keeps_its_long_texts_cached_in_every_round(tmp_pa
     assert {len(rounds) for rounds in found["seconds"].values()} == {2}
     assert found["seconds"]["paragraph"] == found["seconds"]["paragraph_paired"]
     assert all(1 <= found["work"][case]["attended_vs_solo"] <= 1.1 for case in ("word", "paragraph"))
+
+
+@pytest.mark.full
+def test_every_case_of_the_step_benchmark_runs_on_the_same_prompts(tmp_path):
+    model = tiny_model(tmp_path / "model", seed=1, further_words=["<|im_end|>"])  # verl's agent loop looks that up
+    command = ["bench", "step", "--recipes", "tandem_grpo", "--repeats", 1, "--out", tmp_path / "out.json"]
+    succeed(BIN / "tandem", *command, BASE_MODEL=model.name, MAX_RESPONSE=4, WANDB_MODE="disabled")
+    found = read_json(tmp_path / "out.json")
+    assert {"step_vs_control", "word_step_vs_control", "step_vs_stock"} <= found["ratios"].keys()
+    assert found["tokens"]["stock"] == pytest.approx(found["tokens"]["control"], rel=0.1)
