@@ -109,7 +109,8 @@ def test_a_study_asks_to_be_regraded_and_then_takes_a_further_seed_into_the_same
     succeed(*study, "--report", cwd=stored)
     further = (stored / "study.yaml").read_text().replace("[0]", "[0, 1]")
     # As the changelog says. Without it the new seed would hold out a test set, and so train on other problems.
-    (stored / "study.yaml").write_text(further.replace("train:\n", "train:\n  KEEP_OVERLAP: 1\n"))
+    same = "train:\n  KEEP_OVERLAP: 1\n  actor_rollout_ref.rollout.dtype: float32\n"  # The stored seed had no bf16.
+    (stored / "study.yaml").write_text(further.replace("train:\n", same))
     assert "grpo (2 seeds)" in succeed(*study, cwd=stored)
 
 
