@@ -68,6 +68,8 @@ def run_driver(module: str, run: RunFolder, variables: dict[str, str], lock: int
 
 def stop_on_signals() -> None:
     def stop(number: int, frame: Any) -> None:
+        # A second signal would cut the cleaning up short. A study that is killed can send one for each of its threads.
+        signal.signal(number, signal.SIG_IGN)
         raise TandemError(f"Stopped by {signal.Signals(number).name}. The same command resumes from the last save.")
 
     signal.signal(signal.SIGTERM, stop)
