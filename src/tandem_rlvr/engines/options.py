@@ -10,8 +10,8 @@ from tandem_rlvr.stack.hardware import Device, compute_dtype, installed_gpus
 
 CPU_CACHE_BYTES = 1 << 30  # for each model
 CPU_CACHE_TEXTS = 1024  # A cache holds no more texts of the longest length than this, which is twice the largest batch.
-VLLM_CPU_BATCH = 128  # requests in a step
-CPU_LOGITS = 1 << 22  # in a step, if the batch is larger than that
+VLLM_CPU_BATCH = 128  # the requests in one step of a CPU engine, by vLLM's default
+CPU_LOGITS = 1 << 22  # A batch grows past that default only while its logits are no more than this many.
 RECORD_KEY = "tandem_record"  # in a request's extra_args: the name under which a paired worker keeps its authors
 SCORING = "tandem_score"  # in a request's extra_args: which body of a pair is to score which tokens
 STOP_STRINGS = "tandem_stop_strings"  # in a request's extra_args

@@ -68,7 +68,7 @@ class VllmEngine:
         bodies = await self.call_workers("pop_bodies", request_id, len(output.token_ids)) if self._is_paired else [None]
         return Completion(
             token_ids=list(output.token_ids),
-            logprobs=output.logprobs.logprobs,
+            logprobs=[logprob for _, logprob in zip(output.token_ids, output.logprobs.logprobs, strict=True)],
             finish_reason=reason,
             cached_tokens=result.num_cached_tokens,
             bodies=bodies[0],
@@ -109,8 +109,9 @@ class VllmEngine:
         self.llm.shutdown()
 
     async def _run(self, request_id: str, prompt: dict[str, Any], **parameters: Any) -> Any:
-        once = {"detokenize": False, "output_kind": RequestOutputKind.FINAL_ONLY, "skip_clone": True}
-        sampling = SamplingParams(**once, **parameters)
+        sampling = SamplingParams(
+            detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY, skip_clone=True, **parameters
+        )
         *_, result = [part async for part in self.llm.generate(prompt, sampling, request_id)]
         if not result.outputs or result.outputs[0].finish_reason not in ("stop", "length"):
             raise TandemError("vLLM aborted a request before it was finished.")

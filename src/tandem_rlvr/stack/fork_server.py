@@ -33,7 +33,7 @@ from tandem_rlvr.stack.startup.tandem_fork_client import ADDRESS, MOST_DESCRIPTO
 
 
 class _Origin(NamedTuple):
-    """A `ServerApart`, as its forks know it."""
+    """What a process knows of the `ServerApart` that it was forked from."""
 
     address: str
     variables: Mapping[str, str]  # under which it did its imports
@@ -59,7 +59,7 @@ def start(folder: Path) -> None:
 
 
 class ServerApart:
-    """A server in a new interpreter, whose imports of these modules see the further `variables`.
+    """A fork server in a new interpreter, which imports `modules` with `variables` added to its environment.
 
     It ends when this object is dropped, or with this process.
     """
